@@ -1,0 +1,23 @@
+"""The edgefed SDK: what devices and model authors import."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from edge_sdk.errors import EdgefedError as EdgefedError
+    from edge_sdk.plan import Plan as Plan
+    from edge_sdk.training import Trainer as Trainer
+
+# Loaded on first use, so that a command pays only for the parts that it runs.
+_HOMES = {
+    "EdgefedError": "errors",
+    "Plan": "plan",
+    "Trainer": "training",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'edge_sdk' has no attribute {name!r}")
+    return getattr(import_module(f"edge_sdk.{_HOMES[name]}"), name)

@@ -1,0 +1,37 @@
+"""Every failure that a user can cause or mend. Each message names its cause."""
+
+
+class EdgefedError(Exception):
+    """The base of all errors that edgefed raises on purpose."""
+
+
+class PlanError(EdgefedError, ValueError):
+    """A plan is damaged, or its settings cannot work."""
+
+
+class ExportError(PlanError):
+    """A model, loss or optimiser cannot become a plan."""
+
+
+class DataError(EdgefedError, ValueError):
+    """Examples do not fit the plan."""
+
+
+class WireError(EdgefedError, ValueError):
+    """Bytes are not the message that they should be."""
+
+
+class ProtocolError(EdgefedError):
+    """The other side asked for something that the protocol forbids."""
+
+
+class InviteError(EdgefedError, ValueError):
+    """An invite is mistyped, or the server does not accept it."""
+
+
+class NetworkError(EdgefedError):
+    """The server cannot be reached, or cannot answer now."""
+
+
+class StateError(EdgefedError):
+    """A state folder is missing, in use, damaged or meant for something else."""

@@ -1,0 +1,142 @@
+"""A plan in memory, and its file: a ZIP archive of `manifest.fb` and the parts that the manifest lists."""
+
+import dataclasses
+import io
+import os
+import zipfile
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+from edge_sdk.arrays import Array, Weights
+from edge_sdk.errors import PlanError, WireError
+from edge_sdk.files import write_atomically
+from edge_sdk.plan.manifest import MAX_MANIFEST_BYTES, Manifest, Part
+from edge_sdk.plan.model import FEDERATED, Model, Role, pack_tensors, unpack_tensors
+from edge_sdk.plan.settings import Settings
+from edge_sdk.wire.codec import decode
+
+MANIFEST = "manifest.fb"
+TRAINING_GRAPH = "train.onnx"
+EVALUATION_GRAPH = "evaluate.onnx"
+INFERENCE_GRAPH = "infer.onnx"
+FEDERATED_WEIGHTS = "federated.bin"
+FROZEN_WEIGHTS = "frozen.bin"
+LOCAL_WEIGHTS = "local.bin"
+ASSETS = "assets/"
+
+_WEIGHT_PARTS: dict[str, tuple[Role, ...]] = {
+    FEDERATED_WEIGHTS: FEDERATED,
+    FROZEN_WEIGHTS: ("frozen",),
+    LOCAL_WEIGHTS: ("local",),
+}
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A manifest and the content of its parts. `parts` may fetch a part only when it is asked for."""
+
+    manifest: Manifest
+    parts: Mapping[str, bytes] = dataclasses.field(repr=False)
+
+    @classmethod
+    def assemble(
+        cls, name: str, model: Model, settings: Settings, weights: Mapping[str, Array], files: Mapping[str, bytes]
+    ) -> "Plan":
+        """A plan from starting weights and `files`, which are its graphs and assets by part name."""
+        parts = {
+            **files,
+            **{part: pack_tensors(model.having(*roles), weights) for part, roles in _WEIGHT_PARTS.items()},
+        }
+        return cls(Manifest(name, model, settings, tuple(Part.of(*item) for item in parts.items())), parts)
+
+    @property
+    def name(self) -> str:
+        return self.manifest.name
+
+    @property
+    def model(self) -> Model:
+        return self.manifest.model
+
+    @property
+    def settings(self) -> Settings:
+        return self.manifest.settings
+
+    def part(self, name: str) -> bytes:
+        return self.parts[self.manifest.part(name).name]
+
+    def asset(self, name: str) -> bytes:
+        """A file that the author shipped with the model, such as a vocabulary."""
+        return self.part(ASSETS + name)
+
+    def weights(self, *parts: str) -> Weights:
+        """Read-only starting weights by name: those in the given weight parts, or all."""
+        weights: Weights = {}
+        for part in parts or _WEIGHT_PARTS:
+            if tensors := self.model.having(*_WEIGHT_PARTS[part]):
+                weights |= unpack_tensors(tensors, self.part(part))
+        return weights
+
+    def with_settings(self, **changes: Any) -> "Plan":
+        """The same model under other settings; no new export is needed."""
+        return Plan(dataclasses.replace(self.manifest, settings=self.settings.changed(**changes)), self.parts)
+
+    def to_bytes(self) -> bytes:
+        buffer = io.BytesIO()
+        with zipfile.ZipFile(buffer, "w") as archive:
+            # A bare ZipInfo has a fixed date, so equal plans give equal files.
+            archive.writestr(zipfile.ZipInfo(MANIFEST), self.manifest.encoded)
+            for part in self.manifest.parts:
+                content = self.parts[part.name]
+                archive.writestr(zipfile.ZipInfo(part.name), content, _compression(content))
+        return buffer.getvalue()
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        write_atomically(Path(path), self.to_bytes(), private=False)
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> "Plan":
+        return _read(io.BytesIO(data), "the plan")
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> "Plan":
+        try:
+            with Path(path).open("rb") as file:
+                return _read(file, str(path))
+        except OSError as error:
+            raise PlanError(f"cannot read the plan {path}: {error.strerror}") from None
+
+
+def _compression(content: bytes) -> int:
+    """Deflate what shrinks. Trained weights barely do, and deflating them is most of the time to save and load."""
+    sample = content[: 1 << 16]
+    return zipfile.ZIP_DEFLATED if len(zlib.compress(sample, 1)) < 0.7 * len(sample) else zipfile.ZIP_STORED
+
+
+def _read(file: IO[bytes], source: str) -> Plan:
+    try:
+        with zipfile.ZipFile(file) as archive:
+            manifest = decode(_member(archive, MANIFEST, MAX_MANIFEST_BYTES), Manifest)
+            parts = {part.name: _member(archive, part.name, part.size) for part in manifest.parts}
+        for part in manifest.parts:
+            if not part.matches(parts[part.name]):
+                raise PlanError(f"{part.name} does not match its hash")
+        plan = Plan(manifest, parts)
+        plan.weights()
+    except (PlanError, WireError) as error:
+        raise PlanError(f"{source} is damaged or unsupported: {error}") from None
+    except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError, OverflowError) as error:
+        raise PlanError(f"{source} is damaged, cut short or not a plan file ({error!s:.100})") from None
+    return plan
+
+
+def _member(archive: zipfile.ZipFile, name: str, limit: int) -> bytes:
+    if name not in archive.NameToInfo:
+        raise PlanError(f"it has no {name!r}")
+    member = archive.getinfo(name)
+    if member.file_size > limit or member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        raise PlanError(f"{name!r} is too large, or packed in an unknown way")
+    with archive.open(member) as content:
+        return content.read(member.file_size)

@@ -1,0 +1,67 @@
+"""The manifest: a plan's model, its settings and the hash of each part. Its own hash names the whole plan."""
+
+import hashlib
+from dataclasses import dataclass
+from functools import cached_property
+
+from edge_sdk.errors import PlanError
+from edge_sdk.plan.model import FEDERATED, Model
+from edge_sdk.plan.settings import Settings
+from edge_sdk.wire.codec import encode
+from edge_sdk.wire.records import root
+
+MAX_NAME_LENGTH = 100
+MAX_FEDERATED_VALUES = 50_000_000
+MAX_PLAN_BYTES = 1 << 30
+MAX_MANIFEST_BYTES = 4 << 20
+
+
+@dataclass(frozen=True)
+class Part:
+    """A graph, a block of weights or an asset, known by its content."""
+
+    name: str
+    sha256: bytes
+    size: int
+
+    @classmethod
+    def of(cls, name: str, content: bytes) -> "Part":
+        return cls(name, hashlib.sha256(content).digest(), len(content))
+
+    def matches(self, content: bytes) -> bool:
+        return Part.of(self.name, content) == self
+
+
+@root(1)
+@dataclass(frozen=True)
+class Manifest:
+    name: str
+    model: Model
+    settings: Settings
+    parts: tuple[Part, ...]
+
+    def __post_init__(self) -> None:
+        if not (self.name.strip() and self.name.isprintable() and len(self.name) <= MAX_NAME_LENGTH):
+            raise PlanError(
+                f"a plan's name must be 1 to {MAX_NAME_LENGTH} printable characters, not {self.name!r:.120}"
+            )
+        if (values := self.model.size(*FEDERATED)) > MAX_FEDERATED_VALUES:
+            raise PlanError(
+                f"the model has {values:,} federated values and the limit is {MAX_FEDERATED_VALUES:,}: freeze some layers"
+            )
+        if not self.model.size("shared"):
+            raise PlanError("the model has no shared parameters, so there is nothing to train together")
+        if (size := sum(abs(part.size) for part in self.parts)) > MAX_PLAN_BYTES:
+            raise PlanError(f"the plan takes {size:,} bytes and the limit is {MAX_PLAN_BYTES:,}")
+        if self.settings.training.algorithm == "fedsgd" and self.model.optimizer != "sgd":
+            raise PlanError("fedsgd sends one gradient, so export with SGD; for Adam, set server_optimizer to adam")
+
+    @cached_property
+    def encoded(self) -> bytes:
+        return encode(self)
+
+    def part(self, name: str) -> Part:
+        for part in self.parts:
+            if part.name == name:
+                return part
+        raise PlanError(f"plan {self.name!r} has no {name}")

@@ -1,0 +1,105 @@
+"""What a plan says about its model: the tensors that it holds and the examples that it takes."""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from edge_sdk.arrays import Array, Weights
+from edge_sdk.errors import PlanError
+
+DType = Literal["float32", "int64", "bool"]
+Role = Literal["shared", "statistic", "counter", "frozen", "local"]
+
+FEDERATED: tuple[Role, ...] = ("shared", "statistic", "counter")
+"""The roles whose values the server keeps, and sends with each round."""
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """One entry of the model's `state_dict`.
+
+    A shared tensor is trained by all. A statistic, such as a running mean, is averaged and bypasses clipping and the
+    server's optimiser. A counter is an integer that is never averaged. A frozen tensor is downloaded once and never
+    changes. A local one is trained and stays on its device. `aliases` are the other names of a tied tensor.
+    """
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: DType = "float32"
+    role: Role = "shared"
+    aliases: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if any(extent < 0 for extent in self.shape):
+            raise PlanError(f"tensor {self.name!r} has the impossible shape {self.shape}")
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * np.dtype(self.dtype).itemsize
+
+
+@dataclass(frozen=True)
+class Column:
+    """One array of a batch. `shape` is that of one row, with -1 for a length that may vary.
+
+    An integer column with `classes` holds values from 0 to `classes` - 1, or `padding`, which fills short rows.
+    """
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: DType
+    classes: int | None = None
+    padding: int | None = None
+
+
+@dataclass(frozen=True)
+class Model:
+    """The model's interface. A batch is one array for each of `inputs`, then one for each of `targets`."""
+
+    tensors: tuple[Tensor, ...]
+    inputs: tuple[Column, ...]
+    targets: tuple[Column, ...]
+    batch_size: int
+    optimizer: Literal["sgd", "adam", "adamw"]
+    learning_rate: float
+
+    def __post_init__(self) -> None:
+        if self.batch_size < 1:
+            raise PlanError(f"batch_size must be at least 1, not {self.batch_size}")
+
+    @property
+    def columns(self) -> tuple[Column, ...]:
+        return self.inputs + self.targets
+
+    def having(self, *roles: Role) -> tuple[Tensor, ...]:
+        return tuple(tensor for tensor in self.tensors if tensor.role in roles)
+
+    def size(self, *roles: Role) -> int:
+        """How many values the tensors with these roles hold."""
+        return sum(tensor.size for tensor in self.having(*roles))
+
+
+def pack_tensors(tensors: Iterable[Tensor], weights: Mapping[str, Array]) -> bytes:
+    """The tensors' values back to back, little-endian."""
+    return b"".join(
+        np.asarray(weights[tensor.name], tensor.dtype).reshape(tensor.shape).tobytes() for tensor in tensors
+    )
+
+
+def unpack_tensors(tensors: tuple[Tensor, ...], data: bytes) -> Weights:
+    """Read-only views of what `pack_tensors` wrote."""
+    expected = sum(tensor.nbytes for tensor in tensors)
+    if len(data) != expected:
+        raise PlanError(f"the weights take {len(data)} bytes, but the model needs {expected}")
+    weights, offset = {}, 0
+    for tensor in tensors:
+        weights[tensor.name] = np.frombuffer(data, tensor.dtype, tensor.size, offset).reshape(tensor.shape)
+        offset += tensor.nbytes
+    return weights

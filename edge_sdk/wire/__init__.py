@@ -1,0 +1,1 @@
+"""The FlatBuffers schema, its codec and the messages of the protocol."""

@@ -1,0 +1,1 @@
+"""The reference server: rounds, storage and HTTP."""
