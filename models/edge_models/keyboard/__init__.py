@@ -1,0 +1,1 @@
+"""A next-word keyboard model, its tokenizer and a public corpus to train it on."""
