@@ -4,13 +4,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-PADDING = 0
+from edge_models.keyboard.tokenizer import PADDING
 
 
 class CIFG(nn.Module):
     """An LSTM whose input gate is one minus its forget gate, with a projected state and tied embeddings.
 
-    Takes int64 tokens [rows, length] and returns logits [rows, length, words]. Gboard's size is `CIFG(10_000, 96, 670)`.
+    Takes int64 tokens [rows, length] and returns logits [rows, length, words].
     """
 
     def __init__(self, words: int, width: int, units: int) -> None:

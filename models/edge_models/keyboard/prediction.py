@@ -1,0 +1,70 @@
+"""Suggestions from a next-word model, and how often they are right. Special tokens are never suggested."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from edge_models.keyboard.tokenizer import FIRST_WORD, PADDING, ROW_LENGTH, Tokens, Vocabulary, split_typed
+from edge_sdk.arrays import Array
+from edge_sdk.errors import DataError
+
+Predict = Callable[[Tokens], Array]
+"""From tokens [rows, length] to logits [rows, length, words], such as `Trainer.predict`."""
+
+_ROWS_AT_ONCE = 16
+
+
+@dataclass(frozen=True)
+class Score:
+    """The share of `words` that were the first suggestion, and that were among the first three."""
+
+    top1: float
+    top3: float
+    words: int
+
+
+def score(predict: Predict, x: Tokens, y: Tokens) -> Score:
+    """Accuracy over every word of `y`. A word outside the vocabulary is a miss, and so is a tie."""
+    if x.ndim != 2 or x.shape != y.shape:
+        raise DataError(f"x and y must both be [rows, length], not {x.shape} and {y.shape}")
+    if not (words := int(np.count_nonzero(y != PADDING))):
+        raise DataError("there are no words to score")
+    top1 = top3 = 0
+    for start in range(0, len(x), _ROWS_AT_ONCE):
+        batch = slice(start, start + _ROWS_AT_ONCE)
+        known = y[batch] >= FIRST_WORD
+        logits, targets = _logits(predict, x[batch])[known], y[batch][known]
+        if targets.max(initial=0) >= logits.shape[1]:
+            raise DataError(f"y holds word {targets.max()}, but the model has {logits.shape[1]}: use its vocabulary")
+        own = np.take_along_axis(logits, targets[:, None], axis=1)
+        # Counting the words that do worse makes NaN a miss too.
+        place = logits.shape[1] - FIRST_WORD - (logits[:, FIRST_WORD:] < own).sum(axis=1, dtype=np.int32)
+        top1 += int(np.count_nonzero(place <= 1))
+        top3 += int(np.count_nonzero(place <= 3))
+    return Score(top1 / words, top3 / words, words)
+
+
+def suggest(predict: Predict, vocabulary: Vocabulary, text: str, k: int = 3) -> list[str]:
+    """Up to `k` words, likeliest first: the next word after a space, or completions of the word that `text` ends in."""
+    if k < 1:
+        raise DataError(f"k must be at least 1, not {k}")
+    finished, prefix = split_typed(text)
+    context = vocabulary.ids(finished)[-ROW_LENGTH:]
+    x = np.full((1, ROW_LENGTH), PADDING, np.int64)
+    x[0, : len(context)] = context
+    logits = _logits(predict, x)[0, len(context) - 1]
+    if len(logits) != len(vocabulary):
+        raise DataError(f"the model has {len(logits)} words and the vocabulary {len(vocabulary)}: use the plan's own")
+    words = vocabulary.words
+    fitting = np.arange(FIRST_WORD, len(words))
+    if prefix:
+        fitting = fitting[[word.startswith(prefix) for word in words[FIRST_WORD:]]]
+    return [words[index] for index in fitting[np.argsort(-logits[fitting], kind="stable")[:k]]]
+
+
+def _logits(predict: Predict, x: Tokens) -> Array:
+    logits = np.asarray(predict(x))
+    if logits.shape[:-1] != x.shape:
+        raise DataError(f"predict must turn tokens {x.shape} into logits [rows, length, words], not {logits.shape}")
+    return logits
