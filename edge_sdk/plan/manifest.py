@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from edge_sdk.errors import PlanError
+from edge_sdk.plan.encoding import Encoding
 from edge_sdk.plan.model import FEDERATED, Model
 from edge_sdk.plan.settings import Settings
 from edge_sdk.wire.codec import encode
@@ -47,7 +48,7 @@ class Manifest:
             )
         if (values := self.model.size(*FEDERATED)) > MAX_FEDERATED_VALUES:
             raise PlanError(
-                f"the model has {values:,} federated values and the limit is {MAX_FEDERATED_VALUES:,}: freeze some layers"
+                f"the model has {values:,} federated values; the limit is {MAX_FEDERATED_VALUES:,}: freeze some layers"
             )
         if not self.model.size("shared"):
             raise PlanError("the model has no shared parameters, so there is nothing to train together")
@@ -55,6 +56,15 @@ class Manifest:
             raise PlanError(f"the plan takes {size:,} bytes and the limit is {MAX_PLAN_BYTES:,}")
         if self.settings.training.algorithm == "fedsgd" and self.model.optimizer != "sgd":
             raise PlanError("fedsgd sends one gradient, so export with SGD; for Adam, set server_optimizer to adam")
+        _ = self.encoding  # Refuses budgets that cannot be met.
+
+    @cached_property
+    def encoding(self) -> Encoding:
+        return Encoding.of(self.model, self.settings)
+
+    @cached_property
+    def sha256(self) -> bytes:
+        return hashlib.sha256(self.encoded).digest()
 
     @cached_property
     def encoded(self) -> bytes:

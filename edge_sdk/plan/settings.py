@@ -8,11 +8,17 @@ from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
 
 from edge_sdk.errors import PlanError
+from edge_sdk.plan.soundness import check_combination, check_request
 from edge_sdk.wire.records import fields_of
 
 T = TypeVar("T")
 
+Noise = Literal["central", "distributed", "local"]
+Mode = Literal["pairwise", "fragments", "plain"]
+
 MAX_COHORT = 5000
+MAX_WEIGHT_CAP = 100_000
+CLIP_RANGE = (1e-9, 1e9)
 _DAYS_30 = 30 * 86400
 _KINDS: dict[type, tuple[type, str]] = {
     bool: (bool, "true or false"),
@@ -20,6 +26,11 @@ _KINDS: dict[type, tuple[type, str]] = {
     float: (numbers.Real, "a number"),
     str: (str, "text"),
 }
+
+
+def threshold(devices: int) -> int:
+    """How many of these devices must stay for their sum to be opened."""
+    return max(3, 2 * devices // 3 + 1)
 
 
 def between(low: float, high: float, *, default: T) -> T:
@@ -34,11 +45,17 @@ class Group:
     def __post_init__(self) -> None:
         for field, declared in zip(fields_of(type(self)), dataclasses.fields(self), strict=True):
             value = getattr(self, field.name)
-            if field.repeated or (value is None and field.optional):
+            if value is None and field.optional:
+                continue
+            if field.repeated:
+                if not (isinstance(value, list | tuple) and all(isinstance(item, field.kind) for item in value)):
+                    raise PlanError(f"{field.name} must be a list of text, not {value!r}")
+                object.__setattr__(self, field.name, tuple(value))
                 continue
             kind, described = _KINDS[field.kind]
             if not isinstance(value, kind) or (isinstance(value, bool) and kind is not bool):
                 raise PlanError(f"{field.name} must be {described}, not {value!r}")
+            object.__setattr__(self, field.name, field.kind(value))
             if field.choices and value not in field.choices:
                 raise PlanError(f"{field.name} must be one of {', '.join(field.choices)}, not {value!r}")
             if "range" in declared.metadata:
@@ -70,6 +87,7 @@ class Rounds(Group):
     training_deadline: float = between(0.1, _DAYS_30, default=600.0)
     phase_deadline: float = between(0.1, _DAYS_30, default=120.0)
     silence: float = between(0.1, _DAYS_30, default=12.0)
+    min_contributors: int | None = between(3, MAX_COHORT, default=None)
 
     @property
     def selected(self) -> int:
@@ -78,8 +96,8 @@ class Rounds(Group):
 
     @property
     def minimum(self) -> int:
-        """The fewest devices whose sum is ever opened."""
-        return max(3, 2 * self.cohort // 3 + 1)
+        """The fewest devices that make a round."""
+        return self.min_contributors or threshold(self.cohort)
 
 
 @dataclass(frozen=True)
@@ -107,9 +125,33 @@ class Conditions(Group):
 class Privacy(Group):
     """What bounds and hides one device's update."""
 
-    weight_cap: int | None = between(1, 1e9, default=None)
-    clip_norm: float = between(1e-9, 1e9, default=1.0)
+    weight_cap: int | None = between(1, MAX_WEIGHT_CAP, default=None)
+    clip_norm: float = between(*CLIP_RANGE, default=1.0)
     adaptive_clip: bool = True
+    epsilon: float | None = between(0.01, 1000, default=None)
+    delta: float = between(1e-10, 0.01, default=1e-5)
+    participations: int | None = between(1, 1e7, default=None)
+    noise: Noise = "distributed"
+    collusion: float = between(0, 0.3, default=0.05)
+
+
+@dataclass(frozen=True)
+class Aggregation(Group):
+    """How updates are added, and how the sums of several groups become one update."""
+
+    aggregation: Mode = "pairwise"
+    shufflers: tuple[str, ...] = ()
+    groups: int = between(1, MAX_COHORT // 3, default=1)
+    combine: Literal["mean", "clipped", "median", "trimmed_mean", "krum"] = "mean"
+
+
+@dataclass(frozen=True)
+class Compression(Group):
+    """How many bits travel for each shared parameter."""
+
+    upload_bits: float | None = between(0.001, 64, default=None)
+    coordinates: Literal["top", "random"] = "top"
+    download_bits: int = between(8, 32, default=14)
 
 
 @dataclass(frozen=True)
@@ -121,11 +163,36 @@ class Settings:
     server: ServerStep = dataclasses.field(default_factory=ServerStep)
     conditions: Conditions = dataclasses.field(default_factory=Conditions)
     privacy: Privacy = dataclasses.field(default_factory=Privacy)
+    aggregation: Aggregation = dataclasses.field(default_factory=Aggregation)
+    compression: Compression = dataclasses.field(default_factory=Compression)
+
+    def __post_init__(self) -> None:
+        check_combination(self)
+
+    @property
+    def group_size(self) -> int:
+        """The most devices in one sum."""
+        if self.aggregation.aggregation == "plain" and self.aggregation.combine != "mean":
+            return 1
+        return self.rounds.cohort // self.aggregation.groups
+
+    @property
+    def group_minimum(self) -> int:
+        """The fewest devices whose sum is ever opened."""
+        if self.group_size == self.rounds.cohort:
+            return self.rounds.minimum
+        return min(self.group_size, threshold(self.group_size))
+
+    @property
+    def participations(self) -> int:
+        """How many uploads of one device the privacy budget covers."""
+        return self.privacy.participations or self.rounds.rounds
 
     def flat(self) -> dict[str, Any]:
         return {name: value for group in vars(self).values() for name, value in vars(group).items()}
 
     def changed(self, **changes: Any) -> "Settings":
+        check_request(changes, self)
         known = self.flat()
         for name in changes.keys() - known.keys():
             hint = "".join(f"; did you mean {close}?" for close in difflib.get_close_matches(name, known, n=1))

@@ -38,10 +38,12 @@ class Field(NamedTuple):
     default: Any
 
 
-@cache
-def fields_of(record: type) -> tuple[Field, ...]:
+def _fields_of(record: type) -> tuple[Field, ...]:
     hints = typing.get_type_hints(record)
     return tuple(_describe(field, hints[field.name]) for field in dataclasses.fields(record))
+
+
+fields_of: Callable[[type], tuple[Field, ...]] = cache(_fields_of)
 
 
 def _describe(field: "dataclasses.Field[Any]", kind: Any) -> Field:

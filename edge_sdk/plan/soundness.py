@@ -1,0 +1,76 @@
+"""Combinations of settings that would not give the privacy that they seem to, each refused with its allowed form."""
+
+import math
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from edge_sdk.errors import PlanError
+
+if TYPE_CHECKING:
+    from edge_sdk.plan.settings import Settings
+
+MAX_SHUFFLERS = 8
+
+_SHARED_ONLY = "masked updates add up only if all devices use the same {}: {}"
+# What other frameworks offer and a plan cannot express, by setting and value (None stands for any value).
+_NEVER: dict[tuple[str, object], str] = {
+    ("coordinates", "device_top"): _SHARED_ONLY.format("coordinates", "use top or random, which the cohort shares"),
+    ("scale", None): _SHARED_ONLY.format("scale", "leave it out, and the plan computes one for the cohort"),
+    ("error_feedback", None): (
+        "error carried on a device leaks one round's data into the next, outside the privacy account: "
+        "leave it out, and the server keeps the feedback"
+    ),
+    ("weight_cap", math.inf): (
+        "an uncapped weight lets one device's data outweigh any noise: give a cap, or leave it out for an automatic one"
+    ),
+    ("noise_metrics", None): (
+        "metrics or clip statistics outside the noise would leak past epsilon: "
+        "leave it out, and they travel inside the sum, noised and accounted"
+    ),
+    ("sampling_rate", None): (
+        "devices choose when to check in, so sampling gives no amplification: set participations to cap each device"
+    ),
+}
+
+
+def check_request(changes: Mapping[str, Any], current: "Settings") -> None:
+    for (name, refused), reason in _NEVER.items():
+        if name in changes and refused in (None, changes[name]):
+            raise PlanError(f"{name}={changes[name]!r} is refused: {reason}")
+    if changes.get("epsilon", current.privacy.epsilon) is None:
+        for name in ("delta", "participations", "noise"):
+            if changes.get(name, getattr(current.privacy, name)) != getattr(current.privacy, name):
+                raise PlanError(f"{name} has no effect without epsilon, and no noise would be added: set epsilon too")
+
+
+def check_combination(settings: "Settings") -> None:
+    rounds, privacy, adding = settings.rounds, settings.privacy, settings.aggregation
+    mode, noised = adding.aggregation, privacy.epsilon is not None
+    problems = {
+        f"min_contributors must be more than two thirds of the cohort of {rounds.cohort}, and at most all of it": (
+            not 2 * rounds.cohort < 3 * rounds.minimum <= 3 * rounds.cohort
+        ),
+        f"combine={adding.combine} compares updates, and one secure sum hides them: set groups to 3 or more to "
+        "compare the sums of groups, or aggregation=plain, which devices must accept explicitly": (
+            adding.combine != "mean" and mode != "plain" and adding.groups < 3
+        ),
+        f"a cohort of {rounds.cohort} does not split into {adding.groups} equal groups of at least 3 devices": (
+            adding.groups > 1 and (rounds.cohort % adding.groups != 0 or rounds.cohort < 3 * adding.groups)
+        ),
+        "groups only weaken privacy under combine=mean: use one group, or a robust combine": (
+            adding.groups > 1 and adding.combine == "mean"
+        ),
+        f"groups need aggregation=pairwise, not {mode}": adding.groups > 1 and mode != "pairwise",
+        "one cohort's distributed noise cannot be split over groups that are opened separately: "
+        "use one sum, or noise=central or local, which give each group the full noise": (
+            noised and privacy.noise == "distributed" and adding.groups > 1
+        ),
+        "aggregation=plain shows the server each update with only a share of the distributed noise: "
+        "use a secure sum, or noise=central or local": noised and privacy.noise == "distributed" and mode == "plain",
+        f"aggregation=fragments needs 1 to {MAX_SHUFFLERS} different shufflers: `edgefed shuffler` prints each line": (
+            mode == "fragments" and not 1 <= len(set(adding.shufflers)) == len(adding.shufflers) <= MAX_SHUFFLERS
+        ),
+        f"shufflers need aggregation=fragments, not {mode}": bool(adding.shufflers) and mode != "fragments",
+    }
+    if found := [problem for problem, present in problems.items() if present]:
+        raise PlanError("; ".join(found))

@@ -1,0 +1,1 @@
+"""Privacy accounting, the terms that a device holds a plan to, and the privacy report."""

@@ -1,0 +1,68 @@
+"""The privacy terms that an invite offers. A device keeps them, and holds every plan to them."""
+
+import typing
+from dataclasses import dataclass
+
+from edge_sdk.plan.manifest import Manifest
+from edge_sdk.plan.settings import Mode, Noise, Settings
+from edge_sdk.privacy.accounting import epsilon_for
+
+_WEAKEST_FIRST = typing.get_args(Noise)
+
+
+@dataclass(frozen=True)
+class Terms:
+    aggregation: Mode
+    minimum: int
+    """The fewest devices in an opened sum."""
+    collusion: float
+    shufflers: tuple[str, ...]
+    epsilon: float | None
+    delta: float
+    noise: Noise
+
+    @classmethod
+    def of(cls, settings: Settings) -> "Terms":
+        privacy, adding = settings.privacy, settings.aggregation
+        minimum = 1 if adding.aggregation == "plain" else settings.group_minimum
+        return cls(
+            adding.aggregation,
+            minimum,
+            privacy.collusion,
+            adding.shufflers,
+            privacy.epsilon,
+            privacy.delta,
+            privacy.noise,
+        )
+
+    @property
+    def exposure(self) -> str | None:
+        """Who could see this device's own update, if anyone. The owner must then accept the terms explicitly."""
+        if self.aggregation == "plain":
+            return "the server sees each device's own update"
+        if self.minimum < 3:
+            return "with only two in a sum, each can work out the other's update"
+        return None
+
+    def objection(self, manifest: Manifest) -> str | None:
+        """Why the plan is weaker than these terms, if it is."""
+        plan = Terms.of(manifest.settings)
+        if plan.minimum < self.minimum:
+            return f"it opens sums of {plan.minimum} devices, and the terms say at least {self.minimum}"
+        if self.aggregation not in ("plain", plan.aggregation) or not set(self.shufflers) <= set(plan.shufflers):
+            return "it changes who must be honest for an update to stay hidden"
+        if plan.collusion < self.collusion:
+            return f"it withstands {plan.collusion:.0%} of devices colluding, and the terms say {self.collusion:.0%}"
+        if self.epsilon is None:
+            return None
+        if plan.epsilon is None:
+            return f"it adds no noise, and the terms say epsilon {self.epsilon:g}"
+        if _WEAKEST_FIRST.index(plan.noise) < _WEAKEST_FIRST.index(self.noise):
+            return f"its noise is {plan.noise}, and the terms say {self.noise}"
+        if not self.affords(manifest.encoding.cost * manifest.settings.participations):
+            return f"it costs more than epsilon {self.epsilon:g} at delta {self.delta:g}"
+        return None
+
+    def affords(self, rho: float) -> bool:
+        """Whether a total cost of `rho` is within these terms."""
+        return self.epsilon is None or epsilon_for(rho, self.delta) <= self.epsilon

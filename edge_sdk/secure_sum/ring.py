@@ -1,0 +1,65 @@
+"""The vector that is summed: an update modulo 2^bits, and a tally of weights and metrics modulo 2^64."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from edge_sdk.arrays import Array
+from edge_sdk.errors import WireError
+from edge_sdk.keystream import CHUNK, Keystream
+from edge_sdk.wire.bits import pack, packed_size, unpack, word
+
+
+@dataclass(frozen=True)
+class Ring:
+    coordinates: int
+    bits: int
+    tally_slots: int
+
+    @property
+    def packed_size(self) -> int:
+        return 8 * self.tally_slots + packed_size(self.coordinates, self.bits)
+
+    def zeros(self) -> "Vector":
+        return Vector(self.bits, np.zeros(self.tally_slots, np.uint64), np.zeros(self.coordinates, word(self.bits)))
+
+    def of(self, tally: Array, values: Array) -> "Vector":
+        """Signed integers, wrapped into the ring."""
+        return Vector(self.bits, tally.astype(np.uint64), values.astype(word(self.bits)))
+
+    def unpack(self, data: bytes) -> "Vector":
+        """A read-only vector."""
+        if len(data) != self.packed_size:
+            raise WireError(f"an upload for this plan has {self.packed_size} bytes, not {len(data)}")
+        values = unpack(memoryview(data)[8 * self.tally_slots :], self.coordinates, self.bits)
+        return Vector(self.bits, np.frombuffer(data, np.uint64, self.tally_slots), values)
+
+
+@dataclass(frozen=True, eq=False)
+class Vector:
+    """Arithmetic wraps at the width of the arrays' type, a multiple of the ring's, so higher bits mean nothing."""
+
+    bits: int
+    tally: Array
+    values: Array
+
+    def add(self, other: "Vector") -> None:
+        np.add(self.tally, other.tally, out=self.tally)
+        np.add(self.values, other.values, out=self.values)
+
+    def mask(self, key: bytes, *, subtract: bool = False) -> None:
+        """Add or subtract the uniformly random vector that `key` stands for."""
+        stream, apply = Keystream(key), np.subtract if subtract else np.add
+        for array in (self.tally, self.values):
+            scratch = np.empty(min(len(array), CHUNK // array.itemsize), array.dtype)
+            for start in range(0, len(array), len(scratch)):
+                chunk = array[start : start + len(scratch)]
+                apply(chunk, stream.fill(scratch[: len(chunk)]), out=chunk)
+
+    def pack(self) -> bytes:
+        return self.tally.tobytes() + pack(self.values, self.bits)
+
+    def signed(self) -> tuple[Array, Array]:
+        """The tally and the values as the integers nearest to zero."""
+        spare = 8 * self.values.itemsize - self.bits
+        return self.tally.view(np.int64), (self.values << spare).view(f"i{self.values.itemsize}") >> spare

@@ -1,0 +1,42 @@
+"""What both sides of one sum agree on before it starts."""
+
+from dataclasses import dataclass
+
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
+
+from edge_sdk.errors import EdgefedError, ProtocolError
+from edge_sdk.keystream import derive
+from edge_sdk.secure_sum.graph import Graph
+from edge_sdk.secure_sum.ring import Ring
+
+NONCE = bytes(12)  # Every sealing key is used once.
+
+
+class Abandoned(EdgefedError):
+    """A sum cannot be opened, or must not be."""
+
+
+@dataclass(frozen=True)
+class Rules:
+    attempt: bytes
+    context: bytes
+    """The hash of the round's announcement, and so of plan and model. Parties that differ in it get garbage."""
+    publisher: bytes
+    ring: Ring
+    capacity: int
+    minimum: int
+    collusion: float = 0.05
+
+    def graph(self, size: int) -> Graph:
+        return Graph.of(size, self.minimum, self.collusion)
+
+
+def agree(private: X25519PrivateKey, public: bytes) -> bytes:
+    try:
+        return private.exchange(X25519PublicKey.from_public_bytes(public))
+    except ValueError:
+        raise ProtocolError("a public key is not valid") from None
+
+
+def exchange_key(secret: bytes) -> X25519PrivateKey:
+    return X25519PrivateKey.from_private_bytes(derive(secret, b"exchange key"))

@@ -1,0 +1,232 @@
+"""What devices, servers and shufflers say to each other. docs/protocol.md gives the order and the byte layouts."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from edge_sdk.plan.manifest import Part
+from edge_sdk.wire.records import root
+
+MEDIA_TYPE = "application/vnd.edgefed"
+
+Excuse = Literal["conditions", "no_examples", "bad_examples", "refused", "budget_spent", "stopped", "failed"]
+Farewell = Literal["contributed", "abandoned", "late", "not_needed", "too_few", "paused", "budget_spent", "finished"]
+
+
+@root(10)
+@dataclass(frozen=True)
+class Enrol:
+    """A new device shows its invite's token, and names its key and the hash of the secret that it will call with."""
+
+    token: bytes
+    identity: bytes
+    access_hash: bytes
+    signature: bytes
+
+
+@root(11)
+@dataclass(frozen=True)
+class Enrolled:
+    certificate: bytes
+
+
+@root(12)
+@dataclass(frozen=True)
+class CheckIn:
+    """The device is ready to work under the manifest with this hash."""
+
+    manifest: bytes
+    participations: int = 0
+
+
+@root(13)
+@dataclass(frozen=True)
+class Offer:
+    """The current manifest, signed, for a device that checked in under another or none."""
+
+    manifest: bytes
+    signature: bytes
+
+
+@root(14)
+@dataclass(frozen=True)
+class Announcement:
+    """One attempt at a round. Its hash is the context that every key and signature of the attempt is bound to."""
+
+    manifest: bytes
+    round: int
+    attempt: bytes
+    model: Part
+    seed: bytes
+    learning_rate: float
+    clip_norm: float
+    weight_cap: float
+
+
+@root(15)
+@dataclass(frozen=True)
+class Assignment:
+    """The device is selected: a signed `Announcement`."""
+
+    announcement: bytes
+    signature: bytes
+
+
+@root(16)
+@dataclass(frozen=True)
+class RoundModel:
+    """The weights that a round starts from, and the coordinates that it asks for (a bitmap, or empty for all)."""
+
+    exact: bytes
+    scales: bytes
+    levels: bytes
+    selection: bytes
+
+
+@root(17)
+@dataclass(frozen=True)
+class Keys:
+    attempt: bytes
+    card: bytes
+
+
+@root(18)
+@dataclass(frozen=True)
+class Roster:
+    """The device's place in a group of `size`, and the cards of its circle."""
+
+    place: int
+    size: int
+    cards: bytes
+
+
+@root(19)
+@dataclass(frozen=True)
+class Shares:
+    attempt: bytes
+    sealed: bytes
+
+
+@root(20)
+@dataclass(frozen=True)
+class Inbox:
+    """The shares sealed to this device. `senders` is a bitmap over its circle."""
+
+    senders: bytes
+    sealed: bytes
+
+
+@root(21)
+@dataclass(frozen=True)
+class Upload:
+    """The masked update and, in the fragments mode, one sealed seed for each shuffler."""
+
+    attempt: bytes
+    vector: bytes
+    fragments: bytes = b""
+
+
+@root(22)
+@dataclass(frozen=True)
+class Survivors:
+    """A bitmap over the group of those whose uploads are in the sum."""
+
+    places: bytes
+
+
+@root(23)
+@dataclass(frozen=True)
+class Confirmation:
+    attempt: bytes
+    signature: bytes
+
+
+@root(24)
+@dataclass(frozen=True)
+class Confirmations:
+    """Signatures on the survivor list. `signers` is a bitmap over the device's circle."""
+
+    signers: bytes
+    signatures: bytes
+
+
+@root(25)
+@dataclass(frozen=True)
+class Reveal:
+    """One share for each sender: of its own mask's seed if it survived, or else of its pairwise key."""
+
+    attempt: bytes
+    shares: bytes
+
+
+@root(26)
+@dataclass(frozen=True)
+class Poll:
+    """What next? The server may hold this until it has an answer."""
+
+    attempt: bytes
+
+
+@root(27)
+@dataclass(frozen=True)
+class Heartbeat:
+    """The device is still working. The server answers at once."""
+
+    attempt: bytes
+
+
+@root(28)
+@dataclass(frozen=True)
+class Leave:
+    """The device cannot work now, so nobody should wait for it."""
+
+    reason: Excuse
+
+
+@root(29)
+@dataclass(frozen=True)
+class Wait:
+    pass
+
+
+@root(30)
+@dataclass(frozen=True)
+class Dismissed:
+    """The end of a visit, and in how many seconds to come back."""
+
+    reason: Farewell
+    retry_after: float
+    detail: str = ""
+
+
+@root(31)
+@dataclass(frozen=True)
+class Refusal:
+    """The body of every HTTP error."""
+
+    reason: str
+
+
+@root(32)
+@dataclass(frozen=True)
+class FragmentBatch:
+    """The seeds that one round's contributors sealed to one shuffler. Each seal is bound to the first five fields."""
+
+    context: bytes
+    minimum: int
+    coordinates: int
+    bits: int
+    tally_slots: int
+    fragments: bytes
+    signature: bytes
+
+
+@root(33)
+@dataclass(frozen=True)
+class FragmentSum:
+    vector: bytes
+
+
+Step = Keys | Shares | Upload | Confirmation | Reveal
+Instruction = Roster | Inbox | Survivors | Confirmations
+Request = CheckIn | Step | Poll | Heartbeat | Leave
+Reply = Offer | Assignment | Instruction | Wait | Dismissed
