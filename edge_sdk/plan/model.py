@@ -50,6 +50,7 @@ class Column:
     """One array of a batch. `shape` is that of one row, with -1 for a length that may vary.
 
     An integer column with `classes` holds values from 0 to `classes` - 1, or `padding`, which fills short rows.
+    A length that varies lies from `shortest` to `longest`.
     """
 
     name: str
@@ -57,11 +58,17 @@ class Column:
     dtype: DType
     classes: int | None = None
     padding: int | None = None
+    shortest: int = 1
+    longest: int | None = None
 
 
 @dataclass(frozen=True)
 class Model:
-    """The model's interface. A batch is one array for each of `inputs`, then one for each of `targets`."""
+    """The model's interface. A batch is one array for each of `inputs`, then one for each of `targets`.
+
+    `optimizer_state` starts each round at zero. `proximal` is FedProx's coefficient. `evaluation_rows` is how many rows
+    the evaluation and inference graphs take at once, where that is more than `batch_size`.
+    """
 
     tensors: tuple[Tensor, ...]
     inputs: tuple[Column, ...]
@@ -69,6 +76,10 @@ class Model:
     batch_size: int
     optimizer: Literal["sgd", "adam", "adamw"]
     learning_rate: float
+    engine: Literal["onnxruntime", "onnxruntime-training"] = "onnxruntime"
+    optimizer_state: tuple[Tensor, ...] = ()
+    proximal: float = 0.0
+    evaluation_rows: int = 0
 
     def __post_init__(self) -> None:
         if self.batch_size < 1:

@@ -1,0 +1,179 @@
+"""`export_plan`: a PyTorch model, loss and optimiser become a plan."""
+
+import copy
+import math
+import numbers
+import warnings
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from types import MappingProxyType
+from typing import Any, cast
+
+import torch
+
+from edge_sdk.errors import ExportError
+from edge_sdk.export.capture import Capture, Job, capture
+from edge_sdk.export.columns import describe_columns, named_example
+from edge_sdk.export.graph import Value, placeholder
+from edge_sdk.export.graphs import Learning, evaluation_rows, reading_graphs, training_graphs
+from edge_sdk.export.optimizers import KINDS, base_rate, optimizer_problems
+from edge_sdk.export.roles import Entry, entries, set_training_mode
+from edge_sdk.export.tracing import dtype_of
+from edge_sdk.plan.file import ASSETS, Plan
+from edge_sdk.plan.model import DType, Model, Role, Tensor
+from edge_sdk.plan.settings import Settings
+from edge_sdk.training.names import WEIGHT
+
+_NOTHING: Mapping[str, Any] = MappingProxyType({})
+
+
+def export_plan(
+    model: torch.nn.Module,
+    *,
+    name: str,
+    example: Sequence[Any],
+    loss: Callable[..., torch.Tensor],
+    optimizer: torch.optim.Optimizer,
+    batch_size: int,
+    grad_clip: float | None = None,
+    proximal: float = 0.0,
+    frozen: Collection[str] = (),
+    local: Collection[str] = (),
+    assets: Mapping[str, bytes] = _NOTHING,
+    targets: int = 1,
+    varying: Mapping[str, int] | None = None,
+    padding: Mapping[str, int] = _NOTHING,
+    **settings: Any,
+) -> Plan:
+    """A plan whose training step equals `loss(model(*inputs), *targets).backward()` and then `optimizer.step()`.
+
+    `example` is a batch: the inputs, then `targets` targets. `grad_clip` limits the gradients' joint norm, and
+    `proximal` is FedProx's coefficient. `frozen` and `local` name tensors or layers. `varying` gives the axis of each
+    column whose length may vary, and `padding` the value that fills its short rows; both are found for token sequences.
+    Other keywords are the plan's settings.
+
+    The plan is checked against PyTorch on the example. `ExportError` lists every problem found. The model, the
+    optimiser and PyTorch's random state are left as they were.
+    """
+    chosen = Settings().changed(**settings)
+    _check_arguments(model, loss, batch_size, grad_clip, proximal, assets)
+    batch = named_example(model, example, targets)
+    frozen, local = ([names] if isinstance(names, str) else list(names) for names in (frozen, local))
+    found, problems = entries(model, frozen, local)
+    unusable = bool(problems)
+    problems += optimizer_problems(optimizer)
+    groups = {id(p): group for group in getattr(optimizer, "param_groups", ()) for p in group["params"]}
+    if groups.keys() - {id(entry.tensor) for entry in found}:
+        problems.append("the optimiser: it holds parameters that are not the model's; build it from model.parameters()")
+    problems += _column_problems(batch, varying or {}, padding)
+    if unusable or _column_problems(batch, varying or {}, padding):
+        _refuse(problems)
+
+    with torch.random.fork_rng(devices=[]):
+        job = Job(copy.deepcopy(model).cpu(), loss, batch, targets, batch_size)
+        weights = {e.name: placeholder(WEIGHT + e.name, e.tensor.shape, dtype_of(e.tensor.dtype)) for e in found}
+        set_training_mode(job.model, entries(job.model, frozen, local)[0])
+        training, reading, lengths = _capture_both(job, weights, varying)
+        _refuse(problems + training.problems + reading.problems)
+
+        trained = {
+            e.name: groups[id(e.tensor)]
+            for e in found
+            if e.tensor.requires_grad and id(e.tensor) in groups and not e.frozen
+        }
+        anchored = {e.name for e in found if not e.local}
+        learning = Learning(trained, base_rate(optimizer), grad_clip, float(proximal), anchored)
+        files, changed, state = training_graphs(training, weights, learning)
+        columns = describe_columns(training, lengths, padding)
+        split = len(columns) - targets
+        description = Model(
+            tuple(_tensor(entry, entry.name in changed, entry.name in trained) for entry in found),
+            columns[:split],
+            columns[split:],
+            int(batch_size),
+            KINDS[type(optimizer)],
+            learning.base_rate,
+            optimizer_state=state,
+            proximal=learning.proximal,
+            evaluation_rows=evaluation_rows(reading, batch_size),
+        )
+        files |= reading_graphs(reading, targets) | {ASSETS + key: bytes(data) for key, data in assets.items()}
+        plan = Plan.assemble(name, description, chosen, {e.name: e.tensor.detach().cpu().numpy() for e in found}, files)
+    if unused := [key for key in trained if key not in changed]:
+        warnings.warn(f"the loss does not depend on {', '.join(unused)}, so the plan freezes them", stacklevel=2)
+    return plan
+
+
+def _refuse(problems: Iterable[str]) -> None:
+    if problems := list(dict.fromkeys(problems)):
+        raise ExportError("the model cannot be exported:" + "".join(f"\n- {problem}" for problem in problems))
+
+
+def _check_arguments(model: Any, loss: Any, batch_size: Any, grad_clip: Any, proximal: Any, assets: Any) -> None:
+    def finite(number: Any) -> bool:
+        return isinstance(number, numbers.Real) and math.isfinite(number)
+
+    rules = {
+        "model must be a torch.nn.Module": isinstance(model, torch.nn.Module),
+        "loss must be a function of the output and the target": callable(loss) and not isinstance(loss, type),
+        "batch_size must be a whole number from 1 up": isinstance(batch_size, numbers.Integral) and int(batch_size) > 0,
+        "grad_clip must be above 0, or None": grad_clip is None or (finite(grad_clip) and grad_clip > 0),
+        "proximal must be 0 or more": finite(proximal) and proximal >= 0,
+        "assets must map names to bytes": all(isinstance(k, str) and isinstance(v, bytes) for k, v in assets.items()),
+    }
+    _refuse(rule for rule, kept in rules.items() if not kept)
+
+
+def _column_problems(
+    batch: Mapping[str, torch.Tensor], varying: Mapping[str, int], padding: Mapping[str, int]
+) -> list[str]:
+    if unknown := [name for name in (*varying, *padding) if name not in batch]:
+        return [f"there is no column {name!r}; the columns are {', '.join(batch)}" for name in unknown]
+    if wrong := [name for name, axis in varying.items() if not 0 < axis < batch[name].ndim]:
+        return [f"varying: {name} has no axis {varying[name]} besides its rows, which are axis 0" for name in wrong]
+    lengths = {batch[name].shape[axis] for name, axis in varying.items()}
+    if len(lengths) > 1 or 1 in lengths:
+        return ["varying: these axes must have one length in the example, and at least 2"]
+    return []
+
+
+def _capture_both(
+    job: Job, weights: Mapping[str, Value], varying: Mapping[str, int] | None
+) -> tuple[Capture, Capture, tuple[int, int | None]]:
+    """The training pass, the evaluation pass, and the lengths that both allow."""
+    axes = _sequence_axes(job) if varying is None else varying
+    example = next((job.example[name].shape[axis] for name, axis in axes.items()), 2)
+    rows = max(2, job.batch_size)
+    training = capture(job, weights, axes)
+    if axes and varying is None and (training.problems or training.lengths(rows, example) == (example, example)):
+        return _capture_both(job, weights, {})
+    modes = [(layer, layer.training) for layer in job.model.modules()]
+    job.model.eval()
+    reading = capture(job, weights, axes)
+    for layer, mode in modes:
+        layer.training = mode
+    ranges = [each.lengths(rows, example) if axes else (1, None) for each in (training, reading)]
+    lengths = max(low for low, _ in ranges), min((high for _, high in ranges if high), default=None)
+    if lengths == (example, example):
+        training.problems.append("varying: the model works for one length only; pad rows to it, and leave varying out")
+    if not all(each.holds(n, example) for each in (training, reading) for n in range(2, rows + 1)):
+        training.problems.append(
+            "the model: it depends on the number of rows, so a short batch would be wrong; "
+            "take sizes from x.shape[0], not len(x), and do not loop over rows or branch on their number"
+        )
+    return training, reading, lengths
+
+
+def _sequence_axes(job: Job) -> dict[str, int]:
+    """Columns that may be sequences: those whose axis 1 is as long as that of the first input of tokens or vectors."""
+    inputs = list(job.example.values())[: len(job.example) - job.targets]
+    sequences = [x for x in inputs if x.ndim == (3 if x.is_floating_point() else 2) and x.shape[1] > 1]
+    return {name: 1 for name, x in job.example.items() if sequences and x.shape[1:2] == sequences[0].shape[1:2]}
+
+
+def _tensor(entry: Entry, changes: bool, trained: bool) -> Tensor:
+    dtype = cast(DType, dtype_of(entry.tensor.dtype))
+    role: Role = "shared" if trained else "statistic" if dtype == "float32" else "counter"
+    if changes and entry.frozen:
+        _refuse([f"{entry.name}: it is named as frozen, but the forward pass changes it; put its layer in eval mode"])
+    role = "frozen" if not changes else "local" if entry.local else role
+    return Tensor(entry.name, tuple(entry.tensor.shape), dtype, role, entry.names[1:])

@@ -1,0 +1,186 @@
+"""The expression graph that export builds: immutable values, each with its shape and the rule for its gradient."""
+
+import math
+import weakref
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import sympy
+
+Dim = Any  # An int, or a sympy expression in extents.
+Shape = tuple[Dim, ...]
+Backward = Callable[["Value"], Sequence["Value | None"]]
+
+
+class UnsupportedError(Exception):
+    """Something in the model has no counterpart in a plan. The message gives the reason and a way out."""
+
+
+@dataclass(eq=False, repr=False)
+class Value:
+    """The result of `op`, which is an ONNX operator or one of the few that `emit` expands.
+
+    The value is computed from `inputs`. Its gradient flows to `sources`, and `backward` gives one term for each.
+    """
+
+    op: str
+    inputs: tuple["Value", ...]
+    shape: Shape
+    dtype: str
+    attributes: dict[str, Any] = field(default_factory=dict)
+    sources: tuple["Value", ...] = ()
+    backward: Backward | None = None
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> Dim:
+        return simplified(math.prod(self.shape))
+
+
+class Extent(sympy.Dummy):  # type: ignore[misc]
+    """A size that is known only when the graph runs: that of `axis` in `of`, and usually about `typical`."""
+
+    of: Value
+    axis: int
+    typical: int
+
+
+def extent(name: str, typical: int) -> Extent:
+    symbol = Extent(name, integer=True, positive=True)
+    symbol.typical = typical
+    return symbol
+
+
+def simplified(dim: Dim) -> Dim:
+    if isinstance(dim, int):
+        return dim
+    dim = sympy.expand(dim)
+    return int(dim) if dim.is_Integer else dim
+
+
+def typical(dim: Dim) -> int:
+    """The usual value of a size, for choosing between equivalent graphs."""
+    return dim if isinstance(dim, int) else int(dim.xreplace({s: sympy.Integer(s.typical) for s in dim.free_symbols}))
+
+
+_interned: "weakref.WeakValueDictionary[Any, Value]" = weakref.WeakValueDictionary()
+
+
+def node(
+    op: str,
+    inputs: Iterable[Value],
+    shape: Iterable[Dim],
+    dtype: str | None = None,
+    backward: Backward | None = None,
+    **attributes: Any,
+) -> Value:
+    """A value; asking twice for the same computation gives the same object. `backward` covers the leading inputs."""
+    inputs, shape = tuple(inputs), tuple(map(simplified, shape))
+    dtype = dtype or inputs[0].dtype
+    key = (op, tuple(map(id, inputs)), shape, dtype, tuple(attributes.items()), backward is None)
+    if (value := _interned.get(key)) is None:
+        sources = inputs if backward and dtype == "float32" else ()
+        value = _interned[key] = Value(op, inputs, shape, dtype, attributes, sources, backward)
+    return value
+
+
+def placeholder(name: str, shape: Iterable[Dim], dtype: str = "float32") -> Value:
+    return Value("Input", (), tuple(shape), dtype, {"name": name})
+
+
+def constant(content: Any, dtype: str | None = None) -> Value:
+    array = np.asarray(content, dtype)
+    return node("Constant", (), array.shape, array.dtype.name, data=array.tobytes())
+
+
+def content(value: Value) -> Any:
+    """The array that a constant holds, or None for any other value."""
+    if value.op != "Constant":
+        return None
+    return np.frombuffer(value.attributes["data"], value.dtype).reshape(value.shape)
+
+
+def integers(dims: Iterable[Dim]) -> Value:
+    """A vector of sizes."""
+    dims = tuple(map(simplified, dims))
+    if all(isinstance(dim, int) for dim in dims):
+        return constant(dims, "int64")
+    parts = [_computed(sympy.sympify(dim)) for dim in dims]
+    return parts[0] if len(parts) == 1 else node("Concat", parts, (len(dims),), axis=0)
+
+
+_ARITHMETIC = {"Add": "Add", "Mul": "Mul", "Max": "Max", "Min": "Min", "Mod": "Mod", "PythonMod": "Mod"}
+
+
+def _computed(dim: Dim) -> Value:
+    if dim.is_Integer:
+        return constant([int(dim)], "int64")
+    if isinstance(dim, Extent):
+        return node("Shape", (dim.of,), (1,), "int64", start=dim.axis, end=dim.axis + 1)
+    kind = type(dim).__name__
+    if kind == "Pow" and dim.exp.is_Integer and dim.exp > 0:
+        kind, parts = "Mul", [_computed(dim.base)] * int(dim.exp)
+    else:
+        parts = [_computed(argument) for argument in dim.args]
+    if kind in ("FloorDiv", "CleanDiv"):
+        # ONNX divides towards zero, so take the remainder off first.
+        return node("Div", (node("Sub", (parts[0], node("Mod", parts, (1,))), (1,)), parts[1]), (1,))
+    if kind not in _ARITHMETIC:
+        raise UnsupportedError(f"the size {dim} cannot be computed in a graph; use whole-number arithmetic on sizes")
+    result = parts[0]
+    for part in parts[1:]:
+        result = node(_ARITHMETIC[kind], (result, part), (1,))
+    return result
+
+
+def with_gradient(result: Value, sources: Sequence[Value], backward: Backward | None) -> Value:
+    """`result`, whose gradient comes from `backward` and not from the steps that computed it."""
+    return Value("Alias", (result,), result.shape, result.dtype, {}, tuple(sources), backward)
+
+
+def detach(value: Value) -> Value:
+    return with_gradient(value, (), None) if value.dtype == "float32" else value
+
+
+def with_joint_gradient(
+    results: Sequence[Value],
+    sources: Sequence[Value],
+    backward: Callable[[list[Value | None]], Sequence[Value | None]],
+) -> list[Value]:
+    """`with_gradient` for several results: `backward` runs once, with the gradient of each that has one."""
+
+    def spread(parts: Value) -> Sequence[Value | None]:
+        given = {part.attributes["index"]: part.inputs[0] for part in parts.inputs}
+        return backward([given.get(index) for index in range(len(results))])
+
+    def part(index: int) -> Backward:
+        return lambda gradient: [node("Part", (gradient,), (), index=index)]
+
+    group = Value("Group", (), (), "float32", {}, tuple(sources), spread)
+    return [with_gradient(result, (group,), part(index)) for index, result in enumerate(results)]
+
+
+def output(of: Value, index: int, shape: Iterable[Dim], dtype: str = "float32") -> Value:
+    """One result of an operator that has an `outputs` attribute."""
+    return node("Output", (of,), shape, dtype, index=index)
+
+
+def ordered(roots: Iterable[Value], parents: Callable[[Value], Sequence[Value]] = lambda v: v.inputs) -> list[Value]:
+    """Everything that `roots` depend on, parents first. Unrolled loops are too deep for recursion."""
+    order: list[Value] = []
+    seen: set[Value] = set()
+    stack = [(root, False) for root in reversed(list(roots))]
+    while stack:
+        value, expanded = stack.pop()
+        if expanded:
+            order.append(value)
+        elif value not in seen:
+            seen.add(value)
+            stack.append((value, True))
+            stack.extend((parent, False) for parent in reversed(parents(value)))
+    return order

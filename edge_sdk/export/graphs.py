@@ -1,0 +1,81 @@
+"""A plan's graphs, from the captured passes of its model."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+
+from edge_sdk.errors import ExportError
+from edge_sdk.export import arithmetic as m
+from edge_sdk.export.arrange import matrix, number, reshape
+from edge_sdk.export.capture import Capture
+from edge_sdk.export.emit import to_onnx
+from edge_sdk.export.gradients import gradients
+from edge_sdk.export.graph import Value, ordered, placeholder, typical
+from edge_sdk.export.lowering.losses import score
+from edge_sdk.export.optimizers import Group, Update, clipping_factor
+from edge_sdk.plan.file import EVALUATION_GRAPH, INFERENCE_GRAPH, TRAINING_GRAPH
+from edge_sdk.plan.model import Tensor
+from edge_sdk.training.names import ANCHOR, NEXT, NOISE_GRAPH, STATE, WEIGHT
+
+_EVALUATION_ROWS = 256
+_EVALUATION_VALUES = 1 << 20
+
+
+@dataclass(frozen=True)
+class Learning:
+    """The parameters to train, each with its optimiser group, and what happens to their gradients first."""
+
+    trained: Mapping[str, Group]
+    base_rate: float
+    grad_clip: float | None
+    proximal: float
+    anchored: Collection[str]
+
+
+def training_graphs(
+    capture: Capture, weights: Mapping[str, Value], learning: Learning
+) -> tuple[dict[str, bytes], set[str], tuple[Tensor, ...]]:
+    """The graphs of a step, the names of the tensors that it changes, and the optimiser's state."""
+    loss = reshape(capture.loss, ())
+    flows = gradients([(loss, number(1))], [weights[name] for name in learning.trained])
+    slopes = {name: slope for name, slope in zip(learning.trained, flows, strict=True) if slope is not None}
+    if not slopes:
+        raise ExportError("the loss depends on no parameter that the optimiser trains, so there is nothing to learn")
+    for name in slopes:
+        if learning.proximal and name in learning.anchored:
+            drift = m.sub(weights[name], placeholder(ANCHOR + name, weights[name].shape))
+            slopes[name] = m.accumulated(m.mul(drift, learning.proximal), slopes[name])
+    factor = clipping_factor(list(slopes.values()), learning.grad_clip) if learning.grad_clip else None
+    update = Update(learning.base_rate)
+    after = {name: value for name, value in capture.state.items() if value is not weights[name]}
+    for name, slope in slopes.items():
+        after[name] = update.next_value(name, capture.state[name], slope, factor, learning.trained[name])
+
+    outputs = {"loss": loss} | {NEXT + WEIGHT + name: value for name, value in after.items()}
+    outputs |= {NEXT + slot.attributes["name"]: value for slot, value in update.state.items()}
+    files = {TRAINING_GRAPH: to_onnx(outputs)}
+    if capture.findings.drawn != 0:
+        files[NOISE_GRAPH] = to_onnx({"count": number(capture.findings.drawn, "int64")})
+    state = tuple(Tensor(slot.attributes["name"].removeprefix(STATE), slot.shape) for slot in update.state)
+    return files, set(after), state
+
+
+def reading_graphs(capture: Capture, targets: int) -> dict[str, bytes]:
+    """The evaluation and inference graphs."""
+    findings, output = capture.findings, capture.output
+    columns = list(capture.columns.values())
+    labels = columns[-1]
+    if not findings.scores and targets == 1 and labels.dtype == "int64" and output.shape[:-1] == labels.shape:
+        score(findings, matrix(output), reshape(labels, (labels.size, 1)))
+    correct, count = findings.scores[0] if findings.scores else (number(0, "int64"), number(0, "int64"))
+    share = findings.divisors.get(capture.loss) or number(labels.shape[0])
+    evaluation = {"loss": reshape(capture.loss, ()), "weight": share, "correct": correct, "count": count}
+    return {EVALUATION_GRAPH: to_onnx(evaluation), INFERENCE_GRAPH: to_onnx({"output": output})}
+
+
+def evaluation_rows(capture: Capture, batch_size: int) -> int:
+    """As many rows as keep every array small, if the pass holds for that many."""
+    values = ordered([capture.output])
+    largest = max((typical(value.size) for value in values if not isinstance(value.size, int)), default=1)
+    rows = min(_EVALUATION_ROWS, _EVALUATION_VALUES * batch_size // largest)
+    length = next((typical(d) for c in capture.columns.values() for d in c.shape[1:] if not isinstance(d, int)), 2)
+    return rows if all(capture.holds(n, length) for n in range(2, rows + 1)) else 0

@@ -1,0 +1,280 @@
+"""Arithmetic, comparisons, activations and random draws."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from edge_sdk.export import arithmetic as m
+from edge_sdk.export.arrange import cast, number
+from edge_sdk.export.graph import UnsupportedError, Value, with_gradient
+from edge_sdk.export.lowering.registry import Call, lowers
+
+
+def softplus(x: Value) -> Value:
+    return m.unary("Softplus", x, lambda g, y: m.mul(g, m.sigmoid(x)))
+
+
+def log_sigmoid(x: Value) -> Value:
+    return m.neg(softplus(m.neg(x)))
+
+
+def _erf(x: Value) -> Value:
+    return m.unary("Erf", x, lambda g, y: m.mul(g, m.mul(m.exp(m.neg(m.mul(x, x))), 2 / math.sqrt(math.pi))))
+
+
+def _between(x: Value, low: float, high: float) -> Value:
+    return cast(m.binary("And", m.compare("Greater", x, low), m.compare("Less", x, high)), "float32")
+
+
+def _hard_sigmoid(x: Value) -> Value:
+    return m.unary("HardSigmoid", x, lambda g, y: m.mul(g, m.mul(_between(x, -3, 3), 1 / 6)), alpha=1 / 6, beta=0.5)
+
+
+def _log1p(x: Value) -> Value:
+    """Kahan's correction keeps the precision that adding 1 loses."""
+    shifted = m.add(x, 1)
+    exact = m.where(m.compare("Equal", shifted, 1), x, m.mul(m.log(shifted), m.div(x, m.sub(shifted, 1))))
+    return with_gradient(exact, [x], lambda g: [m.div(g, shifted)])
+
+
+def _truncated(x: Value) -> Value:
+    return m.mul(m.unary("Sign", x), m.unary("Floor", m.unary("Abs", x))) if x.dtype == "float32" else x
+
+
+_UNARY: dict[str, Callable[[Value], Value]] = {
+    "abs": m.absolute,
+    "atan": lambda x: m.unary("Atan", x, lambda g, y: m.div(g, m.add(m.mul(x, x), 1))),
+    "ceil": lambda x: m.unary("Ceil", x),
+    "cos": lambda x: m.unary("Cos", x, lambda g, y: m.neg(m.mul(g, m.unary("Sin", x)))),
+    "cosh": lambda x: m.unary("Cosh", x, lambda g, y: m.mul(g, m.unary("Sinh", x))),
+    "erf": _erf,
+    "exp": m.exp,
+    "expm1": lambda x: m.sub(m.exp(x), 1),
+    "floor": lambda x: m.unary("Floor", x),
+    "hardsigmoid": _hard_sigmoid,
+    "hardswish": lambda x: m.mul(x, _hard_sigmoid(x)),
+    "log": m.log,
+    "log10": lambda x: m.div(m.log(x), math.log(10)),
+    "log1p": _log1p,
+    "log2": lambda x: m.div(m.log(x), math.log(2)),
+    "log_sigmoid_forward": log_sigmoid,
+    "logical_not": lambda x: m.unary("Not", x),
+    "mish": lambda x: m.mul(x, m.tanh(softplus(x))),
+    "neg": m.neg,
+    "reciprocal": lambda x: m.div(1, x),
+    "relu": m.relu,
+    "round": lambda x: m.unary("Round", x),
+    "rsqrt": lambda x: m.div(1, m.sqrt(x)),
+    "sigmoid": m.sigmoid,
+    "sign": lambda x: m.unary("Sign", x),
+    "silu": lambda x: m.mul(x, m.sigmoid(x)),
+    "sin": lambda x: m.unary("Sin", x, lambda g, y: m.mul(g, m.unary("Cos", x))),
+    "sinh": lambda x: m.unary("Sinh", x, lambda g, y: m.mul(g, m.unary("Cosh", x))),
+    "sqrt": m.sqrt,
+    "tanh": m.tanh,
+    "trunc": _truncated,
+}
+
+
+def _unary(function: Callable[[Value], Value]) -> Callable[..., Value]:
+    def lowering(call: Call, x: Value, **options: Any) -> Value:
+        if options:
+            raise UnsupportedError(f"the option {next(iter(options))} is not supported; leave it out")
+        return function(call.typed(x))
+
+    return lowering
+
+
+def _comparison(op: str) -> Callable[..., Value]:
+    def lowering(call: Call, *pair: Any) -> Value:
+        real = any(isinstance(x, float) or getattr(x, "dtype", "") == "float32" for x in pair)
+        a, b = map(Call([], "float32" if real else "int64", call.findings).typed, pair)
+        return m.differs(a, b) if op == "NotEqual" else m.compare(op, a, b)
+
+    return lowering
+
+
+def _logical(op: str) -> Callable[..., Value]:
+    return lambda call, a, b: m.binary(op if call.dtype == "bool" else "Bitwise" + op, call.typed(a), call.typed(b))
+
+
+for _name, _function in _UNARY.items():
+    lowers(_name)(_unary(_function))
+for _name, _op in {"eq": "Equal", "ne": "NotEqual", "lt": "Less", "gt": "Greater"}.items():
+    lowers(_name)(_comparison(_op))
+lowers("le")(_comparison("LessOrEqual"))
+lowers("ge")(_comparison("GreaterOrEqual"))
+for _op in ("And", "Or", "Xor"):
+    lowers(f"logical_{_op.lower()}", f"bitwise_{_op.lower()}")(_logical(_op))
+
+
+@lowers("bitwise_not")
+def _invert(call: Call, x: Value) -> Value:
+    return m.unary("Not" if x.dtype == "bool" else "BitwiseNot", x)
+
+
+@lowers("isnan")
+def _is_nan(call: Call, x: Value) -> Value:
+    return m.differs(x, x)
+
+
+@lowers("add")
+def _add(call: Call, a: Any, b: Any, alpha: Any = 1) -> Value:
+    if call.dtype == "bool":
+        return m.binary("Or", call.typed(a), call.typed(b))
+    return m.add(call.typed(a), m.mul(call.typed(b), alpha))
+
+
+@lowers("sub")
+def _sub(call: Call, a: Any, b: Any, alpha: Any = 1) -> Value:
+    return m.sub(call.typed(a), m.mul(call.typed(b), alpha))
+
+
+@lowers("rsub")
+def _reversed_sub(call: Call, a: Any, b: Any, alpha: Any = 1) -> Value:
+    return _sub(call, b, a, alpha)
+
+
+@lowers("mul")
+def _mul(call: Call, a: Any, b: Any) -> Value:
+    a, b = call.typed(a), call.typed(b)
+    return m.binary("And", a, b) if call.dtype == "bool" else m.mul(a, b)
+
+
+@lowers("div")
+def _div(call: Call, a: Any, b: Any, rounding_mode: str | None = None) -> Value:
+    a, b = call.typed(a), call.typed(b)
+    if rounding_mode == "floor":
+        return m.div(m.sub(a, m.binary("Mod", a, b)), b) if call.dtype == "int64" else m.unary("Floor", m.div(a, b))
+    return _truncated(m.div(a, b)) if rounding_mode else m.div(a, b)
+
+
+@lowers("floor_divide")
+def _floor_divide(call: Call, a: Any, b: Any) -> Value:
+    return _div(call, a, b, "floor")
+
+
+@lowers("remainder")
+def _remainder(call: Call, a: Any, b: Any) -> Value:
+    return m.sub(call.typed(a), m.mul(_floor_divide(call, a, b), call.typed(b)))
+
+
+@lowers("pow")
+def _power(call: Call, base: Any, exponent: Any) -> Value:
+    x = call.typed(base)
+    if isinstance(exponent, int | float) and exponent in (0, 1, 2, 3):
+        result = m.where(m.compare("Equal", x, x), call.typed(1), x) if exponent == 0 else x
+        for _ in range(int(exponent) - 1):
+            result = m.mul(result, x)
+        return result
+    power = call.typed(exponent)
+
+    def slopes(g: Value) -> tuple[Value, Value]:
+        by_base = m.mul(power, m.binary("Pow", x, m.sub(power, 1)))
+        return m.mul(g, by_base), m.mul(g, m.where(m.compare("Equal", x, 0), 0, m.mul(y, m.log(x))))
+
+    y: Value = m.binary("Pow", x, power, slopes)
+    return y
+
+
+@lowers("maximum")
+def _maximum(call: Call, a: Value, b: Value) -> Value:
+    return m.extreme("Max", call.typed(a), call.typed(b))
+
+
+@lowers("minimum")
+def _minimum(call: Call, a: Value, b: Value) -> Value:
+    return m.extreme("Min", call.typed(a), call.typed(b))
+
+
+@lowers("where")
+def _where(call: Call, condition: Value, a: Any, b: Any) -> Value:
+    return m.where(condition, call.typed(a), call.typed(b))
+
+
+@lowers("masked_fill")
+def _masked_fill(call: Call, x: Value, mask: Value, fill: Any) -> Value:
+    return m.where(mask, call.typed(fill), x)
+
+
+@lowers("clamp", "clamp_min")
+def _clamp(call: Call, x: Value, low: Any = None, high: Any = None) -> Value:
+    x = call.typed(x)
+    for bound, beyond in ((low, "Less"), (high, "Greater")):
+        if bound is not None:
+            x = m.where(m.compare(beyond, x, call.typed(bound)), call.typed(bound), x)
+    return x
+
+
+@lowers("clamp_max")
+def _clamp_max(call: Call, x: Value, high: Any) -> Value:
+    return _clamp(call, x, None, high)
+
+
+@lowers("hardtanh")
+def _hardtanh(call: Call, x: Value, low: float = -1, high: float = 1) -> Value:
+    return with_gradient(m.clip(x, low, high), [x], lambda g: [m.mul(g, _between(x, low, high))])
+
+
+@lowers("leaky_relu")
+def _leaky_relu(call: Call, x: Value, slope: float = 0.01) -> Value:
+    def backward(g: Value, y: Value) -> Value:
+        return m.mul(g, m.add(m.mul(m.positive(x), 1 - slope), slope))
+
+    return m.unary("LeakyRelu", x, backward, alpha=float(slope))
+
+
+@lowers("elu")
+def _elu(call: Call, x: Value, alpha: float = 1, scale: float = 1, input_scale: float = 1) -> Value:
+    below = m.mul(m.sub(m.exp(m.mul(_clamp(call, x, None, 0), input_scale)), 1), alpha)
+    return m.mul(m.where(m.compare("Greater", x, 0), x, below), scale)
+
+
+@lowers("softplus")
+def _softplus(call: Call, x: Value, beta: float = 1, threshold: float = 20) -> Value:
+    steep = m.mul(x, beta)
+    return m.where(m.compare("Greater", steep, threshold), x, m.div(softplus(steep), beta))
+
+
+@lowers("gelu")
+def _gelu(call: Call, x: Value, approximate: str = "none") -> Value:
+    if approximate == "tanh":
+        inner = m.mul(m.mul(x, math.sqrt(2 / math.pi)), m.add(m.mul(m.mul(x, x), 0.044715), 1))
+        return m.mul(x, m.sigmoid(m.add(inner, inner)))
+    share = m.add(m.mul(_erf(m.mul(x, math.sqrt(0.5))), 0.5), 0.5)
+    density = m.mul(m.exp(m.mul(m.mul(x, x), -0.5)), 1 / math.sqrt(2 * math.pi))
+    return with_gradient(m.mul(x, share), [x], lambda g: [m.mul(g, m.add(share, m.mul(x, density)))])
+
+
+def keep_mask(drawn: Value, probability: float) -> Value:
+    """1 with the given probability, else 0. The lowest draw always gives 1, which export's own check relies on."""
+    return m.clip(m.sub(round(probability * 65536) - 32768, drawn), 0, 1)
+
+
+def _uniform(call: Call) -> Value:
+    return m.mul(m.add(call.findings.draw(call.shape), 32768), 1 / 65536)
+
+
+@lowers("bernoulli")
+def _bernoulli(call: Call, x: Value, p: Any = None, generator: Any = None) -> Value:
+    if isinstance(p, int | float):
+        return keep_mask(call.findings.draw(call.shape), p)
+    return m.compare("Less", _uniform(call), x if p is None else p)
+
+
+@lowers("native_dropout")
+def _dropout(call: Call, x: Value, p: float, train: bool | None) -> tuple[Value, Value]:
+    kept = number(1) if train is False else keep_mask(call.findings.draw(x.shape), 1 - p)
+    return m.mul(x, m.mul(kept, 1 / (1 - p) if p < 1 and train is not False else 1)), kept
+
+
+@lowers("rand", "rand_like")
+def _rand(call: Call, *shape: Any, **placement: Any) -> Value:
+    return _uniform(call)
+
+
+@lowers("randn", "randn_like")
+def _randn(call: Call, *shape: Any, **placement: Any) -> Value:
+    """Box and Muller's transform."""
+    radius = m.sqrt(m.mul(m.log(m.sub(1, _uniform(call))), -2))
+    return m.mul(radius, m.unary("Cos", m.mul(_uniform(call), 2 * math.pi)))

@@ -1,0 +1,177 @@
+"""Classification losses. They are lowered whole, for a direct gradient and to skip ignored targets."""
+
+from typing import Any
+
+import torch.nn.functional as functional
+from torch.nn._reduction import legacy_get_string
+
+from edge_sdk.export import arithmetic as m
+from edge_sdk.export import arrange as r
+from edge_sdk.export.graph import Value, extent, node, typical, with_gradient
+from edge_sdk.export.lowering.elementwise import softplus
+from edge_sdk.export.lowering.registry import Call, Findings, lowers
+
+_NO_PADDING = -100  # PyTorch's default ignore_index.
+
+
+def score(findings: Findings, scores: Value, labels: Value, counted: Value | None = None) -> None:
+    """Record top-1 accuracy, for a matrix of scores and a column of labels."""
+    hits = m.compare("Equal", m.position_of("Max", scores, 1), labels)
+    if counted is None:
+        findings.scores.append((_count(hits), r.number(labels.size, "int64")))
+    else:
+        findings.scores.append((_count(m.binary("And", hits, counted)), _count(counted)))
+
+
+def _count(flags: Value) -> Value:
+    return r.sum_over(r.cast(flags, "int64"))
+
+
+def _rows(x: Value, chosen: Value) -> Value:
+    """The chosen rows of a matrix, taken as early as possible, so that the others are never computed."""
+    if x.op == "MatMul":
+        return m.matmul(_rows(x.inputs[0], chosen), x.inputs[1])
+    inner = x.inputs[0] if x.op == "Reshape" else x
+    if inner.op in ("Add", "Mul", "Div") and inner.shape[-1] == x.shape[-1]:
+        parts = []
+        for part in inner.inputs:
+            if part.shape == inner.shape:
+                parts.append(_rows(r.matrix(part), chosen))
+            elif all(dim == 1 for dim in part.shape[:-1]):
+                parts.append(r.reshape(part, part.shape[-1:]))
+        if len(parts) == 2:
+            return {"Add": m.add, "Mul": m.mul, "Div": m.div}[inner.op](*parts)
+    if inner.op == "LogSoftmax" and inner.attributes["axis"] == inner.rank - 1 and inner.shape[-1] == x.shape[-1]:
+        return m.log_softmax(_rows(r.matrix(inner.inputs[0]), chosen), 1)
+    return r.take(x, 0, chosen)
+
+
+def _real_rows(real: Value) -> Value:
+    """The numbers of the rows to keep. Row 0 always stays, so that no matrix is empty."""
+    flags = m.binary("Or", r.reshape(real, (real.size,)), m.compare("Equal", r.arange(real.size), 0))
+    kept = extent("kept", max(1, typical(real.size) // 2))
+    kept.of, kept.axis = node("NonZero", (flags,), (1, kept), "int64"), 1
+    return r.reshape(kept.of, (kept,))
+
+
+def _picked_loss(logits: Value, labels: Value) -> Value:
+    """Each row's negative log-probability of its label."""
+    probabilities = m.softmax(logits, 1)
+    # The largest probability never underflows, so its logarithm gives the normaliser exactly.
+    normaliser = m.sub(m.extreme_over("Max", logits, [1]), m.log(m.extreme_over("Max", probabilities, [1])))
+    losses = m.sub(normaliser, r.take_elements(logits, 1, labels))
+    return with_gradient(losses, [logits], lambda g: [r.add_elements(m.mul(probabilities, g), 1, labels, m.neg(g))])
+
+
+def _class_loss(
+    findings: Findings,
+    scores: Value,
+    target: Value,
+    weight: Value | None,
+    ignored: int,
+    reduction: str,
+    smoothing: float | None,
+) -> Value:
+    """Cross-entropy of logits; or with `smoothing` None, the negative likelihood of log-probabilities."""
+    scores, labels = r.matrix(r.move(scores, min(1, scores.rank - 1), -1)), r.reshape(target, (target.size, 1))
+    classes = scores.shape[1]
+    column = target
+    while column.op == "Reshape":
+        column = column.inputs[0]
+    plain = ignored == _NO_PADDING and column.op == "Input" and column.rank == 1
+    findings.indices.append((target, classes, None if plain else ignored))
+    if not plain and reduction != "none" and (column.rank > 1 or column.op != "Input"):
+        chosen = _real_rows(m.differs(labels, ignored))
+        scores, labels = _rows(scores, chosen), r.take(labels, 0, chosen)
+    real = None if plain else m.differs(labels, ignored)
+    score(findings, scores, labels, real)
+    mask = r.number(1) if real is None else r.cast(real, "float32")
+    labels = labels if real is None else m.where(real, labels, 0)
+    shares = mask if weight is None else m.mul(r.take(weight, 0, labels), mask)
+
+    if smoothing is None:
+        losses = m.mul(m.neg(r.take_elements(scores, 1, labels)), shares)
+    elif smoothing:
+        logs = m.log_softmax(scores, 1)
+        spread = m.mul(r.sum_over(logs if weight is None else m.mul(logs, weight), [1]), mask)
+        picked = m.mul(r.take_elements(logs, 1, labels), shares)
+        losses = m.sub(m.mul(picked, smoothing - 1), m.mul(spread, m.div(smoothing, classes)))
+    else:
+        losses = m.mul(_picked_loss(scores, labels), shares)
+
+    if reduction != "mean":
+        return r.reshape(losses, target.shape) if reduction == "none" else r.sum_over(losses)
+    divisor = r.sum_over(shares) if shares.rank else r.number(labels.size)
+    # A batch whose targets are all ignored has loss 0, where PyTorch's is NaN.
+    mean = m.div(r.sum_over(losses), m.where(m.compare("Equal", divisor, 0), 1, divisor) if shares.rank else divisor)
+    findings.divisors[mean] = divisor
+    return mean
+
+
+def _reduction(size_average: Any, reduce: Any, reduction: str) -> str:
+    return reduction if size_average is None and reduce is None else legacy_get_string(size_average, reduce)
+
+
+@lowers(functional.cross_entropy)
+def _cross_entropy(
+    findings: Findings,
+    logits: Value,
+    target: Value,
+    weight: Value | None = None,
+    size_average: Any = None,
+    ignore_index: int = _NO_PADDING,
+    reduce: Any = None,
+    reduction: str = "mean",
+    label_smoothing: float = 0.0,
+) -> Any:
+    if target.dtype == "float32":
+        scores, shares = (r.matrix(r.move(x, min(1, x.rank - 1), -1)) for x in (logits, target))
+        score(findings, scores, m.position_of("Max", shares, 1))
+        return NotImplemented
+    reduction = _reduction(size_average, reduce, reduction)
+    return _class_loss(findings, logits, target, weight, ignore_index, reduction, label_smoothing)
+
+
+@lowers(functional.nll_loss)
+def _negative_likelihood(
+    findings: Findings,
+    logs: Value,
+    target: Value,
+    weight: Value | None = None,
+    size_average: Any = None,
+    ignore_index: int = _NO_PADDING,
+    reduce: Any = None,
+    reduction: str = "mean",
+) -> Value:
+    return _class_loss(findings, logs, target, weight, ignore_index, _reduction(size_average, reduce, reduction), None)
+
+
+def _binary_loss(call: Call, losses: Value, said: Value, target: Value, weight: Value | None, reduction: int) -> Value:
+    hits = m.compare("Equal", said, m.compare("Greater", target, 0.5))
+    call.findings.scores.append((_count(hits), r.number(target.size, "int64")))
+    losses = losses if weight is None else m.mul(losses, weight)
+    return [losses, m.div(r.sum_over(losses), losses.size), r.sum_over(losses)][reduction]
+
+
+@lowers("binary_cross_entropy_with_logits")
+def _binary_with_logits(
+    call: Call, logits: Value, target: Value, weight: Any = None, positive_weight: Any = None, reduction: int = 1
+) -> Value:
+    positives = target if positive_weight is None else m.mul(target, positive_weight)
+    losses = m.add(m.mul(positives, softplus(m.neg(logits))), m.mul(m.sub(1, target), softplus(logits)))
+    return _binary_loss(call, losses, m.compare("Greater", logits, 0), target, weight, reduction)
+
+
+@lowers("binary_cross_entropy")
+def _binary(call: Call, p: Value, target: Value, weight: Any = None, reduction: int = 1) -> Value:
+    """With PyTorch's floors under the logarithms and the gradient's denominator."""
+    log_yes, log_no = (m.clip(m.log(x), -100, 0) for x in (p, m.sub(1, p)))
+    losses = with_gradient(
+        m.sub(m.mul(m.sub(target, 1), log_no), m.mul(target, log_yes)),
+        [p, target],
+        lambda g: [
+            m.mul(g, m.div(m.sub(p, target), m.clip(m.mul(p, m.sub(1, p)), 1e-12, 1))),
+            m.mul(g, m.sub(log_no, log_yes)),
+        ],
+    )
+    return _binary_loss(call, losses, m.compare("Greater", p, 0.5), target, weight, reduction)

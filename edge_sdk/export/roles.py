@@ -1,0 +1,61 @@
+"""Which of a model's tensors are shared, frozen or local."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+import torch
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One tensor of a `state_dict` under all its names, and the choice that the author made for it, if any."""
+
+    names: tuple[str, ...]
+    tensor: torch.Tensor
+    frozen: bool
+    local: bool
+
+    @property
+    def name(self) -> str:
+        return self.names[0]
+
+
+def _matches(names: Iterable[str], patterns: Collection[str]) -> bool:
+    return any(fnmatchcase(name, p) or fnmatchcase(name, p.rstrip(".") + ".*") for name in names for p in patterns)
+
+
+def entries(model: torch.nn.Module, frozen: Collection[str], local: Collection[str]) -> tuple[list[Entry], list[str]]:
+    """The model's tensors, and the problems with them. A pattern is a tensor's name, a layer's name or a glob."""
+    state = model.state_dict(keep_vars=True)
+    names: dict[int, list[str]] = {}
+    for name, tensor in state.items():
+        names.setdefault(id(tensor), []).append(name)
+    found = [Entry(tuple(n), state[n[0]], _matches(n, frozen), _matches(n, local)) for n in names.values()]
+    problems = [
+        f"{kind}: {pattern!r} matches no tensor; use names from the model's state_dict, such as {next(iter(state), '')!r}"
+        for kind, patterns in (("frozen", frozen), ("local", local))
+        for pattern in patterns
+        if not _matches(state, [pattern])
+    ]
+    for entry in found:
+        tensor = entry.tensor
+        if not torch.is_tensor(tensor) or torch.nn.parameter.is_lazy(tensor):
+            problems.append(f"{entry.name}: it is not an initialised tensor; run the model once, or remove it")
+        elif tensor.dtype not in (torch.float32, torch.int64, torch.bool):
+            problems.append(f"{entry.name}: it is {tensor.dtype}; plans hold float32, int64 and bool, so convert it")
+        elif not tensor.isfinite().all() and isinstance(tensor, torch.nn.Parameter):
+            problems.append(f"{entry.name}: it holds NaN or infinity; initialise it")
+        if entry.frozen and entry.local:
+            problems.append(f"{entry.name}: it is named as both frozen and local; choose one")
+    return found, problems
+
+
+def set_training_mode(model: torch.nn.Module, found: Iterable[Entry]) -> None:
+    """Train, except in layers whose statistics are frozen, or that a training model's author put in evaluation mode."""
+    if not model.training:
+        model.train()
+    frozen = {id(entry.tensor) for entry in found if entry.frozen}
+    for layer in model.modules():
+        if getattr(layer, "track_running_stats", False) and id(layer.running_mean) in frozen:
+            layer.eval()

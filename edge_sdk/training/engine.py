@@ -1,0 +1,84 @@
+"""What a `Trainer` needs from an engine, and the default engine, whose training step is one plain ONNX graph."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any, Protocol
+
+import numpy as np
+
+from edge_sdk.arrays import Array
+from edge_sdk.plan.file import TRAINING_GRAPH, Plan
+from edge_sdk.plan.model import FEDERATED
+from edge_sdk.training.inference import Evaluation, Inference
+from edge_sdk.training.names import ANCHOR, BATCH, NOISE, NOISE_GRAPH, RATE, STATE, WEIGHT
+from edge_sdk.training.runner import Graph, Runner
+
+
+class Engine(Protocol):
+    """Holds a model's weights and trains them. Weights and the batches of `step` arrive checked."""
+
+    def put(self, weights: Mapping[str, Array]) -> None:
+        """Replace some weights with copies of these."""
+
+    def get(self, name: str) -> Array:
+        """One tensor, possibly as a view that is valid until the next call."""
+
+    def restart(self, seed: int | None) -> None:
+        """Begin training anew from the weights held."""
+
+    def clear(self) -> None:
+        """Overwrite the federated weights and everything derived from them."""
+
+    def step(self, batch: Sequence[Array], rate: float) -> float: ...
+
+    def evaluate(self, *arrays: Any) -> Evaluation: ...
+
+    def predict(self, *inputs: Any) -> Array: ...
+
+
+class GraphEngine(Inference):
+    def __init__(self, plan: Plan, runner: Runner, weights: Mapping[str, Array]) -> None:
+        super().__init__(plan, runner, weights)
+        model = plan.model
+        self._columns = [BATCH + column.name for column in model.columns]
+        self._anchored = [tensor.name for tensor in model.having("shared")] if model.proximal else []
+        self._draws = any(part.name == NOISE_GRAPH for part in plan.manifest.parts)
+        self._rate: float | None = None
+        for tensor in model.optimizer_state:
+            runner.put(STATE + tensor.name, np.zeros(tensor.shape, tensor.dtype))
+
+    def restart(self, seed: int | None) -> None:
+        self._erase_state()
+        for name in self._anchored:
+            self._runner.put(ANCHOR + name, self.get(name))
+        if self._draws:
+            self._random = np.random.PCG64(seed)
+
+    def clear(self) -> None:
+        self._erase_state()
+        for tensor in self._plan.model.having(*FEDERATED):
+            self._runner.erase(WEIGHT + tensor.name)
+        for name in self._anchored:
+            self._runner.erase(ANCHOR + name)
+
+    def step(self, batch: Sequence[Array], rate: float) -> float:
+        if rate != self._rate:
+            self._runner.put(RATE, np.array(rate, np.float32))
+            self._rate = rate
+        feeds = dict(zip(self._columns, batch, strict=True))
+        if self._draws:
+            count = int(self._noise_count(feeds)[0])
+            feeds[NOISE] = self._random.random_raw(-(-count // 4)).view(np.int16)
+        return float(self._training(feeds)[0])
+
+    @cached_property
+    def _training(self) -> Graph:
+        return self._runner.open(self._plan.part(TRAINING_GRAPH))
+
+    @cached_property
+    def _noise_count(self) -> Graph:
+        return self._runner.open(self._plan.part(NOISE_GRAPH))
+
+    def _erase_state(self) -> None:
+        for tensor in self._plan.model.optimizer_state:
+            self._runner.erase(STATE + tensor.name)

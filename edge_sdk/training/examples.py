@@ -1,0 +1,128 @@
+"""The one place where arrays are checked against a plan's columns, and converted to them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from edge_sdk.arrays import Array
+from edge_sdk.errors import DataError
+from edge_sdk.plan.model import Column, Model
+
+
+def check_examples(model: Model, arrays: Sequence[Any]) -> tuple[Array, ...]:
+    """One array for each input and target, of the column's type and shape. There may be no rows.
+
+    Lists become arrays, short rows are padded, and types are converted where no meaning is lost.
+    """
+    return check_columns(model.columns, arrays)
+
+
+def check_columns(columns: Sequence[Column], arrays: Sequence[Any]) -> tuple[Array, ...]:
+    if len(arrays) != len(columns):
+        names = ", ".join(column.name for column in columns)
+        raise DataError(f"the model takes {len(columns)} arrays ({names}), not {len(arrays)}")
+    checked = list(map(_check, columns, arrays))
+    varying = []
+    for index, column in enumerate(columns):
+        if len(checked[index]) != len(checked[0]):
+            raise DataError(
+                f"{columns[0].name} has {len(checked[0])} rows, but {column.name} has {len(checked[index])}"
+            )
+        if -1 in column.shape:
+            varying.append(index)
+    if varying:
+        # The columns that vary share one length.
+        longest = max(checked[index].shape[1 + _length_axis(columns[index])] for index in varying)
+        for index in varying:
+            checked[index] = _padded(columns[index], checked[index], longest)
+    return tuple(checked)
+
+
+def _check(column: Column, rows: Any) -> Array:
+    array = rows if type(rows) is np.ndarray and rows.dtype != object else _gather(column, rows)
+    if array.shape[1:] != column.shape or not array.ndim:
+        array = _fitted(column, array)
+    if array.dtype != column.dtype:
+        array = _converted(column, array)
+    if not array.size:
+        return array
+    if column.dtype == "float32":
+        finite = np.isfinite(array)
+        if np.count_nonzero(finite) != array.size:
+            _refuse(column, array, ~finite, "which is not a finite number")
+    elif column.classes is not None:
+        # As unsigned numbers, negative values are too large as well.
+        outside = array.view(np.uint64) >= column.classes
+        if np.count_nonzero(outside):
+            _refuse(column, array, outside & (array != column.padding), f"outside 0 to {column.classes - 1}")
+    return array
+
+
+def _gather(column: Column, rows: Any) -> Array:
+    """An array from nested sequences, whose rows may differ in length."""
+    try:
+        return np.asarray(rows.tolist() if isinstance(rows, np.ndarray) else rows)
+    except ValueError:
+        pass
+    fitted = []
+    for index, row in enumerate(rows):
+        try:
+            array = np.asarray(row)
+        except ValueError:
+            raise DataError(f"row {index} of {column.name} is not a rectangular array") from None
+        fitted.append(_fitted(column, array[None], index))
+    length = max(row.shape[1 + _length_axis(column)] for row in fitted)
+    return np.concatenate([_padded(column, row, length, index) for index, row in enumerate(fitted)])
+
+
+def _length_axis(column: Column) -> int:
+    return column.shape.index(-1) if -1 in column.shape else 0
+
+
+def _fitted(column: Column, array: Array, row: int = 0) -> Array:
+    """`array`, if its rows have the column's shape or can be padded to it."""
+    if not array.ndim:
+        raise DataError(f"{column.name} must be an array of rows, not {array.item()!r:.60}")
+    if not len(array):
+        return np.zeros((0, *(column.shortest if extent < 0 else extent for extent in column.shape)), column.dtype)
+    shape, axis = array.shape[1:], _length_axis(column)
+    if shape == column.shape:
+        return array
+    if len(shape) == len(column.shape) and all(shape[i] == n for i, n in enumerate(column.shape) if i != axis):
+        varies = column.shape[axis] < 0
+        longest = column.longest if varies else column.shape[axis]
+        if longest is not None and shape[axis] > longest:
+            raise DataError(f"row {row} of {column.name} has length {shape[axis]}; the model takes at most {longest}")
+        return _padded(column, array, column.shortest if varies else column.shape[axis], row)
+    wanted = str(column.shape).replace("-1", "any")
+    raise DataError(f"row {row} of {column.name} has shape {shape}, but the model takes {wanted}")
+
+
+def _padded(column: Column, array: Array, length: int, row: int = 0) -> Array:
+    axis = 1 + _length_axis(column)
+    if not column.shape or array.shape[axis] >= length:
+        return array
+    if column.padding is None:
+        raise DataError(
+            f"row {row} of {column.name} has length {array.shape[axis]} where {length} is needed, "
+            "and the plan has no padding value for that column"
+        )
+    shape = (*array.shape[:axis], length - array.shape[axis], *array.shape[axis + 1 :])
+    return np.concatenate([array, np.full(shape, column.padding, column.dtype)], axis)
+
+
+def _converted(column: Column, array: Array) -> Array:
+    if array.dtype.kind not in "biuf":
+        raise DataError(f"{column.name} must hold numbers, not {array.dtype.name} values")
+    with np.errstate(all="ignore"):
+        converted = array.astype(column.dtype)
+        if column.dtype != "float32":
+            _refuse(column, array, converted != array, f"but the column holds {column.dtype} values")
+    return converted
+
+
+def _refuse(column: Column, array: Array, wrong: Array, reason: str) -> None:
+    if wrong.any():
+        place = np.unravel_index(wrong.argmax(), wrong.shape)
+        raise DataError(f"row {place[0]} of {column.name} holds {array[place]}, {reason}")

@@ -1,0 +1,98 @@
+"""A plan's weights in a runner, with the graphs that only read them. Nothing here opens the training graph."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from edge_sdk.arrays import Array, Weights
+from edge_sdk.errors import DataError, PlanError
+from edge_sdk.plan.file import EVALUATION_GRAPH, FEDERATED_WEIGHTS, FROZEN_WEIGHTS, INFERENCE_GRAPH, LOCAL_WEIGHTS, Plan
+from edge_sdk.plan.model import Model
+from edge_sdk.training.examples import check_columns, check_examples
+from edge_sdk.training.names import BATCH, WEIGHT
+from edge_sdk.training.runner import Graph, Runner
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """The mean loss over `rows` rows, and how many of their `count` labels were predicted. Regression has no labels."""
+
+    loss: float
+    correct: int
+    count: int
+    rows: int
+
+
+def check_weights(model: Model, weights: Mapping[str, Any]) -> Weights:
+    """The given weights under their main names, in the model's types."""
+    tensors = {name: tensor for tensor in model.tensors for name in (tensor.name, *tensor.aliases)}
+    checked = {}
+    for name, value in weights.items():
+        if name not in tensors:
+            raise PlanError(f"the model has no tensor {name!r}")
+        tensor, array = tensors[name], np.asarray(value)
+        if array.shape != tensor.shape or not np.can_cast(array.dtype, tensor.dtype, "same_kind"):
+            raise PlanError(f"{name} must be {tensor.dtype} of shape {tensor.shape}, not {array.dtype} {array.shape}")
+        if name == tensor.name or tensor.name not in weights:
+            checked[tensor.name] = array.astype(tensor.dtype, copy=False)
+    return checked
+
+
+def starting_weights(plan: Plan, weights: Mapping[str, Any] | None) -> Weights:
+    """`weights`, completed from the plan. A part is read only if it holds a tensor that is missing."""
+    given = check_weights(plan.model, weights or {})
+    homes = {"frozen": FROZEN_WEIGHTS, "local": LOCAL_WEIGHTS}
+    parts = {homes.get(tensor.role, FEDERATED_WEIGHTS) for tensor in plan.model.tensors if tensor.name not in given}
+    return (plan.weights(*parts) if parts else {}) | given
+
+
+class Inference:
+    """Evaluates and predicts with `weights`, which are all of the model's. Each graph is opened on first use."""
+
+    def __init__(self, plan: Plan, runner: Runner, weights: Mapping[str, Array]) -> None:
+        self._plan = plan
+        self._runner = runner
+        self.put(weights)
+
+    def put(self, weights: Mapping[str, Array]) -> None:
+        for name, value in weights.items():
+            self._runner.put(WEIGHT + name, value)
+
+    def get(self, name: str) -> Array:
+        return self._runner.get(WEIGHT + name)
+
+    def evaluate(self, *arrays: Any) -> Evaluation:
+        checked = check_examples(self._plan.model, arrays)
+        total = weight = 0.0
+        correct = count = 0
+        for feeds in self._batches(checked):
+            loss, share, hits, labels = self._evaluation(feeds)
+            total += float(loss) * float(share)
+            weight += float(share)
+            correct += int(hits)
+            count += int(labels)
+        return Evaluation(total / weight if weight else 0.0, correct, count, len(checked[0]))
+
+    def predict(self, *inputs: Any) -> Array:
+        checked = check_columns(self._plan.model.inputs, inputs)
+        if not len(checked[0]):
+            raise DataError("there are no rows to predict from")
+        outputs = [self._inference(feeds)[0] for feeds in self._batches(checked)]
+        return outputs[0] if len(outputs) == 1 else np.concatenate(outputs)
+
+    @cached_property
+    def _evaluation(self) -> Graph:
+        return self._runner.open(self._plan.part(EVALUATION_GRAPH))
+
+    @cached_property
+    def _inference(self) -> Graph:
+        return self._runner.open(self._plan.part(INFERENCE_GRAPH))
+
+    def _batches(self, arrays: Sequence[Array]) -> Iterator[dict[str, Array]]:
+        model = self._plan.model
+        size = max(model.batch_size, model.evaluation_rows)
+        for start in range(0, len(arrays[0]), size):
+            yield {BATCH + c.name: array[start : start + size] for c, array in zip(model.columns, arrays, strict=False)}

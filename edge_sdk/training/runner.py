@@ -1,0 +1,137 @@
+"""What runs ONNX graphs: a small interface that a host can supply, and its implementation on onnxruntime."""
+
+import os
+from collections.abc import Callable, Mapping
+from typing import Any, Protocol
+
+import numpy as np
+
+from edge_sdk.arrays import Array
+from edge_sdk.errors import DataError, PlanError
+from edge_sdk.training.names import NEXT
+
+Graph = Callable[[Mapping[str, Array]], list[Array]]
+
+
+class Runner(Protocol):
+    """Holds named tensors and runs graphs on them, so that weights need not cross to Python between steps."""
+
+    def put(self, name: str, value: Array) -> None:
+        """Hold a copy of `value`, overwriting the tensor of that name, whose shape and type never change."""
+
+    def get(self, name: str) -> Array:
+        """A held tensor. The array may be a view, valid until the next call."""
+
+    def erase(self, name: str) -> None:
+        """Overwrite every copy of a held tensor with zeros."""
+
+    def open(self, graph: bytes) -> Graph:
+        """A function that runs the graph.
+
+        Each input is the held tensor of its name, or else comes from the function's argument, which may hold more.
+        An output named "next/NAME" replaces the held tensor NAME once the run has succeeded. The function returns the
+        other outputs, in order.
+        """
+
+
+class OnnxRunner:
+    """Keeps two buffers for each tensor that a graph replaces: a step reads one and writes the other."""
+
+    def __init__(self, threads: int = 1) -> None:
+        self._threads = threads
+        self._buffers: dict[str, list[Array]] = {}
+        self._side = 0
+
+    def put(self, name: str, value: Array) -> None:
+        if name not in self._buffers:
+            self._buffers[name] = [_aligned_like(value)] * 2
+        np.copyto(self.get(name), value)
+
+    def get(self, name: str) -> Array:
+        return self._buffers[name][self._side]
+
+    def erase(self, name: str) -> None:
+        for buffer in self._buffers[name]:
+            buffer.fill(0)
+
+    def open(self, graph: bytes) -> Graph:
+        session = _session(graph, self._threads)
+        inputs = [entry.name for entry in session.get_inputs()]
+        outputs = [entry.name for entry in session.get_outputs()]
+        fed = [name for name in inputs if name not in self._buffers]
+        if any(name.startswith(NEXT) for name in outputs):
+            return self._stepper(session, inputs, outputs, fed)
+
+        def run(feeds: Mapping[str, Array]) -> list[Array]:
+            arguments = {name: feeds[name] if name in fed else self.get(name) for name in inputs}
+            return list(_attempt(session.run, None, arguments))
+
+        return run
+
+    def _stepper(self, session: Any, inputs: list[str], outputs: list[str], fed: list[str]) -> Graph:
+        """Binds every held tensor once for each side, so that a step binds only its batch. Results are scalars."""
+        results = {name: np.zeros((), np.float32) for name in outputs if not name.startswith(NEXT)}
+        replaced = [name.removeprefix(NEXT) for name in outputs if name not in results]
+        for name in replaced:
+            self._buffers[name][1 - self._side] = _aligned_like(self.get(name))
+        bindings = [session.io_binding(), session.io_binding()]
+        for side, binding in enumerate(bindings):
+            for name in inputs:
+                if name not in fed:
+                    _bind(binding.bind_input, name, self._buffers[name][side])
+            for name in replaced:
+                _bind(binding.bind_output, NEXT + name, self._buffers[name][1 - side])
+            for name, result in results.items():
+                _bind(binding.bind_output, name, result)
+        staged: dict[str, Array] = {}
+
+        def step(feeds: Mapping[str, Array]) -> list[Array]:
+            for name in fed:
+                value = feeds[name]
+                if name not in staged or staged[name].shape != value.shape:
+                    staged[name] = np.empty(value.shape, value.dtype)
+                    for binding in bindings:
+                        _bind(binding.bind_input, name, staged[name])
+                staged[name][...] = value
+            _attempt(session.run_with_iobinding, bindings[self._side])
+            self._side = 1 - self._side
+            return [result.copy() for result in results.values()]
+
+        return step
+
+
+def _aligned_like(value: Array) -> Array:
+    """Zeros that start on a cache line, which vector loads need for full speed."""
+    raw = np.zeros(value.nbytes + 64, np.uint8)
+    start = -raw.ctypes.data % 64
+    return raw[start : start + value.nbytes].view(value.dtype).reshape(value.shape)
+
+
+def _bind(bind: Callable[..., None], name: str, array: Array) -> None:
+    bind(name, "cpu", 0, array.dtype.type, array.shape, array.ctypes.data)
+
+
+def _attempt(run: Callable[..., Any], *arguments: Any) -> Any:
+    try:
+        return run(*arguments)
+    except Exception as error:  # onnxruntime's errors share no other base.
+        raise DataError(f"the model cannot run on this batch: {_reason(error)}") from None
+
+
+def _reason(error: Exception) -> str:
+    return " ".join(str(error).split())[-240:]
+
+
+def _session(graph: bytes, threads: int) -> Any:
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 4
+    options.intra_op_num_threads = threads
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    try:
+        return onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"], enable_fallback=False)
+    except Exception as error:
+        raise PlanError(f"onnxruntime cannot load the plan's graph: {_reason(error)}") from None

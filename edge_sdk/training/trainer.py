@@ -1,0 +1,120 @@
+"""The `Trainer`: checked examples go in, and an engine changes the weights."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from edge_sdk.arrays import Array, Floats, Weights
+from edge_sdk.errors import DataError, PlanError
+from edge_sdk.plan.file import Plan
+from edge_sdk.plan.model import Tensor
+from edge_sdk.training.engine import Engine, GraphEngine
+from edge_sdk.training.examples import check_examples
+from edge_sdk.training.inference import Evaluation, check_weights, starting_weights
+from edge_sdk.training.runner import OnnxRunner, Runner
+
+
+class Trainer:
+    """Trains a plan's model on NumPy arrays. Use it from one thread at a time.
+
+    `weights` replace the plan's starting values. `seed` makes dropout repeatable. `runner` stands in for onnxruntime
+    on a host that has its own.
+    """
+
+    def __init__(
+        self,
+        plan: Plan,
+        threads: int = 1,
+        *,
+        weights: Mapping[str, Any] | None = None,
+        seed: int | None = None,
+        runner: Runner | None = None,
+    ) -> None:
+        if threads < 1:
+            raise PlanError(f"threads must be at least 1, not {threads}")
+        self.plan = plan
+        self._model = plan.model
+        self._learning_rate = plan.model.learning_rate
+        self._engine = _open_engine(plan, threads, runner, starting_weights(plan, weights))
+        self._engine.restart(seed)
+
+    @property
+    def learning_rate(self) -> float:
+        """The rate of the first parameter group; the others keep their proportion to it."""
+        return self._learning_rate
+
+    @learning_rate.setter
+    def learning_rate(self, rate: float) -> None:
+        if not 0 <= rate < math.inf:
+            raise PlanError(f"the learning rate must be finite and not negative, not {rate}")
+        self._learning_rate = float(rate)
+
+    def step(self, *arrays: Any) -> float:
+        """One optimiser step on 1 to `batch_size` rows. Returns their loss before the step."""
+        batch = check_examples(self._model, arrays)
+        if not 1 <= len(batch[0]) <= self._model.batch_size:
+            raise DataError(f"a step takes 1 to {self._model.batch_size} rows, not {len(batch[0])}")
+        return self._engine.step(batch, self._learning_rate)
+
+    def fit(self, arrays: Sequence[Any], order: Any, *, should_stop: Callable[[], bool] | None = None) -> float | None:
+        """Step through the rows that `order` lists, in batches. Returns their mean loss, or None if told to stop."""
+        columns = check_examples(self._model, arrays)
+        rows = np.asarray(order)
+        if not rows.size:
+            raise DataError("there are no rows to train on")
+        if rows.ndim != 1 or rows.dtype.kind not in "iu" or rows.min() < 0 or rows.max() >= len(columns[0]):
+            raise DataError(f"order must be a list of row numbers below {len(columns[0])}")
+        total, size = 0.0, self._model.batch_size
+        for start in range(0, len(rows), size):
+            if should_stop is not None and should_stop():
+                return None
+            chosen = rows[start : start + size]
+            total += len(chosen) * self._engine.step([c.take(chosen, 0) for c in columns], self._learning_rate)
+        return total / len(rows)
+
+    def evaluate(self, *arrays: Any) -> Evaluation:
+        """Loss and top-1 accuracy on any number of rows, with dropout off."""
+        return self._engine.evaluate(*arrays)
+
+    def predict(self, *inputs: Any) -> Array:
+        """The model's output for any number of rows, with dropout off."""
+        return self._engine.predict(*inputs)
+
+    def weights(self) -> Weights:
+        """A copy of the model's `state_dict`."""
+        return {
+            name: self._engine.get(tensor.name).copy()
+            for tensor in self._model.tensors
+            for name in (tensor.name, *tensor.aliases)
+        }
+
+    def read(self, tensors: Iterable[Tensor], out: Floats | None = None) -> Floats:
+        """The values of `tensors`, flat and back to back."""
+        tensors = tuple(tensors)
+        size = sum(tensor.size for tensor in tensors)
+        if out is None:
+            out = np.empty(size, np.float32)
+        elif out.shape != (size,):
+            raise PlanError(f"these tensors hold {size} values, but out has shape {out.shape}")
+        offset = 0
+        for tensor in tensors:
+            out[offset : offset + tensor.size] = self._engine.get(tensor.name).reshape(-1)
+            offset += tensor.size
+        return out
+
+    def load(self, weights: Mapping[str, Any], *, seed: int | None = None) -> None:
+        """Replace the named tensors, and reset the optimiser, FedProx's anchor and the dropout seed."""
+        self._engine.put(check_weights(self._model, weights))
+        self._engine.restart(seed)
+
+    def clear(self) -> None:
+        """Overwrite the federated weights and the optimiser's state with zeros. Frozen and local weights stay."""
+        self._engine.clear()
+
+
+def _open_engine(plan: Plan, threads: int, runner: Runner | None, weights: Weights) -> Engine:
+    if plan.model.engine != "onnxruntime":
+        raise PlanError(f"this version cannot run plans for the engine {plan.model.engine}")
+    return GraphEngine(plan, runner or OnnxRunner(threads), weights)
