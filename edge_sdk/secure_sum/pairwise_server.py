@@ -23,6 +23,7 @@ class PairwiseCollector(Collector):
         super().__init__(rules)
         self.phase = "keys"
         self._answered: set[bytes] = set()
+        self._graph = rules.graph(rules.capacity)
         self._cards: dict[bytes, Card] = {}
         self._sealed: dict[int, dict[int, bytes]] = defaultdict(dict)  # By recipient, then sender.
         self._senders: set[int] = set()

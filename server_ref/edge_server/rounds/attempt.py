@@ -1,0 +1,114 @@
+"""One attempt at a round: who is selected, which sum each has joined, and who is no longer waited for.
+
+Invariants:
+- A selected device is in exactly one of `training` and `_sum_of`, or has an entry in `gone`.
+- Devices train first and join a sum afterwards, so slow training is never a dropout from a sum.
+- A phase ends when nobody is awaited or at its deadline. A device that falls silent is no longer awaited.
+"""
+
+import random
+from collections import Counter
+from collections.abc import Callable
+
+from edge_sdk.plan import Settings
+from edge_sdk.secure_sum.collector import Collector
+from edge_sdk.secure_sum.rules import Abandoned
+from edge_sdk.wire import messages as m
+
+LATE = "late"
+
+
+class Attempt:
+    def __init__(self, settings: Settings, new_sum: Callable[[], Collector], rng: random.Random, now: float) -> None:
+        self._settings, self._new_sum, self._rng = settings, new_sum, rng
+        self.started = now
+        self.seen: dict[bytes, float] = {}
+        self.training: set[bytes] = set()
+        self.gone: dict[bytes, str] = {}
+        self.sent: Counter[bytes] = Counter()
+        self.sums: list[Collector] = []
+        """Those that finished, and can be opened."""
+        self.uploaded: set[bytes] = set()
+        self.failure: str | None = None
+        self._sum_of: dict[bytes, Collector] = {}
+        self._filling: Collector | None = None
+        self._deadlines: dict[Collector, float] = {}
+        self._gathering = True
+
+    @property
+    def over(self) -> bool:
+        return not self._gathering and not self._deadlines
+
+    def admit(self, device: bytes, now: float) -> bool:
+        """Select a device if there is room, which there is again when a selected one has gone."""
+        if device in self.training:  # It never got its assignment, or has restarted.
+            self.seen[device] = now
+            return True
+        if device in self.seen:
+            self.drop(device, "restarted")
+            return False
+        if not self._gathering or len(self.training) + len(self._sum_of) >= self._settings.rounds.selected:
+            return False
+        self.training.add(device)
+        self.seen[device] = now
+        return True
+
+    def drop(self, device: bytes, reason: str) -> None:
+        if device in self.seen:
+            self.gone.setdefault(device, reason)
+            self.training.discard(device)
+            if device in self._sum_of:
+                self._sum_of[device].awaited.discard(device)
+
+    def receive(self, device: bytes, message: m.Step) -> None:
+        if device in self.training:
+            self._filling = self._filling or self._new_sum()
+            self._filling.join(device, message)
+            self.training.remove(device)
+            self._sum_of[device] = self._filling
+        elif device in self._sum_of:
+            self._sum_of[device].receive(device, message)
+
+    def instruction(self, device: bytes) -> m.Instruction | None:
+        return self._sum_of[device].instruction(device) if device in self._sum_of else None
+
+    def drop_silent(self, now: float) -> None:
+        for device, seen in self.seen.items():
+            if now - seen > self._settings.rounds.silence and device not in self.gone:
+                self.drop(device, f"silent at {self._sum_of[device].phase if device in self._sum_of else 'training'}")
+
+    def advance(self, now: float) -> bool:
+        """End every phase that can end, and say whether any did."""
+        rounds, due = self._settings.rounds, []
+        if self._gathering:
+            full = len(self._sum_of) >= rounds.cohort
+            self._gathering = not full and bool(self.training) and now < self.started + rounds.training_deadline
+            if self._filling and (not self._gathering or len(self._filling.members) >= self._settings.group_size):
+                due.append(self._filling)
+                self._filling = None
+            if not self._gathering:
+                for device in list(self.training):
+                    self.drop(device, LATE if full else "missed the deadline at training")
+                if not due and not self._deadlines:
+                    return True
+        due += [one for one, deadline in self._deadlines.items() if not one.awaited or now >= deadline]
+        for one in due:
+            self._next_phase(one, now)
+        return bool(due)
+
+    def _next_phase(self, one: Collector, now: float) -> None:
+        for device in list(one.awaited):
+            self.drop(device, f"missed the deadline at {one.phase}")
+        self._deadlines.pop(one, None)
+        self.uploaded |= one.contributors
+        try:
+            one.next_phase(self._rng)
+        except Abandoned as error:
+            self.failure = str(error)
+            one.awaited.clear()
+            return
+        if one.finished:
+            self.sums.append(one)
+            return
+        one.awaited -= self.gone.keys()
+        self._deadlines[one] = now + self._settings.rounds.phase_deadline

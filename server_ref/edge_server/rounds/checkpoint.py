@@ -1,0 +1,34 @@
+"""Everything that one round hands to the next."""
+
+from dataclasses import dataclass, field
+
+from edge_sdk.arrays import Array, Floats, Weights
+from edge_sdk.plan import Plan
+from edge_sdk.plan.file import FEDERATED_WEIGHTS
+from edge_sdk.plan.model import Model
+from edge_sdk.update.download import flatten, unflatten
+
+Memory = dict[str, Array]
+
+
+@dataclass(frozen=True, eq=False)
+class Checkpoint:
+    """Never changed in place, so a round that fails to commit leaves no trace."""
+
+    round: int
+    shared: Floats
+    buffers: Weights
+    """The statistics and counters, by name."""
+    clip_norm: float
+    weight_cap: float
+    memory: Memory = field(default_factory=dict)
+    """The state of the optimiser and of coordinate selection."""
+
+    @classmethod
+    def first(cls, plan: Plan) -> "Checkpoint":
+        weights, privacy = plan.weights(FEDERATED_WEIGHTS), plan.settings.privacy
+        buffers = {tensor.name: weights[tensor.name] for tensor in plan.model.having("statistic", "counter")}
+        return cls(0, flatten(plan.model.having("shared"), weights), buffers, privacy.clip_norm, privacy.weight_cap or 1)
+
+    def weights(self, model: Model) -> Weights:
+        return unflatten(model.having("shared"), self.shared) | self.buffers

@@ -1,0 +1,57 @@
+"""One mean from the means of several groups, so that a few bad groups cannot steer it."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from edge_sdk.arrays import Array
+from edge_sdk.update.path import Mean
+from edge_sdk.update.tally import Tally
+
+_TRIMMED_SHARE = 0.2
+
+
+def _clipped(rows: Array) -> Array:
+    """The mean, after cutting each row down to the median norm."""
+    norms = np.linalg.norm(rows, axis=1)
+    factors = np.minimum(1, np.median(norms) / np.maximum(norms, np.finfo(np.float32).tiny))
+    return np.asarray(factors @ rows / len(rows))
+
+
+def _trimmed_mean(rows: Array) -> Array:
+    cut = min(max(1, int(_TRIMMED_SHARE * len(rows))), (len(rows) - 1) // 2)
+    return np.asarray(np.sort(rows, axis=0)[cut : len(rows) - cut].mean(axis=0))
+
+
+def _krum(rows: Array) -> Array:
+    """The row that lies closest to its nearer half of the others (Blanchard et al., 2017)."""
+    products = rows @ rows.T
+    distances = np.diag(products)[:, None] + np.diag(products) - 2 * products
+    return np.asarray(rows[np.sort(distances, axis=1)[:, : len(rows) // 2 + 1].sum(axis=1).argmin()])
+
+
+_RULES: dict[str, Callable[[Array], Array]] = {
+    "clipped": _clipped,
+    "median": lambda rows: np.median(rows, axis=0),
+    "trimmed_mean": _trimmed_mean,
+    "krum": _krum,
+}
+
+
+def combine(rule: str, means: Sequence[Mean]) -> Mean:
+    if len(means) == 1:
+        return means[0]
+    delta = _RULES[rule](np.stack([mean.delta for mean in means])).astype(np.float32)
+    return Mean(delta, _combine_tallies([mean.tally for mean in means]))
+
+
+def _combine_tallies(tallies: Sequence[Tally]) -> Tally:
+    """Counts add up. Every other figure is the groups' median, since a bad group can lie about those too."""
+    figures = {}
+    for name in (field.name for field in dataclasses.fields(Tally)):
+        values = [value for tally in tallies if (value := getattr(tally, name)) is not None]
+        merge = np.sum if name in ("count", "weight", "histogram") else np.median
+        merged = merge(values, axis=0) if values else None
+        figures[name] = merged if merged is None or name == "statistics" else merged.tolist()
+    return Tally(**figures | {"histogram": tuple(figures["histogram"])})  # type: ignore[arg-type]

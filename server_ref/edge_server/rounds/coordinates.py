@@ -1,0 +1,58 @@
+"""Which coordinates a cohort sends when the upload budget does not cover all, and how the rest are made up for.
+
+Devices keep nothing between rounds, so the server does the error feedback. A coordinate that was last sent `age`
+rounds ago has missed about `age` times its present update. That debt is paid out over the following rounds, which
+loses nothing in the long run, and is far steadier than paying it at once.
+"""
+
+import numpy as np
+
+from edge_sdk.arrays import Array, Floats
+from edge_sdk.plan import Manifest
+from edge_server.rounds.checkpoint import Memory
+
+
+def _age(memory: Memory, size: int) -> Array:
+    return memory["age"] if "age" in memory else np.ones(size, np.float32)
+
+
+def select(manifest: Manifest, memory: Memory, seed: bytes) -> Array | None:
+    """The coordinates in rising order, or None for all. The choice rests only on sums that are already open."""
+    size, count = manifest.model.size("shared"), manifest.encoding.coordinates
+    if count == size:
+        return None
+    age = _age(memory, size)
+    priority = np.random.default_rng(list(seed)).random(size, np.float32)
+    if manifest.settings.compression.coordinates == "top" and "magnitude" in memory:
+        magnitude = memory["magnitude"]
+        unseen = np.isnan(magnitude)
+        # The floor lets a coordinate that was idle so far have its turn.
+        floor = np.float32(0.1) * magnitude[~unseen].mean() + np.finfo(np.float32).tiny
+        owed = (magnitude + floor) * (age + priority / 2)
+        priority = np.where(unseen, (1 + priority) * np.nanmax(owed), owed)
+    else:
+        priority += age
+    chosen = np.zeros(size, bool)
+    chosen[np.argpartition(priority, -count)[-count:]] = True
+    return np.flatnonzero(chosen)
+
+
+def spread(size: int, selection: Array | None, values: Floats, memory: Memory) -> tuple[Floats, Memory]:
+    """An update of all coordinates from one of the selected, and what to remember."""
+    if selection is None:
+        return values, {}
+    share = len(selection) / size
+    age = _age(memory, size)
+    debt = memory["debt"].copy() if "debt" in memory else np.zeros(size, np.float32)
+    debt[selection] += values * np.minimum(age[selection], np.float32(min(1 / share, _MOST_MISSED)))
+    paid = debt * np.float32(_PAY)
+    magnitude = memory["magnitude"].copy() if "magnitude" in memory else np.full(size, np.nan, np.float32)
+    before, now = magnitude[selection], np.abs(values)
+    magnitude[selection] = np.where(np.isnan(before), now, 0.7 * before + 0.3 * now)
+    age = age + 1
+    age[selection] = 1
+    return paid, {"age": age, "debt": debt - paid, "magnitude": magnitude}
+
+
+_MOST_MISSED = 4.0
+_PAY = 0.5

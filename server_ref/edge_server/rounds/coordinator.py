@@ -1,0 +1,310 @@
+"""One plan's rounds, from check-in to checkpoint.
+
+The caller passes each request to `handle`, and calls `advance` after it and a few times a second. When `closing`, it
+calls `close` (the heavy part, safe in another thread), stores the result durably, and then calls `finish`.
+"""
+
+import dataclasses
+import hashlib
+import math
+import os
+import random
+from collections import Counter, deque
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from edge_sdk.identity import Signer
+from edge_sdk.keystream import Keystream, derive
+from edge_sdk.plan import Manifest
+from edge_sdk.plan.manifest import Part
+from edge_sdk.privacy.accounting import epsilon_for
+from edge_sdk.secure_sum.collector import Collector
+from edge_sdk.secure_sum.fragments import FragmentCollector, Shuffler
+from edge_sdk.secure_sum.pairwise_server import PairwiseCollector
+from edge_sdk.secure_sum.rules import Abandoned
+from edge_sdk.update.download import write_model
+from edge_sdk.update.path import Mean, UpdatePath
+from edge_sdk.wire import messages as m
+from edge_sdk.wire.codec import encode
+from edge_server.rounds.attempt import LATE, Attempt
+from edge_server.rounds.checkpoint import Checkpoint
+from edge_server.rounds.combine import combine
+from edge_server.rounds.coordinates import select
+from edge_server.rounds.lobby import MAX_RETRY, MEETING_PERIOD, Lobby
+from edge_server.rounds.report import RoundReport
+from edge_server.rounds.step import next_checkpoint
+
+_SWEEPS_PER_SILENCE = 12
+_MAX_BACKOFF = 60.0
+
+
+@dataclass(frozen=True)
+class Result:
+    report: RoundReport
+    checkpoint: Checkpoint | None
+    """None if the attempt was abandoned."""
+    contributors: frozenset[bytes]
+    participations: Mapping[bytes, int]
+    """Under DP, the new count of each device that uploaded, whether or not the round commits."""
+
+    def abandoned(self, reason: str) -> "Result":
+        report = dataclasses.replace(self.report, abandoned=reason, contributors=0)
+        return Result(report, None, frozenset(), self.participations)
+
+
+@dataclass(frozen=True, eq=False)
+class Publication:
+    """What the server offers during one attempt, and no longer."""
+
+    announcement: m.Announcement
+    assignment: m.Assignment
+    model: bytes
+    path: UpdatePath
+    secret: bytes
+    checked_in: int
+
+
+class Coordinator:
+    """Devices are known by their public keys. `seed` and `masked=False` are for the emulator alone."""
+
+    def __init__(
+        self,
+        manifest: Manifest,
+        checkpoint: Checkpoint,
+        publisher: Signer,
+        *,
+        participations: Mapping[bytes, int] | None = None,
+        shufflers: Sequence[Shuffler] = (),
+        seed: bytes | None = None,
+        masked: bool = True,
+    ) -> None:
+        self.manifest, self.checkpoint, self.publisher = manifest, checkpoint, publisher
+        self.settings = manifest.settings
+        self.enrolled = 0
+        self.paused = False
+        self.epoch = 0
+        """Rises whenever a waiting device might have a new answer."""
+        self.publication: Publication | None = None
+        self.excuses: Counter[str] = Counter()
+        """Why devices have declined to work since the last round began."""
+        self._shufflers, self._masked, self._seed = shufflers, masked, seed
+        self._offer = m.Offer(manifest.encoded, publisher.sign("plan", manifest.sha256))
+        self._lobby = Lobby(self.settings.rounds, random.Random(seed) if seed else random.SystemRandom())
+        self._attempt: Attempt | None = None
+        self._failures = 0
+        self._next_sweep = -math.inf
+        self._farewells: deque[tuple[bytes, dict[bytes, m.Dismissed]]] = deque(maxlen=4)
+        self._participations: dict[bytes, int] = {}
+        self._most_participations = self._exhausted = 0
+        for device, count in (participations or {}).items():
+            self._count(device, count)
+
+    @property
+    def finished(self) -> str | None:
+        """Why no more rounds will run, if none will."""
+        if self.checkpoint.round >= self.settings.rounds.rounds:
+            return f"all {self.settings.rounds.rounds} rounds are done"
+        if not self._attempt and self._exhausted and self.enrolled - self._exhausted < self.settings.rounds.minimum:
+            return "the privacy budget is spent"
+        return None
+
+    @property
+    def closing(self) -> bool:
+        return self._attempt is not None and self._attempt.over
+
+    @property
+    def activity(self) -> str:
+        """What is going on, in a few words for an operator."""
+        if self._attempt:
+            return f"round {self.checkpoint.round + 1} is running with {len(self._attempt.seen)} devices"
+        if self.finished or self.paused:
+            return f"finished: {self.finished}" if self.finished else "paused"
+        declined = ", ".join(f"{reason.replace('_', ' ')} ({count})" for reason, count in self.excuses.most_common())
+        waiting = f"waiting for devices: {len(self._lobby)} of the {self.settings.rounds.minimum} needed are here"
+        return f"{waiting}; declined: {declined}" if declined else waiting
+
+    def handle(self, device: bytes, request: m.Request, now: float, size: int = 0) -> m.Reply:
+        """Every request is idempotent. One that breaks the protocol raises, and changes nothing."""
+        attempt, publication = self._attempt, self.publication
+        if isinstance(request, m.CheckIn):
+            return self._check_in(device, request, now)
+        if isinstance(request, m.Leave):
+            self.excuses[request.reason] += 1
+            self.disconnected(device)
+            if attempt and not attempt.over:
+                attempt.drop(device, f"left: {request.reason}")
+            return m.Dismissed("finished" if self.finished else "not_needed", 0.0, self.finished or "")
+        if not (attempt and publication and request.attempt == publication.announcement.attempt):
+            farewell = next((given for past, given in self._farewells if past == request.attempt), {}).get(device)
+            return farewell or m.Dismissed("late", self._lobby.comeback(now), "that round is over")
+        if device not in attempt.seen:
+            return m.Dismissed("late", self._lobby.comeback(now), "this device is not selected")
+        if not attempt.over and device not in attempt.gone:
+            attempt.seen[device] = now
+            if isinstance(request, m.Step):
+                attempt.receive(device, request)
+            attempt.sent[device] += size
+            self.advance(now)
+        if device in attempt.gone and device not in attempt.uploaded:
+            detail = "enough devices were faster" if attempt.gone[device] == LATE else attempt.gone[device]
+            return m.Dismissed("late", self._lobby.comeback(now), detail)
+        return (None if isinstance(request, m.Heartbeat) else attempt.instruction(device)) or m.Wait()
+
+    def disconnected(self, device: bytes) -> None:
+        """A device that hangs up while it waits for a round is not selected."""
+        self._lobby.leave(device)
+
+    def _check_in(self, device: bytes, request: m.CheckIn, now: float) -> m.Reply:
+        if self.finished:
+            return m.Dismissed("finished", MAX_RETRY, self.finished)
+        if request.manifest != self.manifest.sha256:
+            return self._offer
+        if self._count(device, request.participations) >= self.settings.participations:
+            return m.Dismissed("budget_spent", MAX_RETRY)
+        attempt = self._attempt
+        if attempt and self.publication and not attempt.over and attempt.admit(device, now):
+            self._lobby.leave(device)
+            attempt.sent[device] = len(encode(request))
+            return self.publication.assignment
+        if self.paused:
+            self._lobby.leave(device)
+            return m.Dismissed("paused", MEETING_PERIOD - now % MEETING_PERIOD)
+        return self._lobby.enter(device, now, round_running=attempt is not None) or m.Wait()
+
+    def _count(self, device: bytes, participations: int) -> int:
+        """Raise a device's count to at least `participations`. Only a plan with noise keeps counts."""
+        if self.settings.privacy.epsilon is None:
+            return 0
+        limit, known = self.settings.participations, self._participations.get(device, 0)
+        count = max(known, min(participations, limit))
+        if count > known:
+            self._participations[device] = count
+            self._most_participations = max(self._most_participations, count)
+            self._exhausted += count == limit
+        return count
+
+    def advance(self, now: float) -> None:
+        if now >= self._next_sweep:
+            self._next_sweep = now + self.settings.rounds.silence / _SWEEPS_PER_SILENCE
+            self._lobby.forget_silent(now)
+            if self._attempt and not self._attempt.over:
+                self._attempt.drop_silent(now)
+        if self._attempt:
+            while self._attempt.advance(now):
+                self.epoch += 1
+        elif not (self.finished or self.paused) and self._lobby.ready(now, self.enrolled - self._exhausted):
+            self._begin(now)
+
+    def _begin(self, now: float) -> None:
+        manifest, checkpoint, training = self.manifest, self.checkpoint, self.settings.training
+        secret = derive(self._seed, b"%d %d" % (checkpoint.round, self._failures)) if self._seed else os.urandom(32)
+        seed = derive(secret, b"public seed")
+        selection = select(manifest, checkpoint.memory, seed)
+        model = write_model(manifest, checkpoint.weights(manifest.model), selection)
+        rate = manifest.model.learning_rate if training.learning_rate is None else training.learning_rate
+        announcement = m.Announcement(
+            manifest.sha256,
+            checkpoint.round + 1,
+            os.urandom(16),
+            Part.of("model", model),
+            seed,
+            rate * training.learning_rate_decay**checkpoint.round,
+            checkpoint.clip_norm,
+            checkpoint.weight_cap,
+        )
+        encoded = encode(announcement)
+        context = hashlib.sha256(encoded).digest()
+        path = UpdatePath(manifest, announcement, selection)
+        assignment = m.Assignment(encoded, self.publisher.sign("round", context))
+        self.publication = Publication(announcement, assignment, model, path, secret, len(self._lobby))
+        rules, mode = path.rules(context, self.publisher.public), self.settings.aggregation.aggregation
+
+        def new_sum() -> Collector:
+            if mode == "plain" or not self._masked:
+                return Collector(rules)
+            if mode == "fragments":
+                return FragmentCollector(rules, self.publisher, self._shufflers)
+            return PairwiseCollector(rules)
+
+        self._attempt = Attempt(self.settings, new_sum, random.Random(secret), now)
+        for device in self._lobby.select():
+            self._attempt.admit(device, now)
+        self.excuses.clear()
+        self.epoch += 1
+
+    def close(self, now: float) -> Result:
+        """Open the sums and take the step. Nothing that devices can see changes until `finish`."""
+        attempt, publication, checkpoint = self._attempt, self.publication, self.checkpoint
+        assert attempt and attempt.over and publication
+        counts, epsilon, privacy = {}, None, self.settings.privacy
+        if privacy.epsilon is not None:
+            counts = {device: self._participations.get(device, 0) + 1 for device in attempt.uploaded}
+            most = max([self._most_participations, *counts.values()])
+            epsilon = epsilon_for(most * self.manifest.encoding.cost, privacy.delta)
+        report = RoundReport(
+            checkpoint.round + 1,
+            None,
+            attempt.started,
+            now - attempt.started,
+            checked_in=max(publication.checked_in, len(attempt.seen)),
+            selected=len(attempt.seen),
+            contributors=0,
+            dropped=dict(Counter(why for device, why in attempt.gone.items() if device not in attempt.uploaded)),
+            download_bytes=len(publication.model),
+            clip_norm=checkpoint.clip_norm,
+            epsilon=epsilon,
+        )
+        try:
+            mean, contributors = self._open(attempt, publication)
+            following = next_checkpoint(self.manifest, checkpoint, mean, publication.path.selection)
+        except Abandoned as error:
+            return Result(report, None, frozenset(), counts).abandoned(str(error))
+        report = dataclasses.replace(
+            report,
+            contributors=len(contributors),
+            upload_bytes=round(sum(attempt.sent[device] for device in contributors) / len(contributors)),
+            loss=mean.tally.loss,
+            evaluation_loss=mean.tally.evaluation_loss,
+            accuracy=mean.tally.accuracy,
+            accuracy_histogram=mean.tally.histogram,
+        )
+        return Result(report, following, contributors, counts)
+
+    def _open(self, attempt: Attempt, publication: Publication) -> tuple[Mean, frozenset[bytes]]:
+        failure, minimum = attempt.failure, self.settings.rounds.minimum
+        noise = Keystream(derive(publication.secret, b"central noise"))
+        means: list[Mean] = []
+        contributors: set[bytes] = set()
+        for one in attempt.sums:
+            try:
+                means.append(publication.path.decode(one.open(), len(one.contributors), noise))
+                contributors |= one.contributors
+            except Abandoned as error:
+                failure = str(error)
+        if len(contributors) < minimum:
+            raise Abandoned(failure or f"only {len(contributors)} devices finished training, and {minimum} are needed")
+        return combine(self.settings.aggregation.combine, means), frozenset(contributors)
+
+    def finish(self, result: Result, now: float) -> None:
+        """Adopt a result that is safely stored, and tell the attempt's devices how it ended."""
+        attempt, publication, reason = self._attempt, self.publication, result.report.abandoned
+        assert attempt and publication
+        self.checkpoint = result.checkpoint or self.checkpoint
+        self._failures = self._failures + 1 if reason else 0
+        for device, count in result.participations.items():
+            self._count(device, count)
+        self._attempt = self.publication = None
+        self._lobby.round_ended(now - attempt.started, now)
+        # Rounds that fail again and again must not keep a fleet training at full speed for nothing.
+        backoff = min(2.0 ** min(self._failures - 2, 10), _MAX_BACKOFF) if self._failures > 1 else 0.0
+        farewells = {}
+        for device in attempt.seen:
+            delay = max(self._lobby.comeback(now), backoff)
+            if device in result.contributors:
+                farewells[device] = m.Dismissed("contributed", delay)
+            elif reason or device not in attempt.gone:
+                farewells[device] = m.Dismissed("abandoned", delay, reason or "this device's group was left out")
+            if not delay and attempt.gone.get(device, LATE) == LATE:
+                self._lobby.expected.add(device)
+        self._farewells.append((publication.announcement.attempt, farewells))
+        self.epoch += 1

@@ -1,0 +1,91 @@
+"""Where devices wait for a round, and when those that are turned away should come back."""
+
+import math
+import random
+
+from edge_sdk.plan.settings import Rounds
+from edge_sdk.wire.messages import Dismissed
+
+MEETING_PERIOD = 60.0
+MAX_RETRY = 86_400.0
+_PATIENCE = 30.0
+_SPARE = 2  # The lobby holds this many selections, and invites devices back at this multiple of the rate it needs.
+
+
+class Lobby:
+    def __init__(self, rounds: Rounds, rng: random.Random) -> None:
+        self._rounds, self._rng = rounds, rng
+        self._seen: dict[bytes, float] = {}
+        self._arrived: dict[bytes, float] = {}
+        self._quorum_since: float | None = None
+        self._idle_since = -math.inf
+        self._round_seconds = 1.0
+        self._last_slot = -math.inf
+        self.expected: set[bytes] = set()
+        """Devices of the last round that were told to come straight back."""
+
+    def __len__(self) -> int:
+        return len(self._seen)
+
+    def __contains__(self, device: bytes) -> bool:
+        return device in self._seen
+
+    def enter(self, device: bytes, now: float, *, round_running: bool) -> Dismissed | None:
+        """Let a device wait, or go on waiting; or say when it should come back."""
+        if device not in self._seen and len(self._seen) >= _SPARE * self._rounds.selected:
+            return Dismissed("not_needed", self._next_slot(now))
+        waited = now - max(self._arrived.setdefault(device, now), self._idle_since)
+        self._seen[device] = now
+        if not round_running and len(self) < self._rounds.minimum and waited > self._rounds.selection_window + _PATIENCE:
+            detail = f"{len(self)} of the {self._rounds.minimum} devices that a round needs are here"
+            self.leave(device)
+            # Everyone is sent to the same moment, so that a small fleet meets.
+            return Dismissed("too_few", MEETING_PERIOD - now % MEETING_PERIOD, detail)
+        return None
+
+    def leave(self, device: bytes) -> None:
+        self._seen.pop(device, None)
+        self._arrived.pop(device, None)
+
+    def forget_silent(self, now: float) -> None:
+        for device in [device for device, seen in self._seen.items() if now - seen > self._rounds.silence]:
+            self.leave(device)
+
+    def ready(self, now: float, enrolled: int) -> bool:
+        """Whether to start a round: it can be full, or nobody else is likely to come, or the window has passed."""
+        rounds = self._rounds
+        if len(self) < rounds.minimum:
+            self._quorum_since = None
+            return False
+        if self._quorum_since is None:
+            self._quorum_since = now
+        return (
+            len(self) >= min(rounds.selected, max(enrolled, rounds.cohort))
+            or now - self._quorum_since >= rounds.selection_window
+            or (len(self) >= len(self.expected) > 0 and self.expected <= self._seen.keys())
+        )
+
+    def select(self) -> list[bytes]:
+        chosen = self._rng.sample(list(self._seen), min(len(self), self._rounds.selected))
+        for device in chosen:
+            self.leave(device)
+        self._quorum_since = None
+        return chosen
+
+    def round_ended(self, seconds: float, now: float) -> None:
+        self._round_seconds += (seconds - self._round_seconds) / 2
+        self._idle_since = now
+        self.expected = set()
+
+    def comeback(self, now: float) -> float:
+        """When a device that has just worked should return: at once, unless others can fill the next round."""
+        return self._next_slot(now) if len(self) >= self._rounds.selected else 0.0
+
+    def _next_slot(self, now: float) -> float:
+        """Return times are handed out one after another, at the rate that rounds use devices up."""
+        spacing = self._round_seconds / (_SPARE * self._rounds.selected)
+        slot = max(self._last_slot, now + self._round_seconds / 2) + spacing
+        if slot - now > MAX_RETRY:
+            return self._rng.uniform(MAX_RETRY / 2, MAX_RETRY)
+        self._last_slot = slot
+        return slot - now
