@@ -1,16 +1,19 @@
 """A next-word keyboard model, its tokenizer and a public corpus. Only `edge_models.keyboard.model` needs torch.
 
-from edge_models import keyboard
-from edge_sdk import Trainer
+For example:
 
-plan = keyboard.demo_plan()
-vocabulary = keyboard.Vocabulary.from_plan(plan)
-corpus = keyboard.load_shakespeare(vocabulary)  # corpus.train is {role: (x, y)}
-trainer = Trainer(plan)
-trainer.fit(*corpus.train["hamlet/HAM"])
-print(keyboard.score(trainer.predict, *corpus.test).top1)
-print(keyboard.suggest(trainer.predict, vocabulary, "good my "))  # after a space, the next word
-print(keyboard.suggest(trainer.predict, vocabulary, "good my lo"))  # otherwise, completions
+    from edge_models import keyboard
+    from edge_sdk import Trainer
+
+    plan = keyboard.demo_plan()
+    vocabulary = keyboard.Vocabulary.from_plan(plan)
+    corpus = keyboard.load_shakespeare(vocabulary)  # corpus.train is {role: (x, y)}
+    trainer = Trainer(plan)
+    hamlet = corpus.train["hamlet/HAM"]
+    trainer.fit(hamlet, range(len(hamlet.x)))
+    print(keyboard.score(trainer.predict, *corpus.test).top1)
+    print(keyboard.suggest(trainer.predict, vocabulary, "good my "))  # after a space, the next word
+    print(keyboard.suggest(trainer.predict, vocabulary, "good my lo"))  # otherwise, completions
 """
 
 from pathlib import Path

@@ -1,10 +1,43 @@
 """The next-word network in PyTorch, after Hard et al. 2018, "Federated Learning for Mobile Keyboard Prediction"."""
 
+from dataclasses import dataclass
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from edge_models.keyboard.tokenizer import PADDING
+from edge_models.keyboard.tokenizer import PADDING, UNKNOWN, VOCABULARY_ASSET, Vocabulary
+from edge_sdk.errors import PlanError
+from edge_sdk.export import export_plan
+from edge_sdk.plan import Plan
+
+
+@dataclass(frozen=True)
+class Size:
+    """The largest vocabulary, the embedding's width, the cell's units, and the schedule that suits them."""
+
+    words: int
+    width: int
+    units: int
+    rounds: int
+    cohort: int
+    server_rate: float
+
+
+SIZES = {
+    "demo": Size(words=4_000, width=48, units=128, rounds=80, cohort=10, server_rate=0.04),
+    "gboard": Size(words=10_000, width=96, units=670, rounds=600, cohort=20, server_rate=0.02),
+}
+BATCH_SIZE = 16
+LEARNING_RATE = 0.3
+SETTINGS = {
+    "max_examples": 64,
+    "weight_cap": 64,
+    "server_optimizer": "adam",
+    "server_schedule": "cosine",
+    "server_momentum": 0.6,
+}
 
 
 class CIFG(nn.Module):
@@ -40,5 +73,49 @@ class CIFG(nn.Module):
 
 
 def next_word_loss(logits: Tensor, targets: Tensor) -> Tensor:
-    """Cross-entropy over the positions that have a target."""
-    return F.cross_entropy(logits.flatten(0, 1), targets.flatten(), ignore_index=PADDING)
+    """Cross-entropy over the known words.
+
+    An unknown word has weight zero, so the model learns never to predict it, yet it still counts against accuracy.
+    """
+    weight = (torch.arange(logits.shape[-1]) != UNKNOWN).float()
+    return F.cross_entropy(logits.flatten(0, 1), targets.flatten(), weight, ignore_index=PADDING)
+
+
+def keyboard_model(vocabulary: Vocabulary, size: str = "gboard", seed: int = 0) -> CIFG:
+    """An untrained model, with the starting weights of `keyboard_plan`."""
+    if size not in SIZES:
+        raise PlanError(f"size must be one of {', '.join(SIZES)}, not {size!r}")
+    chosen = SIZES[size]
+    if len(vocabulary) > chosen.words:
+        raise PlanError(f"the vocabulary has {len(vocabulary):,} tokens, but size {size} holds {chosen.words:,}")
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(seed)
+        model = CIFG(len(vocabulary), chosen.width, chosen.units)
+    with torch.no_grad():
+        for weight in model.parameters():
+            # On a grid of about half their spread, random weights deflate to a fifth in the plan file.
+            step = 2 ** (weight.std().clamp(min=1e-6).log2().round() - 1)
+            weight.copy_((weight / step).round() * step + 0.0)
+    return model
+
+
+def keyboard_plan(vocabulary: Vocabulary, size: str = "gboard", *, seed: int = 0, **settings: Any) -> Plan:
+    """A plan that carries its vocabulary. Keywords replace the defaults here, and are those of `export_plan`."""
+    model, chosen = keyboard_model(vocabulary, size, seed), SIZES[size]
+    defaults: dict[str, Any] = {
+        "name": f"keyboard-{size}",
+        "batch_size": BATCH_SIZE,
+        "grad_clip": 1.0,
+        "rounds": chosen.rounds,
+        "cohort": chosen.cohort,
+        "server_rate": chosen.server_rate,
+        **SETTINGS,
+    }
+    return export_plan(
+        model,
+        example=vocabulary.encode([" ".join(vocabulary.words[-25:]), vocabulary.words[-1]]),
+        loss=next_word_loss,
+        optimizer=torch.optim.SGD(model.parameters(), lr=LEARNING_RATE),
+        assets={VOCABULARY_ASSET: vocabulary.to_bytes(), **settings.pop("assets", {})},
+        **defaults | settings,
+    )
