@@ -2,9 +2,10 @@
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 
 import torch
+
+from edge_sdk.export.patterns import matches
 
 
 @dataclass(frozen=True)
@@ -21,22 +22,18 @@ class Entry:
         return self.names[0]
 
 
-def _matches(names: Iterable[str], patterns: Collection[str]) -> bool:
-    return any(fnmatchcase(name, p) or fnmatchcase(name, p.rstrip(".") + ".*") for name in names for p in patterns)
-
-
 def entries(model: torch.nn.Module, frozen: Collection[str], local: Collection[str]) -> tuple[list[Entry], list[str]]:
     """The model's tensors, and the problems with them. A pattern is a tensor's name, a layer's name or a glob."""
     state = model.state_dict(keep_vars=True)
     names: dict[int, list[str]] = {}
     for name, tensor in state.items():
         names.setdefault(id(tensor), []).append(name)
-    found = [Entry(tuple(n), state[n[0]], _matches(n, frozen), _matches(n, local)) for n in names.values()]
+    found = [Entry(tuple(n), state[n[0]], matches(n, frozen), matches(n, local)) for n in names.values()]
     problems = [
         f"{kind}: {pattern!r} matches no tensor; use names from the model's state_dict, such as {next(iter(state), '')!r}"
         for kind, patterns in (("frozen", frozen), ("local", local))
         for pattern in patterns
-        if not _matches(state, [pattern])
+        if not matches(state, [pattern])
     ]
     for entry in found:
         tensor = entry.tensor

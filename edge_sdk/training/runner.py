@@ -64,7 +64,7 @@ class OnnxRunner:
 
         def run(feeds: Mapping[str, Array]) -> list[Array]:
             arguments = {name: feeds[name] if name in fed else self.get(name) for name in inputs}
-            return list(_attempt(session.run, None, arguments))
+            return list(attempt(session.run, None, arguments))
 
         return run
 
@@ -93,7 +93,7 @@ class OnnxRunner:
                     for binding in bindings:
                         _bind(binding.bind_input, name, staged[name])
                 staged[name][...] = value
-            _attempt(session.run_with_iobinding, bindings[self._side])
+            attempt(session.run_with_iobinding, bindings[self._side])
             self._side = 1 - self._side
             return [result.copy() for result in results.values()]
 
@@ -111,27 +111,37 @@ def _bind(bind: Callable[..., None], name: str, array: Array) -> None:
     bind(name, "cpu", 0, array.dtype.type, array.shape, array.ctypes.data)
 
 
-def _attempt(run: Callable[..., Any], *arguments: Any) -> Any:
+def attempt(run: Callable[..., Any], *arguments: Any) -> Any:
     try:
         return run(*arguments)
     except Exception as error:  # onnxruntime's errors share no other base.
-        raise DataError(f"the model cannot run on this batch: {_reason(error)}") from None
+        raise DataError(f"the model cannot run on this batch: {reason(error)}") from None
 
 
-def _reason(error: Exception) -> str:
+def reason(error: Exception) -> str:
     return " ".join(str(error).split())[-240:]
 
 
-def _session(graph: bytes, threads: int) -> Any:
+def import_onnxruntime() -> Any:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime
 
+    return onnxruntime
+
+
+def session_options(threads: int) -> Any:
+    onnxruntime = import_onnxruntime()
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4
     options.intra_op_num_threads = threads
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    return options
+
+
+def _session(graph: bytes, threads: int) -> Any:
+    onnxruntime, options = import_onnxruntime(), session_options(threads)
     try:
         return onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"], enable_fallback=False)
     except Exception as error:
-        raise PlanError(f"onnxruntime cannot load the plan's graph: {_reason(error)}") from None
+        raise PlanError(f"onnxruntime cannot load the plan's graph: {reason(error)}") from None

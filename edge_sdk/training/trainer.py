@@ -13,6 +13,7 @@ from edge_sdk.plan.model import Tensor
 from edge_sdk.training.engine import Engine, GraphEngine
 from edge_sdk.training.examples import check_examples
 from edge_sdk.training.inference import Evaluation, check_weights, starting_weights
+from edge_sdk.training.ort_training import OrtTrainingEngine
 from edge_sdk.training.runner import OnnxRunner, Runner
 
 
@@ -115,6 +116,6 @@ class Trainer:
 
 
 def _open_engine(plan: Plan, threads: int, runner: Runner | None, weights: Weights) -> Engine:
-    if plan.model.engine != "onnxruntime":
-        raise PlanError(f"this version cannot run plans for the engine {plan.model.engine}")
+    if plan.model.engine == "onnxruntime-training":
+        return OrtTrainingEngine(plan, runner or OnnxRunner(threads), weights, threads)
     return GraphEngine(plan, runner or OnnxRunner(threads), weights)
