@@ -20,14 +20,13 @@ from edge_sdk.plan.model import Column, DType, Model, Role, Tensor
 from edge_sdk.plan.settings import Settings
 from edge_sdk.training.names import BATCH, WEIGHT
 from edge_sdk.training.ort_training import NOMINAL_CHECKPOINT, OPTIMIZER_MODEL, TRAINING_MODEL, import_training
-from edge_sdk.training.runner import import_onnxruntime, reason
+from edge_sdk.training.runner import reason
 from edge_sdk.training.trainer import Trainer
 
 Optimizer = Literal["sgd", "adamw"]
 
 _DTYPES: dict[int, DType] = {TensorProto.FLOAT: "float32", TensorProto.INT64: "int64", TensorProto.BOOL: "bool"}
 _OPTIMIZERS: dict[str, Optimizer] = {"SGDOptimizerV2": "sgd", "AdamWOptimizer": "adamw"}
-_LOG_ERRORS_ONLY = 3
 
 
 def plan_from_onnx(
@@ -61,7 +60,6 @@ def plan_from_onnx(
     if broken := [rule for rule, kept in rules.items() if not kept]:
         raise ExportError("; ".join(broken))
     artifacts, blocks = import_training("artifacts"), import_training("onnxblock.optim")
-    import_onnxruntime().set_default_logger_severity(_LOG_ERRORS_ONLY)
     with _explained(f"onnxruntime-training cannot train {path}"):
         model, result = trainable_form(read_model(Path(path)), output)
         graphs.add_loss(model.graph, result, loss, ignore_index)
@@ -74,11 +72,15 @@ def plan_from_onnx(
         raise ExportError(f"{path} has no float32 weights left to train")
     # Its blocks delete any temp.onnx in the folder where they were made.
     with tempfile.TemporaryDirectory() as folder:
-        with contextlib.chdir(folder), _explained(f"onnxruntime-training cannot train {path}"):
+        with contextlib.chdir(folder), _silenced(), _explained(f"onnxruntime-training cannot train {path}"):
             clip = None if grad_clip is None else blocks.ClipGradNorm(float(grad_clip))
             adamw = {"eps": 1e-8, "weight_decay": float(weight_decay)}
             update = blocks.SGD(clip) if optimizer == "sgd" else blocks.AdamW(clip_grad=clip, **adamw)
             artifacts.generate_artifacts(model, trained, list(fixed | statistics), None, update, folder)
+        # Mode 0 is PyTorch's AdamW. The default, Hugging Face's, applies epsilon and the decay in other places.
+        generated = read_model(Path(folder, OPTIMIZER_MODEL))
+        graphs.set_attribute(generated.graph, "AdamWOptimizer", "adam_mode", 0)
+        Path(folder, OPTIMIZER_MODEL).write_bytes(generated.SerializeToString())
         return plan_from_artifacts(
             folder, name=name, batch_size=batch_size, learning_rate=learning_rate, output=result.name, **options
         )
@@ -150,6 +152,19 @@ def _explained(failure: str) -> Iterator[None]:
         raise
     except Exception as error:  # onnx's errors and onnxruntime's share no other base.
         raise ExportError(f"{failure}: {reason(error)}") from None
+
+
+@contextlib.contextmanager
+def _silenced() -> Iterator[None]:
+    """The gradient builder logs every graph pass to standard error, whatever the log level. Its errors are raised."""
+    original = os.dup(2)
+    try:
+        with Path(os.devnull).open("wb") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
+        yield
+    finally:
+        os.dup2(original, 2)
+        os.close(original)
 
 
 def _matching(option: str, patterns: Collection[str], names: Collection[str]) -> set[str]:
@@ -257,5 +272,5 @@ def _try_out(plan: Plan) -> None:
                 raise DataError("its output has another number of rows")
             trainer.step(*batch)
         except DataError as error:
-            raise ExportError(f"a trial on {rows} rows failed; is the model's first axis dynamic? ({error})") from None
+            raise ExportError(f"a trial batch of {rows} failed; is the model's first axis dynamic? ({error})") from None
         trainer.load(plan.weights())

@@ -45,8 +45,8 @@ def _binary_cross_entropy(add: Appender, logits: str, target: str) -> str:
 
 
 _ELEMENT_LOSSES: dict[str, Callable[[Appender, str, str], str]] = {
-    "mse": lambda add, output, target: add("Pow", add("Sub", output, target), np.float32(2)),
-    "l1": lambda add, output, target: add("Abs", add("Sub", output, target)),
+    "mse_loss": lambda add, output, target: add("Pow", add("Sub", output, target), np.float32(2)),
+    "l1_loss": lambda add, output, target: add("Abs", add("Sub", output, target)),
     "binary_cross_entropy_with_logits": _binary_cross_entropy,
 }
 LOSSES = ("cross_entropy", *_ELEMENT_LOSSES)
@@ -78,9 +78,15 @@ def use_running_statistics(graph: GraphProto) -> None:
     for node in graph.node:
         if node.op_type == "BatchNormalization":
             del node.output[1:]
-            for attribute in node.attribute:
-                if attribute.name == "training_mode":
-                    attribute.i = 0
+    set_attribute(graph, "BatchNormalization", "training_mode", 0)
+
+
+def set_attribute(graph: GraphProto, op: str, name: str, value: int) -> None:
+    """Change an attribute on each node of that operator that has it."""
+    for node in graph.node:
+        for attribute in node.attribute:
+            if (node.op_type, attribute.name) == (op, name):
+                attribute.i = value
 
 
 def reads(node: NodeProto) -> set[str]:

@@ -13,6 +13,8 @@ _OLDEST_OPSET, _NEWEST_OPSET = 13, 21
 _OLDEST_IR, _NEWEST_IR = 7, 10
 # Operators whose float inputs after the first are options, not weights.
 _TAKE_OPTIONS = {"Clip", "Dropout", "Pad", "Pow", "Resize", "Upsample"}
+# Operators whose gradient reads outputs that an inference model leaves out.
+_OUTPUTS_FOR_GRADIENT = {"Dropout": 2, "LayerNormalization": 3}
 
 
 def read_model(path: Path) -> ModelProto:
@@ -44,6 +46,7 @@ def trainable_form(model: ModelProto, output: str | None) -> tuple[ModelProto, V
         raise ExportError(f"output must name the model's output to train on: one of {', '.join(outputs)}")
     use_running_statistics(graph)
     _untie_vectors(graph)
+    _add_saved_outputs(graph)
     needed = needed_for(graph, [name])
     stored = {tensor.name for tensor in graph.initializer}
     cut = onnx.helper.make_graph(
@@ -69,6 +72,12 @@ def _untie_vectors(graph: GraphProto) -> None:
         copy.CopyFrom(vectors[node.input[0]])
         copy.name = node.output[0]
         graph.node.remove(node)
+
+
+def _add_saved_outputs(graph: GraphProto) -> None:
+    for node in graph.node:
+        for index in range(len(node.output), _OUTPUTS_FOR_GRADIENT.get(node.op_type, 0)):
+            node.output.append(f"{node.output[0]}/saved_{index}")
 
 
 def weight_names(graph: GraphProto) -> list[str]:

@@ -45,7 +45,7 @@ def import_training(module: str) -> Any:
 class _Session:
     """A training module, its optimiser, and the state that they share."""
 
-    def __init__(self, plan: Plan, threads: int) -> None:
+    def __init__(self, plan: Plan, threads: int, values: Array) -> None:
         api = import_training("api")
         with tempfile.TemporaryDirectory() as name:
             folder = Path(name)
@@ -54,6 +54,7 @@ class _Session:
             try:
                 self.state = api.CheckpointState.load_checkpoint(folder / NOMINAL_CHECKPOINT)
                 self.module = api.Module(folder / TRAINING_MODEL, self.state, session_options=session_options(threads))
+                self.write(values)  # An optimiser that is made before the values are there crashes the process.
                 self.optimizer = api.Optimizer(folder / OPTIMIZER_MODEL, self.module)
             except Exception as error:  # onnxruntime's errors share no other base.
                 raise PlanError(f"onnxruntime-training cannot load the artifacts: {reason(error)}") from None
@@ -65,10 +66,11 @@ class _Session:
 
 
 class OrtTrainingEngine(Inference):
-    """The runner and the session each hold the weights. They are copied only when the one that is behind is used."""
+    """The runner holds the weights. The first step opens a session from them, and reading copies its results back."""
 
     def __init__(self, plan: Plan, runner: Runner, weights: Mapping[str, Array], threads: int) -> None:
         self._threads = threads
+        self._seed: int | None = None
         self._session: _Session | None = None
         self._runner_behind = False
         super().__init__(plan, runner, weights)
@@ -76,7 +78,7 @@ class OrtTrainingEngine(Inference):
     def put(self, weights: Mapping[str, Array]) -> None:
         self._catch_up()
         super().put(weights)
-        self._session_behind = True
+        self._session = None
 
     def get(self, name: str) -> Array:
         self._catch_up()
@@ -105,12 +107,11 @@ class OrtTrainingEngine(Inference):
 
     def step(self, batch: Sequence[Array], rate: float) -> float:
         if self._session is None:
-            self._session, self._session_behind = _Session(self._plan, self._threads), True
+            values = np.concatenate([self.get(tensor.name).ravel() for tensor in self._plan.model.tensors])
+            self._session = _Session(self._plan, self._threads, values)
+            values.fill(0)
             import_onnxruntime().set_seed(int(np.random.default_rng(self._seed).integers(1 << 31)))
         session = self._session
-        if self._session_behind:
-            session.write(np.concatenate([self.get(tensor.name).ravel() for tensor in self._plan.model.tensors]))
-            self._session_behind = False
         session.module.lazy_reset_grad()
         outputs = attempt(session.module, *map(np.ascontiguousarray, batch))
         session.optimizer.set_learning_rate(rate)

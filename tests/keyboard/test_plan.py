@@ -75,7 +75,7 @@ def test_the_package_example_runs_without_torch():
     code = f"import sys\nsys.modules['torch'] = sys.modules['onnx'] = None\n{example}"
     top1, _, completions = subprocess.check_output([sys.executable, "-c", code], text=True).splitlines()
     assert float(top1) > 0.02
-    assert "'lord'" in completions
+    assert completions.count("'lo") == 3
 
 
 def test_gboard_size():
