@@ -4,12 +4,16 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from edge_sdk.device.client import Client as Client
+    from edge_sdk.device.outcome import Outcome as Outcome
     from edge_sdk.errors import EdgefedError as EdgefedError
     from edge_sdk.plan import Plan as Plan
     from edge_sdk.training import Trainer as Trainer
 
 # Loaded on first use, so that a command pays only for the parts that it runs.
 _HOMES = {
+    "Client": "device.client",
+    "Outcome": "device.outcome",
     "EdgefedError": "errors",
     "Plan": "plan",
     "Trainer": "training",

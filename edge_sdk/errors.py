@@ -33,5 +33,13 @@ class NetworkError(EdgefedError):
     """The server cannot be reached, or cannot answer now."""
 
 
+class Refused(EdgefedError):
+    """The server understood a request and turned it down; `status` is its HTTP status."""
+
+    def __init__(self, status: int, reason: str) -> None:
+        super().__init__(reason)
+        self.status = status
+
+
 class StateError(EdgefedError):
     """A state folder is missing, in use, damaged or meant for something else."""

@@ -1,10 +1,18 @@
 """Writing files so that a crash or a full disk leaves the old content or the new, never a mix."""
 
+import hashlib
 import os
 import secrets
 from pathlib import Path
+from typing import IO, TypeVar
+
+from edge_sdk.errors import StateError, WireError
+from edge_sdk.wire.codec import decode, encode
+
+T = TypeVar("T")
 
 PARTIAL_SUFFIX = ".partial"
+_CHECKSUM_BYTES = 32
 
 
 def write_atomically(path: Path, data: bytes, *, private: bool = True) -> None:
@@ -27,3 +35,36 @@ def write_atomically(path: Path, data: bytes, *, private: bool = True) -> None:
             os.fsync(folder)
         finally:
             os.close(folder)
+
+
+def read_record(path: Path, kind: type[T]) -> T | None:
+    """The record stored at `path`, or None if there is no such file."""
+    try:
+        stored = path.read_bytes()
+        if hashlib.sha256(stored[:-_CHECKSUM_BYTES]).digest() != stored[-_CHECKSUM_BYTES:]:
+            raise WireError("it is damaged")
+        return decode(stored[:-_CHECKSUM_BYTES], kind)
+    except FileNotFoundError:
+        return None
+    except WireError as error:
+        raise StateError(f"cannot read {path}: {error}") from None
+
+
+def write_record(path: Path, record: object) -> None:
+    """Store a record, followed by its SHA-256."""
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    encoded = encode(record)
+    write_atomically(path, encoded + hashlib.sha256(encoded).digest())
+
+
+def lock_folder(folder: Path) -> IO[bytes]:
+    """Keep other processes out of a state folder until the returned file is closed or this process ends."""
+    import fcntl  # Windows has none, and authors there must still be able to save plans.
+
+    file = (folder / "lock").open("ab")
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        file.close()
+        raise StateError(f"another edgefed process is using {folder}") from None
+    return file

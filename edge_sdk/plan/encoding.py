@@ -13,7 +13,7 @@ from edge_sdk.plan.settings import Settings
 from edge_sdk.privacy.accounting import rho_for
 from edge_sdk.secure_sum.graph import Graph
 
-METRICS = 17
+METRICS = 18
 """The slots of the tally that come before the model's statistics; `edge_sdk.update.tally` fills them."""
 NOISED_TALLY_UNIT = 256
 NOISED_TALLY_NORM = 2 * NOISED_TALLY_UNIT  # Four slots at once, each within one unit.

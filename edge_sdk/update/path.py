@@ -29,7 +29,7 @@ class Update:
     delta: Floats
     examples: int
     loss: float = 0.0
-    evaluation_loss: float = 0.0
+    evaluation_loss: float | None = None
     accuracy: float | None = None
     statistics: Floats | None = None
 

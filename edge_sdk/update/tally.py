@@ -17,7 +17,7 @@ MAX_LOSS = 1e6
 MAX_NOISED_LOSS = 10.0
 
 # The count is a plain 1 from each device. It is public, and comes out wrong if any mask failed to cancel.
-_COUNT, _WEIGHT, _CLIP_VOTE, _SIZE_VOTE, _LOSS, _EVALUATION_LOSS, _ACCURACY, _HISTOGRAM = range(8)
+_COUNT, _WEIGHT, _CLIP_VOTE, _SIZE_VOTE, _LOSS, _EVALUATED, _EVALUATION_LOSS, _ACCURACY, _HISTOGRAM = range(9)
 
 
 @dataclass(frozen=True)
@@ -29,14 +29,14 @@ class Entry:
     """By how many doublings the clip norm falls short for this device; `size_vote` is the same for the weight cap."""
     size_vote: float = 0.0
     loss: float = 0.0
-    evaluation_loss: float = 0.0
+    evaluation_loss: float | None = None
     accuracy: float | None = None
     statistics: Floats | None = None
 
 
 @dataclass(frozen=True)
 class Tally:
-    """The figures of an opened sum. Losses are weighted means; votes and accuracy are means over devices."""
+    """The figures of an opened sum. The loss and the statistics are weighted means, and the rest plain means."""
 
     count: int
     weight: float
@@ -68,7 +68,8 @@ def write(entry: Entry, slots: int) -> Array:
     figures[_CLIP_VOTE] = _within(entry.clip_vote, -MAX_VOTE, MAX_VOTE)
     figures[_SIZE_VOTE] = _within(entry.size_vote, -MAX_VOTE, math.log2(MAX_WEIGHT_CAP))
     figures[_LOSS] = entry.weight * _within(entry.loss, -MAX_LOSS, MAX_LOSS)
-    figures[_EVALUATION_LOSS] = entry.weight * _within(entry.evaluation_loss, -MAX_LOSS, MAX_LOSS)
+    if entry.evaluation_loss is not None:
+        figures[[_EVALUATED, _EVALUATION_LOSS]] = 1, _within(entry.evaluation_loss, -MAX_LOSS, MAX_LOSS)
     if entry.accuracy is not None:
         figures[[_ACCURACY, _bin(entry.accuracy)]] = entry.accuracy, 1
     if entry.statistics is not None:
@@ -85,6 +86,7 @@ def read(total: Array, count: int) -> Tally:
     if not (
         0 < weight <= count
         and np.abs(figures[[_CLIP_VOTE, _SIZE_VOTE]]).max() <= MAX_VOTE * count
+        and 0 <= figures[_EVALUATED] <= count
         and histogram.min() >= 0
         and 0 <= figures[_ACCURACY] <= scored <= count
     ):
@@ -95,7 +97,7 @@ def read(total: Array, count: int) -> Tally:
         float(figures[_CLIP_VOTE] / count),
         float(figures[_SIZE_VOTE] / count),
         float(figures[_LOSS] / weight),
-        float(figures[_EVALUATION_LOSS] / weight),
+        float(figures[_EVALUATION_LOSS] / figures[_EVALUATED]) if figures[_EVALUATED] else None,
         float(figures[_ACCURACY] / scored) if scored else None,
         tuple(round(devices) for devices in histogram),
         (figures[METRICS:] / weight).astype(np.float32),

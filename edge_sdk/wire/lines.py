@@ -25,6 +25,7 @@ class Invite:
     pin: bytes
     """The SHA-256 of the server's TLS certificate."""
     publisher: bytes
+    plan: str
     terms: Terms
     token: bytes
 

@@ -6,7 +6,7 @@ from typing import Literal
 from edge_sdk.plan.manifest import Part
 from edge_sdk.wire.records import root
 
-MEDIA_TYPE = "application/vnd.edgefed"
+ROUND_PATH = "/v1/round"
 
 Excuse = Literal["conditions", "no_examples", "bad_examples", "refused", "budget_spent", "stopped", "failed"]
 Farewell = Literal["contributed", "abandoned", "late", "not_needed", "too_few", "paused", "budget_spent", "finished"]

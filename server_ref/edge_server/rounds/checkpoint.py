@@ -28,7 +28,9 @@ class Checkpoint:
     def first(cls, plan: Plan) -> "Checkpoint":
         weights, privacy = plan.weights(FEDERATED_WEIGHTS), plan.settings.privacy
         buffers = {tensor.name: weights[tensor.name] for tensor in plan.model.having("statistic", "counter")}
-        return cls(0, flatten(plan.model.having("shared"), weights), buffers, privacy.clip_norm, privacy.weight_cap or 1)
+        return cls(
+            0, flatten(plan.model.having("shared"), weights), buffers, privacy.clip_norm, privacy.weight_cap or 1
+        )
 
     def weights(self, model: Model) -> Weights:
         return unflatten(model.having("shared"), self.shared) | self.buffers

@@ -36,7 +36,11 @@ class Lobby:
             return Dismissed("not_needed", self._next_slot(now))
         waited = now - max(self._arrived.setdefault(device, now), self._idle_since)
         self._seen[device] = now
-        if not round_running and len(self) < self._rounds.minimum and waited > self._rounds.selection_window + _PATIENCE:
+        if (
+            not round_running
+            and len(self) < self._rounds.minimum
+            and waited > self._rounds.selection_window + _PATIENCE
+        ):
             detail = f"{len(self)} of the {self._rounds.minimum} devices that a round needs are here"
             self.leave(device)
             # Everyone is sent to the same moment, so that a small fleet meets.

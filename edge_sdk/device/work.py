@@ -1,0 +1,81 @@
+"""One round's training on a device's own examples."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from edge_sdk.arrays import Array, Floats, Weights
+from edge_sdk.plan import Plan
+from edge_sdk.plan.model import FEDERATED
+from edge_sdk.training import Trainer
+from edge_sdk.training.runner import Runner
+from edge_sdk.update.download import flatten
+from edge_sdk.update.path import Update
+
+
+def blank_trainer(plan: Plan, threads: int = 1, runner: Runner | None = None) -> Trainer:
+    """A trainer that holds no federated weights until a round brings them."""
+    zeros = {tensor.name: np.zeros(tensor.shape, tensor.dtype) for tensor in plan.model.having(*FEDERATED)}
+    return Trainer(plan, threads, weights=zeros, runner=runner)
+
+
+def held_out(examples: Sequence[Array], share: float) -> Array:
+    """Which rows are never trained on. It depends on a row's content alone, so no row ever changes sides."""
+    hashes = np.zeros(len(examples[0]), np.uint64)
+    for column in examples if share and len(hashes) else ():
+        words = np.ascontiguousarray(column).reshape(len(column), -1).view(f"u{column.itemsize}")
+        factors = np.cumprod(np.full(words.shape[1], 0x9E3779B97F4A7C15, np.uint64))
+        hashes += np.einsum("ij,j->i", words, factors, dtype=np.uint64)
+        for _ in range(2):
+            hashes = (hashes ^ hashes >> np.uint64(31)) * np.uint64(0xD6E8FEB86659FD93)
+    return np.asarray(hashes / 2.0**64 >= 1 - share) if share else hashes.astype(bool)
+
+
+def train(
+    trainer: Trainer,
+    examples: Sequence[Array],
+    weights: Weights,
+    learning_rate: float,
+    rng: np.random.Generator,
+    checkpoint: Callable[[], None] = lambda: None,
+) -> Update:
+    """Evaluate the round's model, train it, and return the change. The trainer is left without the model.
+
+    `checkpoint` is called between batches, and stops the work by raising.
+    """
+    model, training = trainer.plan.model, trainer.plan.settings.training
+    shared = model.having("shared")
+    aside = held_out(examples, training.holdout)
+    rows = rng.permutation(np.flatnonzero(~aside))[: training.max_examples]
+    # Without a held-out share, one batch that this round has not yet trained on stands in.
+    judged = np.flatnonzero(aside)[: training.max_examples] if training.holdout else rows[: model.batch_size]
+    start = flatten(shared, weights)
+
+    def fit(order: Array) -> tuple[Floats, float]:
+        loss = trainer.fit(examples, order, should_stop=lambda: bool(checkpoint()))
+        delta = trainer.read(shared)
+        delta -= start
+        return delta, loss or 0.0
+
+    try:
+        trainer.load(weights, seed=int(rng.integers(2**31)))
+        trainer.learning_rate = learning_rate
+        before = trainer.evaluate(*(column[judged] for column in examples)) if len(judged) else None
+        with np.errstate(all="ignore"):
+            delta, loss = np.zeros_like(start), 0.0
+            if training.algorithm == "fedsgd":
+                # One gradient over all rows is the mean of single steps that each start from the round's weights.
+                for at in range(0, len(rows), model.batch_size):
+                    batch = rows[at : at + model.batch_size]
+                    step, batch_loss = fit(batch)
+                    delta += step * np.float32(len(batch) / len(rows))
+                    loss += batch_loss * len(batch) / len(rows)
+                    trainer.load({t.name: weights[t.name] for t in shared}, seed=int(rng.integers(2**31)))
+            elif len(rows):
+                for epoch in range(training.epochs):
+                    delta, loss = fit(rng.permutation(rows) if epoch else rows)
+        statistics = trainer.read(model.having("statistic"))
+    finally:
+        trainer.clear()
+    accuracy = before.correct / before.count if before and before.count else None
+    return Update(delta, len(rows), loss, before.loss if before else None, accuracy, statistics)

@@ -1,0 +1,47 @@
+"""A checkpoint as bytes."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from edge_sdk.arrays import Array
+from edge_sdk.plan.model import Tensor, pack_tensors, unpack_tensors
+from edge_sdk.wire.codec import decode, encode
+from edge_sdk.wire.records import root
+from edge_server.rounds.checkpoint import Checkpoint
+
+
+@dataclass(frozen=True)
+class Arrays:
+    tensors: tuple[Tensor, ...]
+    values: bytes
+
+    @classmethod
+    def of(cls, arrays: dict[str, Array]) -> "Arrays":
+        tensors = tuple(Tensor(name, array.shape, array.dtype.name) for name, array in arrays.items())  # type: ignore[arg-type]
+        return cls(tensors, pack_tensors(tensors, arrays))
+
+
+@root(6)
+@dataclass(frozen=True)
+class StoredCheckpoint:
+    round: int
+    shared: bytes
+    buffers: Arrays
+    clip_norm: float
+    weight_cap: float
+    memory: Arrays
+
+
+def to_bytes(checkpoint: Checkpoint) -> bytes:
+    shared, buffers, memory = checkpoint.shared.tobytes(), Arrays.of(checkpoint.buffers), Arrays.of(checkpoint.memory)
+    return encode(
+        StoredCheckpoint(checkpoint.round, shared, buffers, checkpoint.clip_norm, checkpoint.weight_cap, memory)
+    )
+
+
+def from_bytes(data: bytes) -> Checkpoint:
+    stored = decode(data, StoredCheckpoint)
+    buffers, memory = (unpack_tensors(arrays.tensors, arrays.values) for arrays in (stored.buffers, stored.memory))
+    shared = np.frombuffer(stored.shared, np.float32)
+    return Checkpoint(stored.round, shared, buffers, stored.clip_norm, stored.weight_cap, memory)
