@@ -109,7 +109,20 @@ def tanh(x: Value) -> Value:
 
 
 def relu(x: Value) -> Value:
-    return unary("Relu", x, lambda g, y: mul(g, positive(y)))
+    return unary("Relu", x, lambda g, y: gated(g, compare("Greater", y, 0)))
+
+
+def gated(g: Value, condition: Value) -> Value:
+    """`g` where the condition holds, else 0. Multiplying is far quicker than Where, but 0 times infinity is NaN."""
+    return where(condition, g, 0) if _may_be_infinite(g, 8) else mul(g, cast(condition, "float32"))
+
+
+def _may_be_infinite(g: Value, depth: int) -> bool:
+    """Whether a gradient has just come through a pole, as that of a square root or a logarithm does at zero."""
+    if g.op == "Pow" or (g.op == "Div" and g.inputs[1].sources):
+        return True
+    near = depth > 0 and g.op in ("Add", "Sub", "Mul", "Neg", "Expand", "Reshape", "Transpose", "Pad", "Concat")
+    return near and any(_may_be_infinite(x, depth - 1) for x in g.inputs)
 
 
 def positive(x: Value) -> Value:

@@ -52,6 +52,15 @@ def matrix(x: Value, split: int = -1) -> Value:
     return reshape(x, (math.prod(x.shape[:split]), math.prod(x.shape[split:])))
 
 
+def flat(x: Value) -> Value:
+    return reshape(x, (x.size,))
+
+
+def per_channel(x: Value, rank: int) -> Value:
+    """`x` shaped to broadcast along axis 1 of a value of that rank."""
+    return reshape(x, (x.size,) + (1,) * (rank - 2))
+
+
 def unsqueeze(x: Value, axis: int) -> Value:
     axis %= x.rank + 1
     return reshape(x, (*x.shape[:axis], 1, *x.shape[axis:]))
@@ -152,9 +161,8 @@ def take(x: Value, axis: int, indices: Value) -> Value:
     """The slices of `x` at `indices`, whose shape replaces `axis`."""
 
     def backward(g: Value) -> list[Value]:
-        flat = reshape(indices, (indices.size,))
         slices = move(reshape(g, replaced(x.shape, axis, indices.size)), axis, 0)
-        return [move(add_rows(full((x.shape[axis], *slices.shape[1:]), 0), flat, slices), 0, axis)]
+        return [move(add_rows(full((x.shape[axis], *slices.shape[1:]), 0), flat(indices), slices), 0, axis)]
 
     return node("Gather", (x, indices), replaced(x.shape, axis, *indices.shape), None, backward, axis=axis)
 

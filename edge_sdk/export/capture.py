@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,26 +12,43 @@ from torch.utils._pytree import tree_leaves
 
 from edge_sdk.export.graph import Value, extent, placeholder
 from edge_sdk.export.lowering import Findings
+from edge_sdk.export.python_code import StandIns, custom_gradients, naming_layers, open_len, plain_attention
 from edge_sdk.export.tracing import Tracer, dtype_of
 from edge_sdk.training.names import BATCH
 
-LONGEST = 1 << 16
+LONGEST = 1 << 15
 
 
 @dataclass(frozen=True)
 class Job:
-    """A private copy of the model, its loss, and an example batch by column name, whose last `targets` are targets."""
+    """A private copy of the model, its loss, and an example batch by column name, whose last `targets` are targets.
+
+    `originals` are the caller's own tensors, by name.
+    """
 
     model: torch.nn.Module
     loss: Callable[..., torch.Tensor]
     example: Mapping[str, torch.Tensor]
     targets: int
     batch_size: int
+    originals: Mapping[str, torch.Tensor]
 
-    def run(self, model: Callable[..., Any], batch: Sequence[torch.Tensor]) -> tuple[Any, torch.Tensor]:
+    def run(self, state: Mapping[str, torch.Tensor], batch: Sequence[torch.Tensor]) -> tuple[Any, torch.Tensor]:
+        """The output and the loss, with `state` in place of the model's tensors."""
         split = len(batch) - self.targets
-        output = model(*batch[:split])
-        return output, self.loss(output, *batch[split:])
+        with plain_attention(), StandIns(self.originals, state):
+            output = torch.func.functional_call(self.model, dict(state), tuple(batch[:split]))
+            return output, self.loss(output, *batch[split:])
+
+    @contextmanager
+    def evaluating(self) -> Iterator[None]:
+        modes = [(layer, layer.training) for layer in self.model.modules()]
+        self.model.eval()
+        try:
+            yield
+        finally:
+            for layer, mode in modes:
+                layer.training = mode
 
 
 def prediction(output: Any) -> torch.Tensor | None:
@@ -53,7 +70,7 @@ class Capture:
 
     def lengths(self, rows: int, example: int) -> tuple[int, int | None]:
         """The range of lengths around the example's for which the pass holds. It is searched up to `LONGEST`."""
-        shortest = next((n + 1 for n in range(example - 1, 1, -1) if not self.holds(rows, n)), 1)
+        shortest = next((n + 1 for n in range(example - 1, 0, -1) if not self.holds(rows, n)), 1)
         return shortest, next((n - 1 for n in range(example + 1, LONGEST) if not self.holds(rows, n)), None)
 
 
@@ -73,46 +90,34 @@ def capture(job: Job, weights: Mapping[str, Value], varying: Mapping[str, int]) 
     for name, axis in itertools.islice(varying.items(), 1):
         length.of, length.axis = columns[name], axis
 
-    originals = job.model.state_dict(keep_vars=True)
-    state = {name: tracer.tensor(value, originals[name].dtype) for name, value in weights.items()}
+    state = {name: tracer.tensor(value, job.originals[name].dtype) for name, value in weights.items()}
     batch = [tracer.tensor(columns[name], array.dtype) for name, array in job.example.items()]
-
-    def forward(*inputs: torch.Tensor) -> Any:
-        output = torch.func.functional_call(job.model, state, inputs)
-        tracer.layers[:] = ["the loss"]
-        return output
-
+    code = [getattr(job.loss, "forward", job.loss), *(layer.forward for layer in job.model.modules())]
     output = loss = placeholder("", ())
-    try:
-        with _naming_layers(job.model, tracer.layers), torch.enable_grad(), tracer.tracing():
-            result, total = job.run(forward, batch)
-        first = prediction(result)
-        if first is None:
-            raise TypeError("the model returns no tensor")
-        output, loss = tracer.value(first), tracer.value(total)
-    except Exception as error:  # The model is the user's code, and may raise anything.
-        if not tracer.problems:
-            reason = str(error).strip().partition("\n")[0]
-            tracer.refuse(f"it cannot be traced ({type(error).__name__}: {reason:.200}); use only torch operations")
+    with tracer.guarded():
+        with naming_layers(job.model, tracer.layers), open_len(code), custom_gradients(tracer):
+            with torch.enable_grad(), tracer.tracing():
+                result, total = job.run(state, batch)
+        if (first := prediction(result)) is None:
+            tracer.problems.append("the model: it returns no tensor; return the scores, alone or first")
+        elif not torch.is_tensor(total) or tracer.value(total).size != 1 or not total.is_floating_point():
+            tracer.refuse("it does not return one number as a tensor; take the mean over the batch")
+        else:
+            output, loss = tracer.value(first), tracer.value(total)
     after = {name: tracer.value(tensor) for name, tensor in state.items()}
-    guards = [guard.expr for guard in tracer.sizes.guards]
-    holds = sympy.lambdify(list(tracer.extents), sympy.And(*guards), [_SIZE_FUNCTIONS, "math"])
-    return Capture(columns, output, loss, after, tracer.findings, list(tracer.problems), holds)
+    return Capture(columns, output, loss, after, tracer.findings, tracer.problems, _validity(tracer))
+
+
+def _validity(tracer: Tracer) -> Callable[[int, int], bool]:
+    """A pass holds where no tensor is empty and each branch on a size goes the same way.
+
+    PyTorch asks all the time whether a size is 1, only to choose strides, so such branches are left to export's check.
+    """
+    guards = [g.expr for g in tracer.sizes.guards if not (isinstance(g.expr, sympy.Ne) and 1 in g.expr.args)]
+    extents, functions = list(tracer.extents.values()), [_SIZE_FUNCTIONS, "math"]
+    branches = sympy.lambdify(list(tracer.extents), guards, functions)
+    sizes = sympy.lambdify(extents, list(tracer.seen_sizes), functions)
+    return lambda rows, length: min(sizes(rows, length), default=1) > 0 and all(branches(rows, length))
 
 
 _SIZE_FUNCTIONS = {"FloorDiv": lambda a, b: a // b, "PythonMod": lambda a, b: a % b, "Mod": lambda a, b: a % b}
-
-
-@contextmanager
-def _naming_layers(model: torch.nn.Module, stack: list[str]) -> Iterator[None]:
-    """Keep the name of the running layer on top of `stack`."""
-
-    def leave(*_: Any) -> None:
-        stack.pop()
-
-    with ExitStack() as hooks:
-        for name, layer in model.named_modules():
-            title = f"{f'layer {name}' if name else 'the model'} ({type(layer).__name__})"
-            hooks.enter_context(layer.register_forward_pre_hook(lambda *_, title=title: stack.append(title)))
-            hooks.enter_context(layer.register_forward_hook(leave))
-        yield

@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from edge_sdk.export.graph import Value, content, ordered
+from edge_sdk.export.graph import Value, content, ordered, placeholder
 from edge_sdk.export.tuning import tuned
 
 OPSET = 20
@@ -18,20 +18,24 @@ IR_VERSION = 9
 
 @dataclass(frozen=True)
 class Body:
-    """The graph that a Scan runs for each step. It may use any value from outside."""
+    """The graph that a Scan runs for each step. `captured` stand for values from outside, the same in every step."""
 
     inputs: tuple[Value, ...]
     outputs: tuple[Value, ...]
+    captured: tuple[Value, ...]
 
-    def captured(self) -> list[Value]:
-        """The values that the body uses and that are the same in every step."""
-        inside = set(self.inputs)
-        outside: dict[Value, None] = {}
-        for value in ordered(self.outputs):
+    @classmethod
+    def of(cls, inputs: Sequence[Value], outputs: Sequence[Value]) -> tuple["Body", list[Value]]:
+        """The body, and the values that it takes from outside, which follow the Scan's own inputs."""
+        inside = set(inputs)
+        outside: dict[Value, Value] = {}
+        for value in ordered(outputs):
             if not inside.isdisjoint(value.inputs):
                 inside.add(value)
-                outside |= {x: None for x in value.inputs if x not in inside and x.op != "Constant"}
-        return list(outside)
+                for x in value.inputs:
+                    if x not in inside and x.op != "Constant":
+                        outside.setdefault(x, placeholder("", x.shape, x.dtype))
+        return cls(tuple(inputs), tuple(tuned(outputs, outside)), tuple(outside.values())), list(outside)
 
 
 def to_onnx(outputs: Mapping[str, Value]) -> bytes:
@@ -82,13 +86,13 @@ class _Writer:
                 attributes["to"] = _element_type(value)
             if value.op == "Scan":
                 body = attributes["body"]
-                inputs = inputs[: len(body.inputs)]
-                attributes["body"] = self._body(body, value.inputs[len(body.inputs) :], value.attributes["_captured"])
+                inputs, outer = inputs[: len(body.inputs)], inputs[len(body.inputs) :]
+                attributes["body"] = self._body(body, outer)
             results = [f"{name}.{index}" for index in range(count)] or [name]
             self._nodes.append(helper.make_node(value.op, inputs, results, **attributes))
 
-    def _body(self, body: Body, outer: Sequence[Value], captured: Sequence[Value]) -> onnx.GraphProto:
-        names = {inside: self._names[outside] for inside, outside in zip(captured, outer, strict=True)}
+    def _body(self, body: Body, outer: Sequence[str]) -> onnx.GraphProto:
+        names = dict(zip(body.captured, outer, strict=True))
         names |= {value: self._fresh() for value in body.inputs}
         return _Writer(names, self._counter).graph(body.inputs, [(self._fresh(), value) for value in body.outputs])
 

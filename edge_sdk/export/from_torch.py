@@ -12,11 +12,12 @@ import torch
 
 from edge_sdk.errors import ExportError
 from edge_sdk.export.capture import Capture, Job, capture
+from edge_sdk.export.check import Claim, disagreements
 from edge_sdk.export.columns import describe_columns, named_example
 from edge_sdk.export.graph import Value, placeholder
-from edge_sdk.export.graphs import Learning, evaluation_rows, reading_graphs, training_graphs
+from edge_sdk.export.graphs import Learning, differentiated, evaluation_rows, reading_graphs, training_graphs
 from edge_sdk.export.optimizers import KINDS, base_rate, optimizer_problems
-from edge_sdk.export.roles import Entry, entries, set_training_mode
+from edge_sdk.export.roles import Entry, entries
 from edge_sdk.export.tracing import dtype_of
 from edge_sdk.plan.file import ASSETS, Plan
 from edge_sdk.plan.model import DType, Model, Role, Tensor
@@ -24,6 +25,7 @@ from edge_sdk.plan.settings import Settings
 from edge_sdk.training.names import WEIGHT
 
 _NOTHING: Mapping[str, Any] = MappingProxyType({})
+_NOTHING_TO_LEARN = "the loss: no gradient reaches a parameter that the optimiser trains; look for detach or argmax"
 
 
 def export_plan(
@@ -59,36 +61,31 @@ def export_plan(
     batch = named_example(model, example, targets)
     frozen, local = ([names] if isinstance(names, str) else list(names) for names in (frozen, local))
     found, problems = entries(model, frozen, local)
-    unusable = bool(problems)
-    problems += optimizer_problems(optimizer)
-    groups = {id(p): group for group in getattr(optimizer, "param_groups", ()) for p in group["params"]}
-    if groups.keys() - {id(entry.tensor) for entry in found}:
-        problems.append("the optimiser: it holds parameters that are not the model's; build it from model.parameters()")
     problems += _column_problems(batch, varying or {}, padding)
-    if unusable or _column_problems(batch, varying or {}, padding):
+    traceable = not problems
+    problems += optimizer_problems(optimizer, [entry.tensor for entry in found])
+    if not traceable:
         _refuse(problems)
 
     with torch.random.fork_rng(devices=[]):
-        job = Job(copy.deepcopy(model).cpu(), loss, batch, targets, batch_size)
+        job = Job(_working_copy(model, found), loss, batch, targets, batch_size, {e.name: e.tensor for e in found})
         weights = {e.name: placeholder(WEIGHT + e.name, e.tensor.shape, dtype_of(e.tensor.dtype)) for e in found}
-        set_training_mode(job.model, entries(job.model, frozen, local)[0])
         training, reading, lengths = _capture_both(job, weights, varying)
         _refuse(problems + training.problems + reading.problems)
 
-        trained = {
-            e.name: groups[id(e.tensor)]
-            for e in found
-            if e.tensor.requires_grad and id(e.tensor) in groups and not e.frozen
-        }
-        anchored = {e.name for e in found if not e.local}
-        learning = Learning(trained, base_rate(optimizer), grad_clip, float(proximal), anchored)
-        files, changed, state = training_graphs(training, weights, learning)
+        groups = {id(parameter): group for group in optimizer.param_groups for parameter in group["params"]}
+        trained = {e.name: groups[id(e.tensor)] for e in found if e.trainable and id(e.tensor) in groups}
+        claim = differentiated(training, weights, trained)
+        _refuse(training.problems or ([] if claim.slopes else [_NOTHING_TO_LEARN]))
+        shared = {entry.name for entry in found if not entry.local}
+        learning = Learning(trained, base_rate(optimizer), grad_clip, float(proximal), shared)
+        files, state = training_graphs(claim, weights, learning)
+        files |= reading_graphs(reading, targets) | {ASSETS + key: content for key, content in assets.items()}
         columns = describe_columns(training, lengths, padding)
-        split = len(columns) - targets
         description = Model(
-            tuple(_tensor(entry, entry.name in changed, entry.name in trained) for entry in found),
-            columns[:split],
-            columns[split:],
+            tuple(_tensor(entry, claim) for entry in found),
+            columns[: len(columns) - targets],
+            columns[len(columns) - targets :],
             int(batch_size),
             KINDS[type(optimizer)],
             learning.base_rate,
@@ -96,11 +93,28 @@ def export_plan(
             proximal=learning.proximal,
             evaluation_rows=evaluation_rows(reading, batch_size),
         )
-        files |= reading_graphs(reading, targets) | {ASSETS + key: bytes(data) for key, data in assets.items()}
         plan = Plan.assemble(name, description, chosen, {e.name: e.tensor.detach().cpu().numpy() for e in found}, files)
-    if unused := [key for key in trained if key not in changed]:
-        warnings.warn(f"the loss does not depend on {', '.join(unused)}, so the plan freezes them", stacklevel=2)
+        _refuse(disagreements(plan, job, claim, list(trained)))
+    if unused := [key for key in trained if key not in claim.slopes]:
+        warnings.warn(f"no gradient reaches {', '.join(unused)}, so the plan freezes them", stacklevel=2)
     return plan
+
+
+def _working_copy(model: torch.nn.Module, found: list[Entry]) -> torch.nn.Module:
+    """A copy in training mode, except for layers whose statistics are frozen or that the author set apart."""
+    try:
+        copied = copy.deepcopy(model).cpu()
+    except (RuntimeError, TypeError) as error:
+        raise ExportError(
+            f"the model cannot be copied ({error!s:.200}); keep only layers and leaf tensors in it"
+        ) from None
+    if not copied.training:
+        copied.train()
+    frozen = {name for entry in found if entry.frozen for name in entry.names}
+    for name, layer in copied.named_modules():
+        if f"{name}.running_mean" in frozen:
+            layer.eval()
+    return copied
 
 
 def _refuse(problems: Iterable[str]) -> None:
@@ -146,11 +160,8 @@ def _capture_both(
     training = capture(job, weights, axes)
     if axes and varying is None and (training.problems or training.lengths(rows, example) == (example, example)):
         return _capture_both(job, weights, {})
-    modes = [(layer, layer.training) for layer in job.model.modules()]
-    job.model.eval()
-    reading = capture(job, weights, axes)
-    for layer, mode in modes:
-        layer.training = mode
+    with job.evaluating():
+        reading = capture(job, weights, axes)
     ranges = [each.lengths(rows, example) if axes else (1, None) for each in (training, reading)]
     lengths = max(low for low, _ in ranges), min((high for _, high in ranges if high), default=None)
     if lengths == (example, example):
@@ -158,7 +169,7 @@ def _capture_both(
     if not all(each.holds(n, example) for each in (training, reading) for n in range(2, rows + 1)):
         training.problems.append(
             "the model: it depends on the number of rows, so a short batch would be wrong; "
-            "take sizes from x.shape[0], not len(x), and do not loop over rows or branch on their number"
+            "take sizes from x.shape[0], and do not loop over rows or branch on their number"
         )
     return training, reading, lengths
 
@@ -170,10 +181,15 @@ def _sequence_axes(job: Job) -> dict[str, int]:
     return {name: 1 for name, x in job.example.items() if sequences and x.shape[1:2] == sequences[0].shape[1:2]}
 
 
-def _tensor(entry: Entry, changes: bool, trained: bool) -> Tensor:
+def _tensor(entry: Entry, claim: Claim) -> Tensor:
     dtype = cast(DType, dtype_of(entry.tensor.dtype))
-    role: Role = "shared" if trained else "statistic" if dtype == "float32" else "counter"
-    if changes and entry.frozen:
-        _refuse([f"{entry.name}: it is named as frozen, but the forward pass changes it; put its layer in eval mode"])
-    role = "frozen" if not changes else "local" if entry.local else role
+    role: Role = "frozen"
+    if entry.name in claim.slopes:
+        role = "local" if entry.local else "shared"
+    elif entry.name in claim.changed:
+        if entry.frozen:
+            _refuse(
+                [f"{entry.name}: it is named as frozen, but the forward pass changes it; put its layer in eval mode"]
+            )
+        role = "local" if entry.local else "statistic" if dtype == "float32" else "counter"
     return Tensor(entry.name, tuple(entry.tensor.shape), dtype, role, entry.names[1:])

@@ -3,10 +3,10 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
-from edge_sdk.errors import ExportError
 from edge_sdk.export import arithmetic as m
-from edge_sdk.export.arrange import matrix, number, reshape
+from edge_sdk.export.arrange import is_zero, matrix, number, reshape
 from edge_sdk.export.capture import Capture
+from edge_sdk.export.check import Claim
 from edge_sdk.export.emit import to_onnx
 from edge_sdk.export.gradients import gradients
 from edge_sdk.export.graph import Value, ordered, placeholder, typical
@@ -31,32 +31,35 @@ class Learning:
     anchored: Collection[str]
 
 
-def training_graphs(
-    capture: Capture, weights: Mapping[str, Value], learning: Learning
-) -> tuple[dict[str, bytes], set[str], tuple[Tensor, ...]]:
-    """The graphs of a step, the names of the tensors that it changes, and the optimiser's state."""
+def differentiated(capture: Capture, weights: Mapping[str, Value], trained: Collection[str]) -> Claim:
     loss = reshape(capture.loss, ())
-    flows = gradients([(loss, number(1))], [weights[name] for name in learning.trained])
-    slopes = {name: slope for name, slope in zip(learning.trained, flows, strict=True) if slope is not None}
-    if not slopes:
-        raise ExportError("the loss depends on no parameter that the optimiser trains, so there is nothing to learn")
+    flows = gradients([(loss, number(1))], [weights[name] for name in trained])
+    slopes = {name: slope for name, slope in zip(trained, flows, strict=True) if slope is not None}
+    changed = {name: value for name, value in capture.state.items() if value is not weights[name]}
+    return Claim(loss, slopes, changed, number(capture.findings.drawn, "int64"))
+
+
+def training_graphs(
+    claim: Claim, weights: Mapping[str, Value], learning: Learning
+) -> tuple[dict[str, bytes], tuple[Tensor, ...]]:
+    """The graphs of a step, and the optimiser's state."""
+    slopes, after = dict(claim.slopes), dict(claim.changed)
     for name in slopes:
         if learning.proximal and name in learning.anchored:
             drift = m.sub(weights[name], placeholder(ANCHOR + name, weights[name].shape))
             slopes[name] = m.accumulated(m.mul(drift, learning.proximal), slopes[name])
     factor = clipping_factor(list(slopes.values()), learning.grad_clip) if learning.grad_clip else None
     update = Update(learning.base_rate)
-    after = {name: value for name, value in capture.state.items() if value is not weights[name]}
     for name, slope in slopes.items():
-        after[name] = update.next_value(name, capture.state[name], slope, factor, learning.trained[name])
+        after[name] = update.next_value(name, after.get(name, weights[name]), slope, factor, learning.trained[name])
 
-    outputs = {"loss": loss} | {NEXT + WEIGHT + name: value for name, value in after.items()}
+    outputs = {"loss": claim.loss} | {NEXT + WEIGHT + name: value for name, value in after.items()}
     outputs |= {NEXT + slot.attributes["name"]: value for slot, value in update.state.items()}
     files = {TRAINING_GRAPH: to_onnx(outputs)}
-    if capture.findings.drawn != 0:
-        files[NOISE_GRAPH] = to_onnx({"count": number(capture.findings.drawn, "int64")})
+    if not is_zero(claim.drawn):
+        files[NOISE_GRAPH] = to_onnx({"count": claim.drawn})
     state = tuple(Tensor(slot.attributes["name"].removeprefix(STATE), slot.shape) for slot in update.state)
-    return files, set(after), state
+    return files, state
 
 
 def reading_graphs(capture: Capture, targets: int) -> dict[str, bytes]:

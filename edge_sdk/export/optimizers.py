@@ -1,6 +1,6 @@
 """PyTorch's optimisers as graphs, with gradient clipping and FedProx."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import reduce
 from typing import Any, Literal
@@ -8,7 +8,7 @@ from typing import Any, Literal
 import torch
 
 from edge_sdk.export import arithmetic as m
-from edge_sdk.export.graph import Value, node, placeholder
+from edge_sdk.export.graph import Value, constant, node, placeholder
 from edge_sdk.training.names import RATE, STATE
 
 Group = Mapping[str, Any]
@@ -20,10 +20,12 @@ KINDS: dict[type, Literal["sgd", "adam", "adamw"]] = {
 }
 
 
-def optimizer_problems(optimizer: object) -> list[str]:
+def optimizer_problems(optimizer: object, tensors: Iterable[torch.Tensor]) -> list[str]:
     if not isinstance(optimizer, torch.optim.Optimizer) or type(optimizer) not in KINDS:
         return [f"the optimiser: {type(optimizer).__name__} is not supported; use torch.optim.SGD, Adam or AdamW"]
     problems = []
+    if {id(p) for group in optimizer.param_groups for p in group["params"]} - set(map(id, tensors)):
+        problems.append("the optimiser: it holds parameters that are not the model's; build it from model.parameters()")
     if any("initial_lr" in group for group in optimizer.param_groups):
         problems.append(
             "the optimiser: it has a scheduler, which would not run on devices; "
@@ -104,4 +106,4 @@ class Update:
     def _bias_correction(self, beta: float) -> Value:
         """In float64, because 1 - 0.999 has few digits left in float32."""
         steps = node("Cast", (self._step_number(),), (), "float64")
-        return node("Cast", (m.sub(1, m.binary("Pow", *m.operands(beta, steps))),), (), "float32")
+        return node("Cast", (m.sub(1, m.binary("Pow", constant(beta, "float64"), steps)),), (), "float32")

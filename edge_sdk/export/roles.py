@@ -21,6 +21,10 @@ class Entry:
     def name(self) -> str:
         return self.names[0]
 
+    @property
+    def trainable(self) -> bool:
+        return self.tensor.requires_grad and not self.frozen
+
 
 def entries(model: torch.nn.Module, frozen: Collection[str], local: Collection[str]) -> tuple[list[Entry], list[str]]:
     """The model's tensors, and the problems with them. A pattern is a tensor's name, a layer's name or a glob."""
@@ -30,7 +34,7 @@ def entries(model: torch.nn.Module, frozen: Collection[str], local: Collection[s
         names.setdefault(id(tensor), []).append(name)
     found = [Entry(tuple(n), state[n[0]], matches(n, frozen), matches(n, local)) for n in names.values()]
     problems = [
-        f"{kind}: {pattern!r} matches no tensor; use names from the model's state_dict, such as {next(iter(state), '')!r}"
+        f"{kind}: {pattern!r} matches no tensor; use a name from state_dict(), such as {next(iter(state), '')!r}"
         for kind, patterns in (("frozen", frozen), ("local", local))
         for pattern in patterns
         if not matches(state, [pattern])
@@ -43,16 +47,8 @@ def entries(model: torch.nn.Module, frozen: Collection[str], local: Collection[s
             problems.append(f"{entry.name}: it is {tensor.dtype}; plans hold float32, int64 and bool, so convert it")
         elif not tensor.isfinite().all() and isinstance(tensor, torch.nn.Parameter):
             problems.append(f"{entry.name}: it holds NaN or infinity; initialise it")
+        elif tensor._backward_hooks or tensor._post_accumulate_grad_hooks:
+            problems.append(f"{entry.name}: its gradient hook would not run on devices; use a torch.autograd.Function")
         if entry.frozen and entry.local:
             problems.append(f"{entry.name}: it is named as both frozen and local; choose one")
     return found, problems
-
-
-def set_training_mode(model: torch.nn.Module, found: Iterable[Entry]) -> None:
-    """Train, except in layers whose statistics are frozen, or that a training model's author put in evaluation mode."""
-    if not model.training:
-        model.train()
-    frozen = {id(entry.tensor) for entry in found if entry.frozen}
-    for layer in model.modules():
-        if getattr(layer, "track_running_stats", False) and id(layer.running_mean) in frozen:
-            layer.eval()

@@ -11,13 +11,22 @@ from torch._decomp import core_aten_decompositions, decomposition_table
 from torch._dispatch.python import enable_python_dispatcher
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
-from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
 
 from edge_sdk.export.arrange import arange, cast, expand, put_elements, reshape
-from edge_sdk.export.graph import Dim, Extent, UnsupportedError, Value, constant, detach, placeholder, simplified
+from edge_sdk.export.graph import (
+    Dim,
+    Extent,
+    UnsupportedError,
+    Value,
+    constant,
+    detach,
+    placeholder,
+    simplified,
+    with_gradient,
+)
 from edge_sdk.export.lowering import FUNCTIONS, OPERATORS, Call, Findings
 
 _DECOMPOSITIONS = {**decomposition_table, **core_aten_decompositions()}
@@ -68,12 +77,13 @@ class Tracer(TorchDispatchMode):
     """Inside `tracing()`, every tensor that PyTorch computes gets a value. Problems are collected, not raised."""
 
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.sizes = ShapeEnv(duck_shape=False)
         self.findings = Findings()
-        self.problems: dict[str, None] = {}
-        self.layers = ["the model"]
+        self.problems: list[str] = []
+        self.layers = ["the loss"]
         self.extents: dict[Any, Extent] = {}
+        self.seen_sizes: set[Dim] = set()
         self._fakes = FakeTensorMode(shape_env=self.sizes, allow_non_fake_inputs=True)
         self._slots: dict[int, _Slot] = {}
 
@@ -100,11 +110,24 @@ class Tracer(TorchDispatchMode):
         return self._slot(tensor).read()
 
     def refuse(self, reason: object) -> None:
-        self.problems[f"{self.layers[-1]}: {reason}"] = None
+        self.problems.append(f"{self.layers[-1]}: {reason}")
+
+    @contextlib.contextmanager
+    def guarded(self) -> Iterator[None]:
+        """The model is the author's code and may raise anything. After a refusal, that is only a consequence."""
+        try:
+            yield
+        except Exception as error:
+            if not self.problems:
+                reason = str(error).strip().partition("\n")[0]
+                self.refuse(
+                    f"it failed when traced ({type(error).__name__}: {reason:.200}); "
+                    "see that the example fits the model, and that the code uses only torch operations"
+                )
 
     @contextlib.contextmanager
     def tracing(self) -> Iterator[None]:
-        with sdpa_kernel(SDPBackend.MATH), self._fakes, enable_python_dispatcher(), self, _Functions(self):
+        with self._fakes, enable_python_dispatcher(), self, _Functions(self):
             yield
 
     def _slot(self, tensor: torch.Tensor) -> _Slot:
@@ -170,6 +193,7 @@ class Tracer(TorchDispatchMode):
         shapes: list[tuple[Dim, ...]] = [tuple(map(self.translated, tensor.shape)) for tensor in tensors]
         if any(not isinstance(s, Extent) for shape in shapes for d in shape for s in getattr(d, "free_symbols", ())):
             raise UnsupportedError(_READS_DATA)
+        self.seen_sizes.update(dim for shape in shapes for dim in shape if not isinstance(dim, int))
         call = Call(shapes, dtype_of(tensors[0].dtype), self.findings)
         learning = torch.is_grad_enabled() or func.is_view
 
@@ -180,7 +204,9 @@ class Tracer(TorchDispatchMode):
         for index, (tensor, value) in enumerate(zip(tensors, lowered(*arguments), strict=False)):
             value = cast(value, dtype_of(tensor.dtype))
             if in_place and torch.Tag.inplace_view not in func.tags:
-                self._slot(tensor).write(expand(value, shapes[index]))
+                value = expand(value, shapes[index])
+                # A write under no_grad leaves the tensor's place in the chain of gradients as it was.
+                self._slot(tensor).write(value if learning else with_gradient(value, arguments[:1], lambda g: [g]))
             elif func.is_view and not in_place:
 
                 def derive(whole: Value, index: int = index) -> Value:

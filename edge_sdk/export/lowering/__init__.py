@@ -1,6 +1,14 @@
 """PyTorch's operators as values. Those not listed here are first decomposed by PyTorch into ones that are."""
 
-from edge_sdk.export.lowering import elementwise, losses, tensors
+from edge_sdk.export.lowering import (  # noqa: F401  Importing a module registers its lowerings.
+    convolution,
+    elementwise,
+    losses,
+    normalization,
+    pooling,
+    recurrent,
+    tensors,
+)
 from edge_sdk.export.lowering.registry import FUNCTIONS, OPERATORS, Call, Findings
 
-__all__ = ["FUNCTIONS", "OPERATORS", "Call", "Findings", "elementwise", "losses", "tensors"]
+__all__ = ["FUNCTIONS", "OPERATORS", "Call", "Findings"]

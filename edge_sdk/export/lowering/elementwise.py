@@ -5,13 +5,15 @@ from collections.abc import Callable
 from typing import Any
 
 from edge_sdk.export import arithmetic as m
-from edge_sdk.export.arrange import cast, number
+from edge_sdk.export.arrange import full
 from edge_sdk.export.graph import UnsupportedError, Value, with_gradient
-from edge_sdk.export.lowering.registry import Call, lowers
+from edge_sdk.export.lowering.registry import Call, Findings, lowers
 
 
 def softplus(x: Value) -> Value:
-    return m.unary("Softplus", x, lambda g, y: m.mul(g, m.sigmoid(x)))
+    """onnxruntime's own Softplus is not vectorised."""
+    result = m.add(m.relu(x), _log1p(m.exp(m.neg(m.absolute(x)))))
+    return with_gradient(result, [x], lambda g: [m.mul(g, m.sigmoid(x))])
 
 
 def log_sigmoid(x: Value) -> Value:
@@ -23,11 +25,11 @@ def _erf(x: Value) -> Value:
 
 
 def _between(x: Value, low: float, high: float) -> Value:
-    return cast(m.binary("And", m.compare("Greater", x, low), m.compare("Less", x, high)), "float32")
+    return m.binary("And", m.compare("Greater", x, low), m.compare("Less", x, high))
 
 
 def _hard_sigmoid(x: Value) -> Value:
-    return m.unary("HardSigmoid", x, lambda g, y: m.mul(g, m.mul(_between(x, -3, 3), 1 / 6)), alpha=1 / 6, beta=0.5)
+    return m.unary("HardSigmoid", x, lambda g, y: m.gated(m.mul(g, 1 / 6), _between(x, -3, 3)), alpha=1 / 6, beta=0.5)
 
 
 def _log1p(x: Value) -> Value:
@@ -159,6 +161,11 @@ def _remainder(call: Call, a: Any, b: Any) -> Value:
     return m.sub(call.typed(a), m.mul(_floor_divide(call, a, b), call.typed(b)))
 
 
+@lowers("fmod")
+def _fmod(call: Call, a: Any, b: Any) -> Value:
+    return m.sub(call.typed(a), m.mul(_div(call, a, b, "trunc"), call.typed(b)))
+
+
 @lowers("pow")
 def _power(call: Call, base: Any, exponent: Any) -> Value:
     x = call.typed(base)
@@ -213,7 +220,7 @@ def _clamp_max(call: Call, x: Value, high: Any) -> Value:
 
 @lowers("hardtanh")
 def _hardtanh(call: Call, x: Value, low: float = -1, high: float = 1) -> Value:
-    return with_gradient(m.clip(x, low, high), [x], lambda g: [m.mul(g, _between(x, low, high))])
+    return with_gradient(m.clip(x, low, high), [x], lambda g: [m.gated(g, _between(x, low, high))])
 
 
 @lowers("leaky_relu")
@@ -262,10 +269,20 @@ def _bernoulli(call: Call, x: Value, p: Any = None, generator: Any = None) -> Va
     return m.compare("Less", _uniform(call), x if p is None else p)
 
 
+def dropout(findings: Findings, x: Value, p: float) -> tuple[Value, Value]:
+    """The result and its mask."""
+    kept = keep_mask(findings.draw(x.shape), 1 - p)
+    return m.mul(x, m.mul(kept, 1 / (1 - p) if p < 1 else 1)), kept
+
+
 @lowers("native_dropout")
 def _dropout(call: Call, x: Value, p: float, train: bool | None) -> tuple[Value, Value]:
-    kept = number(1) if train is False else keep_mask(call.findings.draw(x.shape), 1 - p)
-    return m.mul(x, m.mul(kept, 1 / (1 - p) if p < 1 and train is not False else 1)), kept
+    return (x, full(x.shape, 1)) if train is False else dropout(call.findings, x, p)
+
+
+@lowers("uniform")
+def _uniform_between(call: Call, x: Value, low: float = 0, high: float = 1, generator: Any = None) -> Value:
+    return m.add(m.mul(_uniform(call), high - low), low)
 
 
 @lowers("rand", "rand_like")

@@ -1,9 +1,10 @@
 """Classification losses. They are lowered whole, for a direct gradient and to skip ignored targets."""
 
+import math
 from typing import Any
 
 import torch.nn.functional as functional
-from torch.nn._reduction import legacy_get_string
+from torch.nn._reduction import get_enum, legacy_get_string
 
 from edge_sdk.export import arithmetic as m
 from edge_sdk.export import arrange as r
@@ -149,7 +150,10 @@ def _negative_likelihood(
 def _binary_loss(call: Call, losses: Value, said: Value, target: Value, weight: Value | None, reduction: int) -> Value:
     hits = m.compare("Equal", said, m.compare("Greater", target, 0.5))
     call.findings.scores.append((_count(hits), r.number(target.size, "int64")))
-    losses = losses if weight is None else m.mul(losses, weight)
+    return _reduced(losses if weight is None else m.mul(losses, weight), reduction)
+
+
+def _reduced(losses: Value, reduction: int) -> Value:
     return [losses, m.div(r.sum_over(losses), losses.size), r.sum_over(losses)][reduction]
 
 
@@ -175,3 +179,22 @@ def _binary(call: Call, p: Value, target: Value, weight: Any = None, reduction: 
         ],
     )
     return _binary_loss(call, losses, m.compare("Greater", p, 0.5), target, weight, reduction)
+
+
+@lowers(functional.gaussian_nll_loss)
+def _gaussian(
+    findings: Findings,
+    mean: Value,
+    target: Value,
+    var: Any,
+    full: bool = False,
+    eps: float = 1e-6,
+    reduction: str = "mean",
+) -> Value:
+    """PyTorch's own version reads the variances in Python, to check their sign."""
+    given = m.operands(mean, var)[1]
+    given = r.unsqueeze(given, -1) if given.rank and given.shape == mean.shape[:-1] else given
+    variance = with_gradient(m.clip(given, eps, math.inf), [given], lambda g: [g])
+    error = m.sub(mean, target)
+    doubled = m.add(m.add(m.log(variance), m.div(m.mul(error, error), variance)), full * math.log(2 * math.pi))
+    return _reduced(m.mul(doubled, 0.5), get_enum(reduction))

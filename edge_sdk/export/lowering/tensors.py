@@ -304,6 +304,11 @@ def _top(call: Call, x: Value, k: Dim, axis: int = -1, largest: bool = True, ord
     return [r.take_elements(x, axis % x.rank, places), places]
 
 
+@lowers("sort")
+def _sort(call: Call, x: Value, dim: int = -1, descending: bool = False, stable: bool = False) -> list[Value]:
+    return _top(call, x, x.shape[dim], dim, descending)
+
+
 @lowers("cumsum")
 def _cumulative_sum(call: Call, x: Value, axis: int, dtype: Any = None) -> Value:
     along = constant(axis, "int64")

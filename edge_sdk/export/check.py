@@ -1,0 +1,146 @@
+"""Export's own check: a plan's graphs against PyTorch, on the example and on batches of other shapes."""
+
+import dataclasses
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from edge_sdk.arrays import Array
+from edge_sdk.errors import DataError
+from edge_sdk.export.capture import Job, prediction
+from edge_sdk.export.emit import to_onnx
+from edge_sdk.export.graph import Value
+from edge_sdk.plan.file import Plan
+from edge_sdk.training.examples import check_examples
+from edge_sdk.training.names import BATCH, NOISE, WEIGHT
+from edge_sdk.training.runner import OnnxRunner
+from edge_sdk.training.trainer import Trainer
+
+# Loose enough for float32 sums in another order and for a ReLU on its edge; a wrong rule is off by far more.
+_TOLERANCE = 0.02
+_LOWEST_DRAW = -32768
+_WHEN_LOWEST = {"bernoulli": 1, "rand": 0, "rand_like": 0, "randn": 0, "randn_like": 0}
+
+
+class _LowestDraws(TorchDispatchMode):
+    """Makes PyTorch's random operators give what a graph's do when every draw is the lowest: dropout keeps all."""
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name = func._schema.name.removeprefix("aten::").removesuffix("_")
+        if name == "native_dropout" and args[2] is not False and args[1] < 1:
+            return args[0] / (1 - args[1]), torch.ones_like(args[0], dtype=torch.bool)
+        if name == "bernoulli" and func._overloadname == "default":
+            return (args[0] > 0).to(args[0].dtype)
+        result = func(*args, **(kwargs or {}))
+        if name == "uniform":
+            return result.fill_(args[1] if len(args) > 1 else 0)
+        return result.fill_(_WHEN_LOWEST[name]) if name in _WHEN_LOWEST else result
+
+
+@dataclasses.dataclass(frozen=True)
+class Claim:
+    """What a graph computes in training: the loss, each parameter's gradient, and the other tensors that change."""
+
+    loss: Value
+    slopes: Mapping[str, Value]
+    changed: Mapping[str, Value]
+    drawn: Value
+
+
+def disagreements(plan: Plan, job: Job, claim: Claim, trained: Sequence[str]) -> list[str]:
+    """How the plan differs from PyTorch. Gradients are compared themselves, since a small step would hide a fault."""
+    runner = OnnxRunner()
+    for name, array in plan.weights().items():
+        runner.put(WEIGHT + name, array)
+    outputs = {"loss": claim.loss}
+    outputs |= {f"the gradient of {name}": slope for name, slope in claim.slopes.items()}
+    outputs |= {f"the new value of {name}": value for name, value in claim.changed.items()}
+    training, counting = runner.open(to_onnx(outputs)), runner.open(to_onnx({"count": claim.drawn}))
+    trainer = Trainer(plan, seed=0)
+    for index, batch in enumerate(_batches(plan, job)):
+        try:
+            expected = _pytorch_training(job, batch, trained, list(claim.changed)) | _pytorch_reading(job, batch)
+        except Exception as error:  # PyTorch itself refuses some shapes, such as one row for BatchNorm.
+            if index:
+                continue
+            return [f"the example: PyTorch cannot train on it ({type(error).__name__}: {error!s:.200})"]
+        if not np.isfinite(expected["loss"]).all():
+            if index:
+                continue
+            return ["the example: its loss is not finite, so nothing can be checked; give an ordinary batch"]
+        feeds = {BATCH + name: array for name, array in zip(job.example, batch, strict=True)}
+        feeds[NOISE] = np.full(int(counting(feeds)[0]), _LOWEST_DRAW, np.int16)
+        actual = dict(zip(outputs, training(feeds), strict=True))
+        actual["prediction"] = trainer.predict(*batch[: len(plan.model.inputs)])
+        actual["evaluation loss"] = np.array(trainer.evaluate(*batch).loss)
+        if wrong := _differing(actual, expected):
+            listed = ", ".join(wrong[:6]) + (f" and {len(wrong) - 6} more" if len(wrong) > 6 else "")
+            return [
+                f"the graph differs from PyTorch in {listed}, on a batch of shape {batch[0].shape}; look for backward "
+                "hooks, for random numbers or state kept in Python, and for code that treats one row or length apart"
+            ]
+    trainer.step(*next(_batches(plan, job)))
+    return []
+
+
+def _batches(plan: Plan, job: Job) -> Iterator[tuple[Array, ...]]:
+    """The example; its first row; a full batch of its rows; and the example with shorter rows, if they may be."""
+    model = plan.model
+    try:
+        whole = check_examples(model, [tensor.numpy() for tensor in job.example.values()])
+    except DataError as error:
+        raise DataError(f"in the example, {error}") from None
+    given = min(len(whole[0]), model.batch_size)
+    for rows in dict.fromkeys([given, 1, model.batch_size]):
+        yield tuple(array[np.arange(rows) % given] for array in whole)
+    if any(-1 in column.shape for column in model.columns):
+        yield tuple(
+            array[:given].take(range(max(c.shortest, array.shape[1 + c.shape.index(-1)] - 1)), 1 + c.shape.index(-1))
+            if -1 in c.shape
+            else array[:given]
+            for c, array in zip(model.columns, whole, strict=True)
+        )
+
+
+def _copied_state(job: Job) -> dict[str, torch.Tensor]:
+    return {name: x.detach().cpu().clone().requires_grad_(x.requires_grad) for name, x in job.originals.items()}
+
+
+def _pytorch_training(
+    job: Job, batch: Sequence[Array], trained: Sequence[str], changed: Sequence[str]
+) -> dict[str, Array]:
+    state = _copied_state(job)
+    with torch.enable_grad(), _LowestDraws():
+        _, loss = job.run(state, [torch.tensor(array) for array in batch])
+        slopes = torch.autograd.grad(loss, [state[name] for name in trained], materialize_grads=True)
+    results = {"loss": loss.reshape(())}
+    results |= {f"the gradient of {name}": slope.to_dense() for name, slope in zip(trained, slopes, strict=True)}
+    results |= {f"the new value of {name}": state[name] for name in changed}
+    return {name: tensor.detach().numpy() for name, tensor in results.items()}
+
+
+def _pytorch_reading(job: Job, batch: Sequence[Array]) -> dict[str, Array]:
+    with torch.enable_grad(), _LowestDraws(), job.evaluating():
+        output, loss = job.run(_copied_state(job), [torch.tensor(array) for array in batch])
+    first = prediction(output)
+    assert first is not None
+    return {"prediction": first.detach().numpy(), "evaluation loss": loss.detach().reshape(()).numpy()}
+
+
+def _differing(actual: Mapping[str, Array], expected: Mapping[str, Array]) -> list[str]:
+    def norm(array: Array) -> float:
+        return float(np.linalg.norm(np.nan_to_num(array.astype(np.float64), posinf=0, neginf=0)))
+
+    # A gradient that is zero in theory, such as that of a bias before BatchNorm, is rounding noise in both.
+    floor = 1e-6 + 1e-4 * max(norm(array) for name, array in expected.items() if name.startswith("the gradient"))
+    wrong = []
+    for name, wanted in expected.items():
+        got = actual.get(name, np.zeros_like(wanted))
+        finite = np.isfinite(wanted)
+        comparable = got.shape == wanted.shape and np.isfinite(got[finite]).all()
+        if not comparable or norm(got[finite].astype(np.float64) - wanted[finite]) > _TOLERANCE * norm(wanted) + floor:
+            wrong.append(name)
+    return wrong

@@ -1,0 +1,144 @@
+"""Convolutions in any number of dimensions. Each of the plain and the transposed kind is the other's gradient."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from edge_sdk.export import arithmetic as m
+from edge_sdk.export import arrange as r
+from edge_sdk.export.graph import Shape, Value, node, typical, with_gradient
+from edge_sdk.export.lowering.registry import Call, lowers
+
+_WIDE = 8  # With this many channels, copying them together beats onnxruntime's own rearrangement.
+_PATCH_VALUES = 1 << 22
+
+
+@dataclass(frozen=True)
+class Window:
+    """How a kernel slides over the axes after the channels."""
+
+    kernel: tuple[int, ...]
+    stride: tuple[int, ...]
+    padding: tuple[int, ...]
+    dilation: tuple[int, ...]
+
+    @classmethod
+    def of(cls, rank: int, *settings: int | Sequence[int]) -> "Window":
+        """As in PyTorch, one number stands for every axis."""
+        listed = [(each,) if isinstance(each, int) else tuple(each) for each in settings]
+        return cls(*(each * rank if len(each) == 1 else each for each in listed))
+
+    def reach(self, steps: Shape) -> Shape:
+        """How much of the padded input that many steps cover."""
+        return tuple(
+            (n - 1) * stride + (kernel - 1) * dilation + 1
+            for n, kernel, stride, dilation in zip(steps, self.kernel, self.stride, self.dilation, strict=True)
+        )
+
+    def covered(self, x: Value, steps: Shape, first_axis: int = 2) -> Value:
+        """`x` padded with zeros, and cut to what the steps cover."""
+        for axis, (before, reach) in enumerate(zip(self.padding, self.reach(steps), strict=True), first_axis):
+            x = _fitted(x, axis, before, reach, max(self.stride))
+        return x
+
+
+def _fitted(x: Value, axis: int, before: int, length: int, slack: int) -> Value:
+    """`before` zeros, then `x`, then zeros: `length` in all. `slack` bounds the last part where sizes are open."""
+    needed = length - before - x.shape[axis]
+    after = max(0, needed) if isinstance(needed, int) else max(0, typical(needed)) + slack
+    return r.narrow(r.widen(x, axis, before, before + x.shape[axis] + after), axis, 0, length)
+
+
+def convolve(x: Value, weight: Value, bias: Value | None, window: Window, groups: int, shape: Shape) -> Value:
+    def backward(g: Value) -> list[Value]:
+        return [
+            spread(g, weight, window, groups, x.shape),
+            _weight_gradient(x, g, window, groups),
+            r.reshape(r.sum_over(g, [0, *range(2, g.rank)]), (g.shape[1],)),
+        ]
+
+    inputs = (x, weight) if bias is None else (x, weight, bias)
+    sliding = {"strides": window.stride, "dilations": window.dilation, "pads": window.padding * 2}
+    return node("Conv", inputs, shape, None, backward, group=groups, **sliding)
+
+
+def spread(x: Value, weight: Value, window: Window, groups: int, shape: Shape) -> Value:
+    """The transposed convolution."""
+    reach = window.reach(x.shape[2:])
+    cut = [have - before - want for have, before, want in zip(reach, window.padding, shape[2:], strict=True)]
+    sliding = {"strides": window.stride, "dilations": window.dilation, "group": groups}
+    if set(window.kernel) == set(window.stride) == {1} and not any(window.padding) and groups == 1:
+        y = node("Conv", (x, r.swap(weight, 0, 1)), shape)
+    elif all(isinstance(n, int) and n >= 0 for n in cut):
+        y = node("ConvTranspose", (x, weight), shape, pads=(*window.padding, *cut), **sliding)
+    else:
+        y = node("ConvTranspose", (x, weight), (*shape[:2], *reach), **sliding)
+        for axis, before in enumerate(window.padding, 2):
+            y = r.narrow(_fitted(y, axis, 0, before + shape[axis], max(window.stride)), axis, before, shape[axis])
+
+    def backward(g: Value) -> list[Value]:
+        steps = convolve(window.covered(g, x.shape[2:]), weight, None, unpadded, groups, x.shape)
+        return [steps, _weight_gradient(g, x, window, groups)]
+
+    unpadded = Window.of(len(window.kernel), window.kernel, window.stride, 0, window.dilation)
+    return with_gradient(y, (x, weight), backward)
+
+
+def _weight_gradient(x: Value, g: Value, window: Window, groups: int) -> Value:
+    rows, channels, steps = x.shape[0], x.shape[1], g.shape[2:]
+    shape = (g.shape[1], channels // groups, *window.kernel)
+    taps = math.prod(window.kernel)
+    depthwise = groups == channels == g.shape[1]
+    patch_values = typical(rows * math.prod(steps)) * taps * channels
+    if channels >= _WIDE and (depthwise or (groups == 1 and (taps == 1 or patch_values <= _PATCH_VALUES))):
+        slopes = r.matrix(r.move(g, 1, -1))
+        pixels, places = _pixels(x, window, steps)
+        if depthwise:
+            seen = [r.matrix(r.take(pixels, 1, r.select(places, 1, tap))) for tap in range(taps)]
+            return r.reshape(r.swap(r.concat([r.sum_over(m.mul(tap, slopes), [0]) for tap in seen], 0)), shape)
+        patches = pixels if pixels.shape[1] == places.size and taps == 1 else r.take(pixels, 1, places)
+        product = m.matmul(r.swap(slopes), r.reshape(patches, (slopes.shape[0], taps * channels)))
+        return r.reshape(r.swap(r.reshape(product, (shape[0], taps, channels))), shape)
+    # With rows and channels exchanged, the weight's gradient is itself a convolution, whose kernel is `g`.
+    x = window.covered(x, steps)
+    grouped = r.swap(r.reshape(x, (rows, groups, shape[1], *x.shape[2:])), 0, 2)
+    inputs = (r.reshape(grouped, (shape[1], groups * rows, *x.shape[2:])), r.swap(g, 0, 1))
+    exchanged = (shape[1], shape[0], *window.kernel)
+    return r.swap(node("Conv", inputs, exchanged, strides=window.dilation, dilations=window.stride, group=groups), 0, 1)
+
+
+def _pixels(x: Value, window: Window, steps: Shape) -> tuple[Value, Value]:
+    """Padded `x` as (rows, pixels, channels), and a matrix of the pixel that each step sees through each tap."""
+    padded = window.covered(r.move(x, 1, -1), steps, 1)
+    starts = offsets = r.full((1,), 0, "int64")
+    for axis, count in enumerate(steps):
+        length = padded.shape[axis + 1]
+        starts = _extended(starts, length, m.mul(r.arange(count), window.stride[axis]))
+        offsets = _extended(offsets, length, m.mul(r.arange(window.kernel[axis]), window.dilation[axis]))
+    pixels = r.reshape(padded, (x.shape[0], math.prod(padded.shape[1:-1]), x.shape[1]))
+    return pixels, m.add(r.unsqueeze(starts, 1), offsets)
+
+
+def _extended(places: Value, length: int, along: Value) -> Value:
+    """Flat positions after one more axis of `length` is added."""
+    return r.flat(m.add(r.unsqueeze(m.mul(places, length), 1), along))
+
+
+@lowers("convolution")
+def _convolution(
+    call: Call,
+    x: Value,
+    weight: Value,
+    bias: Value | None,
+    stride: Sequence[int],
+    padding: Sequence[int],
+    dilation: Sequence[int],
+    transposed: bool,
+    output_padding: Sequence[int],
+    groups: int,
+) -> Value:
+    window = Window.of(x.rank - 2, weight.shape[2:], stride, padding, dilation)
+    if not transposed:
+        return convolve(x, weight, bias, window, groups, call.shape)
+    y = spread(x, weight, window, groups, call.shape)
+    return y if bias is None else m.add(y, r.per_channel(bias, y.rank))

@@ -1,0 +1,66 @@
+"""Batch, group and layer normalisation."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from edge_sdk.export import arithmetic as m
+from edge_sdk.export import arrange as r
+from edge_sdk.export.graph import Dim, Value, detach, node, output, with_gradient
+from edge_sdk.export.lowering.registry import Call, lowers
+
+
+def _standardised(x: Value, result: Value, inverse_deviation: Value, axes: Sequence[int]) -> Value:
+    """`result`, which is `x` with mean 0 and variance 1 over `axes`, with its gradient in closed form."""
+
+    def backward(g: Value) -> list[Value]:
+        along = m.mul(result, m.mean_over(m.mul(g, result), axes))
+        return [m.mul(m.sub(m.sub(g, m.mean_over(g, axes)), along), inverse_deviation)]
+
+    return with_gradient(result, [x], backward)
+
+
+def _by_row(x: Value, epsilon: float) -> Value:
+    fused = node("LayerNormalization", (x, r.full(x.shape[1:], 1)), (), epsilon=float(epsilon), outputs=3)
+    return _standardised(x, output(fused, 0, x.shape), output(fused, 2, (x.shape[0], 1)), [1])
+
+
+def _affine(x: Value, weight: Value | None, bias: Value | None) -> Value:
+    """Scale and shift along axis 1."""
+    x = x if weight is None else m.mul(x, r.per_channel(weight, x.rank))
+    return x if bias is None else m.add(x, r.per_channel(bias, x.rank))
+
+
+@lowers("native_layer_norm")
+def _layer_norm(call: Call, x: Value, shape: Sequence[Dim], weight: Any, bias: Any, epsilon: float) -> Value:
+    return r.reshape(_affine(_by_row(r.matrix(x, -len(shape)), epsilon), weight, bias), x.shape)
+
+
+@lowers("native_group_norm")
+def _group_norm(
+    call: Call, x: Value, weight: Any, bias: Any, rows: Dim, channels: int, area: Dim, groups: int, epsilon: float
+) -> Value:
+    grouped = r.reshape(x, (rows * groups, channels // groups * area))
+    return _affine(r.reshape(_by_row(grouped, epsilon), x.shape), weight, bias)
+
+
+@lowers("native_batch_norm", "_native_batch_norm_legit")
+def _batch_norm(call: Call, x: Value, weight: Value | None, bias: Value | None, *rest: Any) -> Value:
+    # One form of the operator leaves the running statistics out.
+    running_mean, running_variance, training, momentum, epsilon = (None, None, *rest)[-5:]
+    if not training:
+        scale = m.div(1 if weight is None else weight, m.sqrt(m.add(running_variance, epsilon)))
+        return _affine(m.sub(x, r.per_channel(running_mean, x.rank)), scale, bias)
+    axes, fixed = [0, *range(2, x.rank)], detach(x)
+    mean = m.mean_over(fixed, axes)
+    centred = m.sub(fixed, mean)
+    variance = m.mean_over(m.mul(centred, centred), axes)
+    if running_mean is not None:
+        count = r.number(math.prod(x.shape[axis] for axis in axes))
+        # One value has no variance. PyTorch raises; here the running variance stays, so that a last single row is used.
+        pull = m.mul(m.clip(m.sub(count, 1), 0, 1), momentum)
+        unbiased = m.mul(r.flat(variance), m.div(count, m.clip(m.sub(count, 1), 1, math.inf)))
+        call.written[3] = m.add(m.mul(running_mean, 1 - momentum), m.mul(r.flat(mean), momentum))
+        call.written[4] = m.add(m.mul(running_variance, m.sub(1, pull)), m.mul(unbiased, pull))
+    inverse = m.div(1, m.sqrt(m.add(variance, epsilon)))
+    return _affine(_standardised(x, m.mul(centred, inverse), inverse, axes), weight, bias)

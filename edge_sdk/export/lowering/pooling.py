@@ -1,0 +1,145 @@
+"""Max, average and adaptive pooling."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from edge_sdk.export import arithmetic as m
+from edge_sdk.export import arrange as r
+from edge_sdk.export.graph import Dim, Shape, Value, constant, detach, node, output, simplified, with_gradient
+from edge_sdk.export.lowering.convolution import Window, convolve
+from edge_sdk.export.lowering.registry import Call, lowers
+
+_EXACT_FLOATS = 1 << 24
+
+
+def _planes(x: Value, rank: int) -> Value:
+    """`x` as (planes, 1, ...), where the last `rank` axes are a plane."""
+    return r.reshape(x, (math.prod(x.shape[:-rank]), 1, *x.shape[-rank:]))
+
+
+def _tiles(window: Window, x: Value, steps: Shape) -> bool:
+    """Whether the windows cover each plane of `x` exactly once."""
+    plain = window.kernel == window.stride and not any(window.padding) and set(window.dilation) == {1}
+    return plain and window.reach(steps) == x.shape[2:] and isinstance(math.prod(steps), int)
+
+
+def _enlarged(x: Value, window: Window) -> Value:
+    """Each value of `x` repeated over its window."""
+    scales = constant((1, 1, *window.kernel), "float32")
+    shape = (*x.shape[:2], *window.reach(x.shape[2:]))
+    modes = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+    return node("Resize", (x, constant([], "float32"), scales), shape, None, None, **modes)
+
+
+def _max_pool(x: Value, window: Window, shape: Shape, ceil_mode: bool = False) -> tuple[Value, Value]:
+    """The maxima, and where the first of each window lies in its plane."""
+    if x.op == "Relu":
+        # The same values and gradients, with less to rectify.
+        maxima, _ = _max_pool(x.inputs[0], window, shape, ceil_mode)
+        return m.relu(maxima), _max_pool(detach(x), window, shape, ceil_mode)[1]
+    rank = len(window.kernel)
+    planes, steps = _planes(x, rank), shape[-rank:]
+    count, area = planes.shape[0], simplified(math.prod(planes.shape[2:]))
+    pooled = (count, 1, *steps)
+    sliding: dict[str, Any] = {"kernel_shape": window.kernel, "strides": window.stride}
+    if _tiles(window, planes, steps) and area < _EXACT_FLOATS:
+        # MaxPool is many times slower when it reports positions, so find them by pooling a countdown.
+        maxima = node("MaxPool", (planes,), pooled, **sliding)
+        countdown = r.reshape(r.cast(m.sub(area, r.arange(area)), "float32"), planes.shape[2:])
+        beaten = m.compare("Less", planes, _enlarged(maxima, window))
+        marked = m.mul(r.cast(m.unary("Not", beaten), "float32"), countdown)
+        places = r.cast(m.sub(area, node("MaxPool", (marked,), pooled, **sliding)), "int64")
+    else:
+        sliding |= {"pads": window.padding * 2, "dilations": window.dilation, "ceil_mode": int(ceil_mode)}
+        both = node("MaxPool", (planes,), (), outputs=2, **sliding)
+        maxima = output(both, 0, pooled)
+        starts = r.reshape(m.mul(r.arange(count), area), (count,) + (1,) * (rank + 1))
+        places = m.sub(output(both, 1, pooled, "int64"), starts)
+
+    def backward(g: Value) -> list[Value]:
+        indices = r.matrix(places, 1)
+        return [r.reshape(r.add_elements(r.full((count, area), 0), 1, indices, r.reshape(g, indices.shape)), x.shape)]
+
+    return with_gradient(r.reshape(maxima, shape), [x], backward), r.reshape(places, shape)
+
+
+def _average_pool(x: Value, window: Window, shape: Shape, count_padding: bool = True, divisor: Any = None) -> Value:
+    rank, taps = len(window.kernel), math.prod(window.kernel)
+    planes, steps = _planes(x, rank), shape[-rank:]
+    pooled = (planes.shape[0], 1, *steps)
+    if _tiles(window, planes, steps) and divisor is None:
+        means = node("AveragePool", (planes,), pooled, kernel_shape=window.kernel, strides=window.stride)
+        return r.reshape(with_gradient(means, [planes], lambda g: [_enlarged(m.div(g, taps), window)]), shape)
+    unpadded = Window.of(rank, window.kernel, window.stride, 0, 1)
+    ones = r.full((1, 1, *window.kernel), 1)
+    sums = convolve(window.covered(planes, steps), ones, None, unpadded, 1, pooled)
+    if divisor is None:
+        counting = unpadded if count_padding else window
+        lengths = [n + 2 * pad * count_padding for n, pad in zip(planes.shape[2:], window.padding, strict=True)]
+        divisor = convolve(
+            counting.covered(r.full((1, 1, *lengths), 1), steps), ones, None, unpadded, 1, (1, 1, *steps)
+        )
+    return r.reshape(m.div(sums, divisor), shape)
+
+
+def _even_window(x: Value, steps: Shape) -> Window | None:
+    """The fixed window that adaptive pooling comes to, if there is one."""
+    lengths = x.shape[-len(steps) :]
+    if not all(isinstance(n, int) and isinstance(k, int) and n % k == 0 for n, k in zip(lengths, steps, strict=True)):
+        return None
+    kernel = [n // k for n, k in zip(lengths, steps, strict=True)]
+    return Window.of(len(steps), kernel, kernel, 0, 1)
+
+
+def _bins(length: Dim, count: Dim) -> Value:
+    """A (count, length) matrix that says which positions each step of adaptive pooling covers."""
+    step, place = r.unsqueeze(r.arange(count), 1), r.arange(length)
+    start = m.div(m.mul(step, length), count)
+    end = m.div(m.add(m.mul(m.add(step, 1), length), count - 1), count)
+    return m.binary("And", m.compare("GreaterOrEqual", place, start), m.compare("Less", place, end))
+
+
+@lowers("_adaptive_avg_pool2d", "_adaptive_avg_pool3d")
+def _adaptive_average(call: Call, x: Value, steps: Sequence[Dim]) -> Value:
+    if window := _even_window(x, tuple(steps)):
+        return _average_pool(x, window, call.shape)
+    for axis, count in enumerate(steps, x.rank - len(steps)):
+        bins, moved = r.cast(_bins(x.shape[axis], count), "float32"), r.move(x, axis, -1)
+        means = m.matmul(r.matrix(moved), r.swap(m.div(bins, r.sum_over(bins, [1]))))
+        x = r.move(r.reshape(means, (*moved.shape[:-1], count)), -1, axis)
+    return x
+
+
+@lowers("adaptive_max_pool2d", "adaptive_max_pool3d")
+def _adaptive_max(call: Call, x: Value, steps: Sequence[Dim]) -> tuple[Value, Value]:
+    if window := _even_window(x, tuple(steps)):
+        return _max_pool(x, window, call.shape)
+    rank, lengths = len(steps), x.shape[-len(steps) :]
+    values = detach(x)
+    places = r.expand(r.reshape(r.arange(math.prod(lengths)), lengths), x.shape)
+    # Last axis first, so that ties go to the first position of the plane.
+    for axis in reversed(range(x.rank - rank, x.rank)):
+        offered = r.unsqueeze(r.move(values, axis, -1), -2)
+        masked = m.where(_bins(x.shape[axis], call.shape[axis]), offered, -math.inf)
+        best = r.move(r.reshape(m.position_of("Max", masked, -1), masked.shape[:-1]), -1, axis)
+        values, places = r.take_elements(values, axis, best), r.take_elements(places, axis, best)
+    return r.reshape(r.take_elements(r.matrix(x, -rank), 1, r.matrix(places, -rank)), call.shape), places
+
+
+def _register(rank: int) -> None:
+    @lowers(f"max_pool{rank}d_with_indices")
+    def maximum(
+        call: Call, x: Value, kernel: Any, stride: Any = (), padding: Any = 0, dilation: Any = 1, ceil: bool = False
+    ) -> tuple[Value, Value]:
+        return _max_pool(x, Window.of(rank, kernel, stride or kernel, padding, dilation), call.shape, ceil)
+
+    @lowers(f"avg_pool{rank}d")
+    def average(
+        call: Call, x: Value, kernel: Any, stride: Any = (), padding: Any = 0, ceil: bool = False, *counting: Any
+    ) -> Value:
+        return _average_pool(x, Window.of(rank, kernel, stride or kernel, padding, 1), call.shape, *counting)
+
+
+_register(2)
+_register(3)

@@ -1,0 +1,142 @@
+"""RNN, GRU and LSTM layers over any length: one Scan forward in time and one back.
+
+Only the recurrent product stays inside the loops. The input's product, and every weight's gradient, is one large
+product over all steps.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+
+from edge_sdk.export import arithmetic as m
+from edge_sdk.export import arrange as r
+from edge_sdk.export.emit import Body
+from edge_sdk.export.gradients import gradients
+from edge_sdk.export.graph import UnsupportedError, Value, node, output, placeholder, with_joint_gradient
+from edge_sdk.export.lowering.elementwise import dropout
+from edge_sdk.export.lowering.registry import Findings, lowers
+
+Cell = Callable[[Value, Value, Sequence[Value]], list[Value]]
+"""From a step's projected input, its projected hidden state and the states, to the next states; hidden comes first."""
+
+
+def _gates(x: Value, count: int) -> list[Value]:
+    width = x.shape[1] // count
+    return [r.narrow(x, 1, index * width, width) for index in range(count)]
+
+
+def _lstm(given: Value, recalled: Value, states: Sequence[Value]) -> list[Value]:
+    admit, forget, candidate, show = _gates(m.add(given, recalled), 4)
+    memory = m.add(m.mul(m.sigmoid(forget), states[1]), m.mul(m.sigmoid(admit), m.tanh(candidate)))
+    return [m.mul(m.sigmoid(show), m.tanh(memory)), memory]
+
+
+def _gru(given: Value, recalled: Value, states: Sequence[Value]) -> list[Value]:
+    inputs, hidden = _gates(given, 3), _gates(recalled, 3)
+    reset, keep = (m.sigmoid(m.add(inputs[gate], hidden[gate])) for gate in range(2))
+    candidate = m.tanh(m.add(inputs[2], m.mul(reset, hidden[2])))
+    return [m.add(candidate, m.mul(keep, m.sub(states[0], candidate)))]
+
+
+_CELLS: dict[Any, Cell] = {
+    torch.lstm: _lstm,
+    torch.gru: _gru,
+    torch.rnn_tanh: lambda given, recalled, states: [m.tanh(m.add(given, recalled))],
+    torch.rnn_relu: lambda given, recalled, states: [m.relu(m.add(given, recalled))],
+}
+
+
+def _scan(
+    step: Callable[[list[Value], list[Value]], tuple[Sequence[Value], Sequence[Value]]],
+    states: Sequence[Value],
+    sequences: Sequence[Value],
+    backwards: bool,
+) -> tuple[list[Value], list[Value]]:
+    """The last states and the stacked results of `step`, which maps states and slices to states and results."""
+    carried = [placeholder("", state.shape) for state in states]
+    slices = [placeholder("", sequence.shape[1:]) for sequence in sequences]
+    following, results = step(carried, slices)
+    body, captured = Body.of((*carried, *slices), (*following, *results))
+    loop = node(
+        "Scan",
+        (*states, *sequences, *captured),
+        (),
+        body=body,
+        num_scan_inputs=len(sequences),
+        scan_input_directions=(int(backwards),) * len(sequences),
+        scan_output_directions=(int(backwards),) * len(results),
+        outputs=len(body.outputs),
+    )
+    shapes = [state.shape for state in states] + [(sequences[0].shape[0], *result.shape) for result in results]
+    values = [output(loop, index, shape) for index, shape in enumerate(shapes)]
+    return values[: len(states)], values[len(states) :]
+
+
+def _recur(
+    cell: Cell, given: Value, weight: Value, bias: Value | None, first: Sequence[Value], backwards: bool
+) -> list[Value]:
+    """The hidden state at every step, then the last states. `given` is (steps, rows, gates)."""
+
+    def forward(states: list[Value], slices: list[Value]) -> tuple[Sequence[Value], Sequence[Value]]:
+        recalled = node("Gemm", (states[0], weight, *([bias] if bias else [])), slices[0].shape, transB=1)
+        following = cell(slices[0], recalled, states)
+        return following, [following[0], recalled, *states[1:]]
+
+    last, (hidden, recalled, *memories) = _scan(forward, first, [given], backwards)
+    start, length = r.unsqueeze(first[0], 0), hidden.shape[0]
+    before = r.narrow(r.concat([hidden, start] if backwards else [start, hidden], 0), 0, int(backwards), length)
+
+    def retreat(slopes: list[Value], slices: list[Value]) -> tuple[Sequence[Value], Sequence[Value]]:
+        from_above, *saved = slices
+        seeds = zip(cell(saved[0], saved[1], saved[2:]), [m.add(slopes[0], from_above), *slopes[1:]], strict=True)
+        by_given, by_recalled, direct, *by_memories = gradients(list(seeds), saved)
+        assert by_given and by_recalled
+        by_hidden = node(
+            "Gemm", (by_recalled, r.swap(weight), *([direct] if direct else [])), slopes[0].shape, transB=1
+        )
+        return [by_hidden, *filter(None, by_memories)], list(dict.fromkeys([by_given, by_recalled]))
+
+    def backward(slopes: list[Value | None]) -> list[Value | None]:
+        from_above, *ends = [slope or r.full(x.shape, 0) for slope, x in zip(slopes, [hidden, *last], strict=True)]
+        by_first, by_step = _scan(retreat, ends, [from_above, given, recalled, before, *memories], not backwards)
+        by_recalled = r.matrix(by_step[-1])
+        by_weight = m.matmul(r.swap(by_recalled), r.matrix(before))
+        return [by_step[0], by_weight, *by_first, r.flat(r.sum_over(by_recalled, [0]))]
+
+    return with_joint_gradient([hidden, *last], [given, weight, *first, *([bias] if bias else [])], backward)
+
+
+def _layers(cell: Cell, findings: Findings, x: Value, first: Any, parameters: Any, *options: Any) -> tuple[Value, ...]:
+    if not isinstance(options[0], bool):
+        raise UnsupportedError("packed sequences are not supported; pad the rows, and gather each one's last real step")
+    biased, layers, drop, training, bidirectional, batch_first = options
+    directions, count = 1 + bidirectional, 4 if biased else 2
+    if len(parameters) != layers * directions * count:
+        raise UnsupportedError("proj_size is not supported; follow the LSTM with a Linear layer, or loop over LSTMCell")
+    first = [first] if isinstance(first, Value) else first
+    x = r.swap(x, 0, 1) if batch_first else x
+    lasts = []
+    for layer in range(layers):
+        if layer and training and drop:
+            x = dropout(findings, x, drop)[0]
+        outputs = []
+        for index in range(layer * directions, (layer + 1) * directions):
+            by_input, by_hidden, *biases = parameters[index * count : (index + 1) * count]
+            given = m.matmul(r.matrix(x), r.swap(by_input))
+            # Only a GRU uses the hidden bias apart from the input's.
+            inside = biases.pop() if biases and cell is _gru else None
+            if biases:
+                given = m.add(given, m.add(*biases) if len(biases) == 2 else biases[0])
+            given = r.reshape(given, (*x.shape[:2], by_input.shape[0]))
+            states = [r.select(state, 0, index) for state in first]
+            hidden, *last = _recur(cell, given, by_hidden, inside, states, backwards=index % directions == 1)
+            outputs.append(hidden)
+            lasts.append([r.unsqueeze(state, 0) for state in last])
+        x = r.concat(outputs, 2)
+    return (r.swap(x, 0, 1) if batch_first else x, *(r.concat(states, 0) for states in zip(*lasts, strict=True)))
+
+
+for _function, _cell in _CELLS.items():
+    lowers(_function)(partial(_layers, _cell))
