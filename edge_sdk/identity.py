@@ -31,9 +31,6 @@ class Signer:
     def sign(self, purpose: str, *parts: bytes) -> bytes:
         return self._key.sign(digest(b"edgefed", purpose.encode(), *parts))
 
-    def __reduce__(self) -> tuple[type, tuple[bytes]]:
-        return Signer, (self.secret,)
-
 
 def verify(public: bytes, signature: bytes, purpose: str, *parts: bytes) -> None:
     try:

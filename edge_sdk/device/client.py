@@ -177,9 +177,10 @@ class Client:
         self._round = announcement.round
         heartbeat = Heartbeat(transport, announcement.attempt, participant.manifest.settings.rounds.silence / 4)
 
-        def checkpoint() -> None:
+        def checkpoint() -> bool:
             if heartbeat.dismissed:
                 raise _Released(heartbeat.dismissed)
+            return False
 
         def fetch(part: Part) -> bytes:
             try:

@@ -24,7 +24,7 @@ def held_out(examples: Sequence[Array], share: float) -> Array:
     hashes = np.zeros(len(examples[0]), np.uint64)
     for column in examples if share and len(hashes) else ():
         words = np.ascontiguousarray(column).reshape(len(column), -1).view(f"u{column.itemsize}")
-        factors = np.cumprod(np.full(words.shape[1], 0x9E3779B97F4A7C15, np.uint64))
+        factors: Array = np.cumprod(np.full(words.shape[1], 0x9E3779B97F4A7C15, np.uint64))
         hashes += np.einsum("ij,j->i", words, factors, dtype=np.uint64)
         for _ in range(2):
             hashes = (hashes ^ hashes >> np.uint64(31)) * np.uint64(0xD6E8FEB86659FD93)
@@ -37,11 +37,11 @@ def train(
     weights: Weights,
     learning_rate: float,
     rng: np.random.Generator,
-    checkpoint: Callable[[], None] = lambda: None,
+    checkpoint: Callable[[], bool] | None = None,
 ) -> Update:
     """Evaluate the round's model, train it, and return the change. The trainer is left without the model.
 
-    `checkpoint` is called between batches, and stops the work by raising.
+    `checkpoint` is called between batches, and stops the work by raising; otherwise it returns False.
     """
     model, training = trainer.plan.model, trainer.plan.settings.training
     shared = model.having("shared")
@@ -52,7 +52,7 @@ def train(
     start = flatten(shared, weights)
 
     def fit(order: Array) -> tuple[Floats, float]:
-        loss = trainer.fit(examples, order, should_stop=lambda: bool(checkpoint()))
+        loss = trainer.fit(examples, order, should_stop=checkpoint)
         delta = trainer.read(shared)
         delta -= start
         return delta, loss or 0.0

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from edge_sdk.files import lock_folder
 from edge_sdk.plan import Plan
+from edge_sdk.wire.lines import ShufflerAddress, from_line
 from edge_server.routes import DeviceRoutes
 from edge_server.run import Run, log
 from edge_server.storage import Store
@@ -29,6 +30,8 @@ def serve(
 
     Invites carry the address, so what is left out is as it was last time; at first, loopback and port 8443.
     """
+    for line in plan.settings.aggregation.shufflers:
+        from_line(line, ShufflerAddress)
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     with lock_folder(folder), closing(Store(folder, create=True)) as store:
         host = host or store.setting("host") or "127.0.0.1"

@@ -42,7 +42,8 @@ class Store:
 
     def setting(self, key: str) -> str | None:
         with self._engine.connect() as connection:
-            return connection.scalar(select(server.c.value).where(server.c.key == key))
+            value: str | None = connection.scalar(select(server.c.value).where(server.c.key == key))
+        return value
 
     def remember(self, **values: str) -> None:
         with self._writer.begin() as connection:

@@ -1,0 +1,75 @@
+"""The subcommands, and the options that several share."""
+
+import argparse
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+if TYPE_CHECKING:
+    from edge_sdk.plan import Plan
+
+Commands: TypeAlias = "argparse._SubParsersAction[Any]"
+Options = argparse.Namespace
+
+_SHORTCUTS = {
+    "cohort": (int, "N", "devices in a round"),
+    "rounds": (int, "N", "rounds to commit"),
+    "epsilon": (float, "E", "add noise for this user-level privacy budget"),
+    "upload_bits": (float, "B", "upload budget, in bits a parameter"),
+}
+
+
+def command(commands: Commands, name: str, run: Callable[[Options], int | None]) -> argparse.ArgumentParser:
+    """A subcommand that is described by the docstring of `run`."""
+    parser: argparse.ArgumentParser = commands.add_parser(name, help=run.__doc__, description=run.__doc__)
+    parser.set_defaults(run=run)
+    return parser
+
+
+def add_state(parser: argparse.ArgumentParser, owner: str) -> None:
+    parser.add_argument("--state", type=Path, required=True, metavar="DIR", help=f"the {owner}'s folder")
+
+
+def add_plan(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("plan", metavar="PLAN", help="a plan file, or `demo` for the keyboard that ships with edgefed")
+    add_settings(parser)
+
+
+def add_settings(parser: argparse.ArgumentParser) -> None:
+    for name, (kind, metavar, text) in _SHORTCUTS.items():
+        parser.add_argument(f"--{name.replace('_', '-')}", type=kind, metavar=metavar, help=text)
+    parser.add_argument(
+        "--set", type=_setting, action="append", default=[], metavar="NAME=VALUE", help="change any setting of the plan"
+    )
+
+
+def load_plan(options: Options) -> "Plan":
+    """The plan that the options name, with their changes."""
+    from edge_sdk.plan import Plan
+
+    if options.plan == "demo" and not Path(options.plan).is_file():
+        from edge_models.keyboard import demo_plan
+
+        plan = demo_plan()
+    else:
+        plan = Plan.load(options.plan)
+    shortcuts = {name: getattr(options, name) for name in _SHORTCUTS if getattr(options, name) is not None}
+    return plan.with_settings(**dict(options.set) | shortcuts)
+
+
+def _setting(text: str) -> tuple[str, object]:
+    name, equals, value = (part.strip() for part in text.partition("="))
+    if not equals:
+        raise argparse.ArgumentTypeError(f"{text!r} is not NAME=VALUE")
+    name = name.lower().replace("-", "_")
+    if name == "shufflers":
+        return name, [line for line in value.split(",") if line]
+    try:
+        return name, None if value.lower() == "none" else json.loads(value.lower())
+    except ValueError:
+        pass
+    try:
+        return name, float(value)
+    except ValueError:
+        return name, value.lower()

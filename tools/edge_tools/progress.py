@@ -1,0 +1,39 @@
+"""Showing an emulated run: a bar on standard error, and JSON lines on standard output."""
+
+import json
+import sys
+from collections.abc import Iterable
+from contextlib import nullcontext
+
+from tqdm import tqdm
+
+from edge_tools.emulator import Report
+
+
+def follow(reports: Iterable[Report], rounds: int, *, as_json: bool) -> Report:
+    """Show every report, and return the last."""
+    shown: dict[str, str] = {}
+    with tqdm(total=rounds, unit="round", file=sys.stderr, mininterval=0.2 if sys.stderr.isatty() else 5) as bar:
+        for report in reports:
+            shown["loss"] = f"{report.loss:.3f}"
+            if report.test_accuracy is not None:
+                shown["test"] = f"{report.test_accuracy:.1%}"
+            bar.set_postfix(shown, refresh=False)
+            bar.update()
+            if as_json:
+                with tqdm.external_write_mode() if sys.stdout.isatty() else nullcontext():
+                    print(json.dumps(report.figures()), flush=True)
+    return report
+
+
+def summary(report: Report, parameters: int) -> str:
+    parts = [f"{report.round} rounds"]
+    if report.test_accuracy is not None:
+        parts.append(f"test accuracy {report.test_accuracy:.1%}")
+    elif report.test_loss is not None:
+        parts.append(f"test loss {report.test_loss:.4g}")
+    parts.append(
+        f"{report.upload_bytes:,} bytes up a device and round ({report.upload_bytes / parameters:.2f} a parameter)"
+    )
+    parts.append("no noise" if report.epsilon is None else f"epsilon {report.epsilon:.2f}")
+    return ", ".join(parts)
