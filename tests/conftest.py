@@ -3,6 +3,8 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.processes import Site
+
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=60, database=None, suppress_health_check=list(HealthCheck)
 )
@@ -16,3 +18,13 @@ def pytest_runtest_makereport():
     if report.skipped and os.environ.get("EDGEFED_NO_SKIPS"):
         report.outcome = "failed"
     return report
+
+
+@pytest.fixture
+def site(tmp_path):
+    site = Site(tmp_path)
+    yield site
+    site.close()
+    for process in site.processes:
+        print(f"--- {process.log_path.name}\n{process.log[-2000:]}")
+    assert not [process.log for process in site.processes if "Traceback" in process.log]
