@@ -13,7 +13,7 @@ from edge_sdk.identity import certify, verify
 from edge_sdk.wire import messages as m
 from edge_server.run import Run
 from edge_server.storage import Store
-from edge_server.web import read_message, reply
+from edge_server.web import download, read_message, reply
 
 _MAX_ENROL_BYTES = 1024
 _MAX_EXTRA_BYTES = 1 << 19  # Room for the shares of the largest complete group.
@@ -54,7 +54,7 @@ class DeviceRoutes:
         content = run.part(_from_hex(request.path_params["sha256"]))
         if content is None:
             raise HTTPException(404, "there is no such part; a round's model expires with its round")
-        return Response(content)
+        return download(request, content)
 
     async def _round(self, request: Request) -> Response:
         device, run = self._caller(request)

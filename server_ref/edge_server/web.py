@@ -1,5 +1,7 @@
 """What the server and the shuffler share: bounded messages over HTTP, and a TLS listener."""
 
+import random
+import re
 import socket
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -17,9 +19,26 @@ from edge_sdk.wire import messages as m
 from edge_sdk.wire.codec import decode, encode
 from edge_server.keys import Keys
 
+_RANGE = re.compile(r"bytes=(\d{1,18})-(\d{0,18})")
+
 
 def reply(message: object, status: int = 200) -> Response:
-    return Response(encode(message), status)
+    # A random wait keeps those who were refused together from returning together.
+    headers = {"Retry-After": str(random.randint(1, 5))} if status in (429, 503) else None
+    return Response(encode(message), status, headers)
+
+
+def download(request: Request, content: bytes) -> Response:
+    """All of `content`, or the one range that is asked for. Other forms of `Range` are ignored, as HTTP allows."""
+    asked = _RANGE.fullmatch(request.headers.get("range", ""))
+    if not asked:
+        return Response(content, headers={"Accept-Ranges": "bytes"})
+    first, last = int(asked[1]), min(int(asked[2] or len(content)), len(content) - 1)
+    if first > last:
+        raise HTTPException(416, f"the range is outside the part's {len(content):,} bytes")
+    return Response(
+        memoryview(content)[first : last + 1], 206, {"Content-Range": f"bytes {first}-{last}/{len(content)}"}
+    )
 
 
 async def read_message(request: Request, expected: object, limit: int) -> tuple[Any, int]:
