@@ -1,0 +1,155 @@
+"""What a plan does and does not protect, in plain words, derived from the settings that devices really run."""
+
+import math
+from typing import NamedTuple
+
+from edge_sdk.plan.manifest import Manifest
+from edge_sdk.privacy.accounting import epsilon_for
+from edge_sdk.secure_sum.graph import Graph
+
+
+class Answer(NamedTuple):
+    question: str
+    answer: str
+
+
+def privacy_report(manifest: Manifest) -> tuple[Answer, ...]:
+    sections = {
+        "Are the participants devices or organisations?": _participants,
+        "What exactly leaves a device?": _sent,
+        "Who aggregates, and what can they see?": _seen,
+        "Who is assumed to be honest?": _trusted,
+        "What do dropouts and selection do to the sample?": _sample,
+    }
+    return tuple(Answer(question, " ".join(filter(None, write(manifest)))) for question, write in sections.items())
+
+
+def _participants(manifest: Manifest) -> list[str]:
+    rounds, privacy = manifest.settings.rounds, manifest.settings.privacy
+    who = f"Devices: up to {rounds.cohort:,} in each of {rounds.rounds:,} rounds, from all that hold an invite."
+    if privacy.epsilon is None:
+        return [who, "No noise is added, so there is no differential privacy guarantee."]
+    uploads = manifest.settings.participations
+    epsilon = epsilon_for(uploads * manifest.encoding.cost, privacy.delta)
+    return [
+        who,
+        f"All of one participant's data is protected with {privacy.noise} differential privacy: epsilon {epsilon:.3g}",
+        f"at delta {privacy.delta:g}, over at most {uploads:,} uploads, which the participant counts itself.",
+        "A person with several devices spends that on each.",
+    ]
+
+
+def _sent(manifest: Manifest) -> list[str]:
+    model, encoding, settings = manifest.model, manifest.encoding, manifest.settings
+    shared, noised = model.size("shared"), settings.privacy.epsilon is not None
+    which = f"all {shared:,}" if encoding.coordinates == shared else f"{encoding.coordinates:,} of the {shared:,}"
+    treatment = ["clipped", f"rounded to {encoding.bits} bits"]
+    if noised and settings.privacy.noise != "central":
+        treatment.append("noised")
+    if settings.aggregation.aggregation != "plain":
+        treatment.append("masked")
+    figures = "its loss, its accuracy and how its change compares with the clip norm"
+    kept = ["Examples"]
+    if model.having("local"):
+        kept.append(f"the {model.size('local'):,} local parameters")
+    if model.having("frozen"):
+        kept.append(f"the {model.size('frozen'):,} frozen parameters")
+    return [
+        f"The change that training made to {which} shared parameters: {_listed(treatment)}.",
+        f"In the same sum go {figures}." if noised else f"In the same sum go its number of examples, {figures}.",
+        f"So do {model.size('statistic'):,} running statistics, unclipped." if model.having("statistic") else "",
+        "In the clear, the server learns the device's public key and network address, when it is ready,",
+        "how long it trains (a hint at how much data it has), and a one-word reason when it declines.",
+        f"{_listed(kept)} are never sent.",
+    ]
+
+
+def _seen(manifest: Manifest) -> list[str]:
+    settings = manifest.settings
+    adding, privacy = settings.aggregation, settings.privacy
+    noised = privacy.epsilon is not None
+    if adding.aggregation == "plain":
+        view = "The server sees each device's own update."
+        if not noised or privacy.noise == "central":
+            view += " Examples can be rebuilt from one."
+    else:
+        sums = "one sum a round" if adding.groups == 1 else f"{adding.groups} sums a round, each"
+        view = f"The server opens {sums} of at least {settings.group_minimum:,} participants, and knows who is in it."
+    shufflers = "Each shuffler sees who took part, and random seeds that say nothing about any update."
+    if not noised:
+        limit = (
+            "A sum can still show what only one device has, such as a rare word, "
+            "and the trained model can memorise examples."
+        )
+    elif privacy.noise == "central":
+        limit = "The server sees this before it adds the noise. Epsilon covers only what it publishes."
+    else:
+        limit = "All that it opens is already noised, so epsilon holds against the server too."
+    return [view, shufflers if adding.shufflers else "", limit, "Every participant sees each round's model."]
+
+
+def _trusted(manifest: Manifest) -> list[str]:
+    settings = manifest.settings
+    adding, privacy = settings.aggregation, settings.privacy
+    noise = privacy.noise if privacy.epsilon is not None else None
+    colluders = math.floor(privacy.collusion * settings.group_size)
+    sparse = not Graph.of(settings.group_size, settings.group_minimum, privacy.collusion).complete
+    modes = {
+        "plain": "The server is trusted with whatever an update reveals.",
+        "pairwise": "The server may look at all that it gets, but is assumed to follow the protocol.",
+        "fragments": f"At least one of the plan's {len(adding.shufflers)} shufflers must not work with the server: "
+        "if its operator runs them all, it can open every update.",
+    }
+    noises = {
+        None: "",
+        "central": "The server is trusted to add the noise.",
+        "distributed": f"At least {manifest.encoding.honest:,} participants in each sum must add their share of the "
+        f"noise and keep it secret, which allows for {colluders:,} that do not.",
+        "local": "Epsilon needs nobody else to be honest: each device adds all of its own noise.",
+    }
+    return [
+        modes[adding.aggregation],
+        "A server that enrols fake devices around a real one can subtract theirs from the sum."
+        if adding.aggregation != "plain"
+        else "",
+        f"Each device masks with only some others, so at most {privacy.collusion:.0%} may collude with the server."
+        if sparse and adding.aggregation == "pairwise"
+        else "",
+        noises[noise],
+        "For the model's quality, participants are trusted: a dishonest one can steer it or plant a backdoor."
+        if adding.combine == "mean"
+        else f"The rule {adding.combine} limits what a few dishonest participants can do to the model.",
+    ]
+
+
+def _sample(manifest: Manifest) -> list[str]:
+    settings = manifest.settings
+    rounds, conditions, cap = settings.rounds, settings.conditions, settings.privacy.weight_cap
+    needs = {
+        "on power": conditions.require_power,
+        "on an unmetered network": conditions.require_unmetered,
+        "idle": conditions.require_idle,
+    }
+    needed = [need for need, required in needs.items() if required]
+    noised = settings.privacy.epsilon is not None
+    if cap == 1 or (noised and not cap):
+        weights = "Each participant counts the same, however many examples it has."
+    else:
+        limit = f"{cap:,} examples" if cap else "about twice the typical number"
+        weights = f"A participant counts by its number of examples, up to {limit}."
+    return [
+        f"Only devices that are {_listed(needed)} take part, so owners of others are under-represented."
+        if needed
+        else "",
+        f"Of {rounds.selected:,} selected, the {rounds.cohort:,} that finish first count, which leaves out slow devices "
+        "and those with the most data."
+        if rounds.selected > rounds.cohort
+        else "",
+        f"A dropout's update is left out and stays hidden. With fewer than {rounds.minimum:,} left, the round is abandoned.",
+        weights,
+        "Epsilon allows for the most dropouts, and takes no credit for random selection." if noised else "",
+    ]
+
+
+def _listed(items: list[str]) -> str:
+    return items[0] if len(items) == 1 else f"{', '.join(items[:-1])} and {items[-1]}"

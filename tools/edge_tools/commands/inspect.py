@@ -1,0 +1,48 @@
+"""`edgefed inspect`."""
+
+import dataclasses
+import json
+import textwrap
+
+from edge_tools.commands import Commands, Options, add_plan, command, load_plan
+
+
+def add_to(commands: Commands) -> None:
+    parser = command(commands, "inspect", inspect)
+    add_plan(parser)
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    parser.add_argument("--save", metavar="FILE", help="also write the plan, with the changed settings, to this file")
+
+
+def inspect(options: Options) -> None:
+    """show a plan's model, its settings and its privacy report"""
+    from edge_sdk.plan import Settings
+    from edge_sdk.privacy.report import privacy_report
+
+    plan = load_plan(options)
+    if options.save:
+        plan.save(options.save)
+    model, encoding, settings = plan.model, plan.manifest.encoding, plan.settings.flat()
+    report = privacy_report(plan.manifest)
+    sizes = {role: model.size(role) for role in ("shared", "statistic", "frozen", "local") if model.having(role)}
+    if options.json:
+        columns = [dataclasses.asdict(column) for column in model.columns]
+        described = {"name": plan.name, "values": sizes, "columns": columns, "settings": settings}
+        print(json.dumps(described | {"encoding": dataclasses.asdict(encoding), "privacy": dict(report)}))
+        return
+    defaults = Settings().flat()
+    lines = {
+        "Plan": plan.name,
+        "Values": ", ".join(f"{size:,} {role}" for role, size in sizes.items()),
+        "Examples": ", ".join(f"{c.name} {c.dtype}{list(c.shape)}".replace("-1", "any") for c in model.columns),
+        "Training": f"{model.optimizer} at rate {model.learning_rate:g}, batches of {model.batch_size}",
+        "Upload": f"{encoding.coordinates:,} coordinates of {encoding.bits} bits",
+        "Changed": ", ".join(f"{name}={value}" for name, value in settings.items() if value != defaults[name])
+        or "none",
+        "Defaults": ", ".join(f"{name}={value}" for name, value in settings.items() if value == defaults[name]),
+    }
+    for title, text in lines.items():
+        print(textwrap.fill(text, 100, initial_indent=f"{title:<10}", subsequent_indent=" " * 10))
+    print("\nPrivacy report")
+    for question, answer in report:
+        print(f"\n{question}\n{textwrap.fill(answer, 100, initial_indent='  ', subsequent_indent='  ')}")
