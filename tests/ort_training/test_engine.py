@@ -122,7 +122,8 @@ def test_sequences_with_padding_adamw_clipping_and_a_frozen_layer(in_engine, tmp
 def test_steps_from_existing_artifacts_match_pytorch(in_engine, tmp_path, case, kind, loss):
     model, x, y = prepare(tmp_path, case, training=torch.onnx.TrainingMode.TRAINING)
     make = f"""
-    artifacts.generate_artifacts(model, trained, fixed, artifacts.LossType.{kind}, artifacts.OptimType.SGD, prefix="v1_")
+    loss, optimizer = artifacts.LossType.{kind}, artifacts.OptimType.SGD
+    artifacts.generate_artifacts(model, trained, fixed, loss, optimizer, prefix="v1_")
     plan = plan_from_artifacts(".", prefix="v1_", {COMMON})
     """
     in_engine(ARTIFACTS + make + TRAIN)
@@ -185,7 +186,7 @@ def test_damaged_files_give_a_plan_or_one_clear_error(in_engine, tmp_path):
     from pathlib import Path
     artifacts.generate_artifacts(model, trained, fixed, artifacts.LossType.CrossEntropyLoss, artifacts.OptimType.SGD)
     random = np.random.default_rng(0)
-    for path in map(Path, ["model.onnx", "training_model.onnx", "eval_model.onnx", "optimizer_model.onnx", "checkpoint"]):
+    for path in [*sorted(Path().glob("*.onnx")), Path("checkpoint")]:
         whole = path.read_bytes()
         for cut in random.integers(len(whole), size=10):
             path.write_bytes(whole[:cut])
