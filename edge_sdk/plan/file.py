@@ -3,16 +3,15 @@
 import dataclasses
 import io
 import os
-import zipfile
-import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
 from edge_sdk.arrays import Array, Weights
-from edge_sdk.errors import PlanError, WireError
+from edge_sdk.errors import PlanError
 from edge_sdk.files import write_atomically
+from edge_sdk.plan.archive import open_archive, read_member, read_parts, write_archive
 from edge_sdk.plan.manifest import MAX_MANIFEST_BYTES, Manifest, Part
 from edge_sdk.plan.model import FEDERATED, Model, Role, pack_tensors, unpack_tensors
 from edge_sdk.plan.settings import Settings
@@ -84,14 +83,7 @@ class Plan:
         return Plan(dataclasses.replace(self.manifest, settings=self.settings.changed(**changes)), self.parts)
 
     def to_bytes(self) -> bytes:
-        buffer = io.BytesIO()
-        with zipfile.ZipFile(buffer, "w") as archive:
-            # A bare ZipInfo has a fixed date, so equal plans give equal files.
-            archive.writestr(zipfile.ZipInfo(MANIFEST), self.manifest.encoded)
-            for part in self.manifest.parts:
-                content = self.parts[part.name]
-                archive.writestr(zipfile.ZipInfo(part.name), content, _compression(content))
-        return buffer.getvalue()
+        return write_archive(MANIFEST, self.manifest.encoded, self.manifest, self.parts)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         write_atomically(Path(path), self.to_bytes(), private=False)
@@ -109,34 +101,9 @@ class Plan:
             raise PlanError(f"cannot read the plan {path}: {error.strerror}") from None
 
 
-def _compression(content: bytes) -> int:
-    """Deflate what shrinks. Trained weights barely do, and deflating them is most of the time to save and load."""
-    sample = content[: 1 << 16]
-    return zipfile.ZIP_DEFLATED if len(zlib.compress(sample, 1)) < 0.7 * len(sample) else zipfile.ZIP_STORED
-
-
 def _read(file: IO[bytes], source: str) -> Plan:
-    try:
-        with zipfile.ZipFile(file) as archive:
-            manifest = decode(_member(archive, MANIFEST, MAX_MANIFEST_BYTES), Manifest)
-            parts = {part.name: _member(archive, part.name, part.size) for part in manifest.parts}
-        for part in manifest.parts:
-            if not part.matches(parts[part.name]):
-                raise PlanError(f"{part.name} does not match its hash")
-        plan = Plan(manifest, parts)
+    with open_archive(file, source, "plan") as archive:
+        manifest = decode(read_member(archive, MANIFEST, MAX_MANIFEST_BYTES), Manifest)
+        plan = Plan(manifest, read_parts(archive, manifest))
         plan.weights()
-    except (PlanError, WireError) as error:
-        raise PlanError(f"{source} is damaged or unsupported: {error}") from None
-    except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError, OverflowError) as error:
-        raise PlanError(f"{source} is damaged, cut short or not a plan file ({error!s:.100})") from None
     return plan
-
-
-def _member(archive: zipfile.ZipFile, name: str, limit: int) -> bytes:
-    if name not in archive.NameToInfo:
-        raise PlanError(f"it has no {name!r}")
-    member = archive.getinfo(name)
-    if member.file_size > limit or member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-        raise PlanError(f"{name!r} is too large, or packed in an unknown way")
-    with archive.open(member) as content:
-        return content.read(member.file_size)

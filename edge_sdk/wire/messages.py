@@ -7,6 +7,7 @@ from edge_sdk.plan.manifest import Part
 from edge_sdk.wire.records import root
 
 ROUND_PATH = "/v1/round"
+RELEASE_PATH = "/v1/release"
 
 Excuse = Literal["conditions", "no_examples", "bad_examples", "refused", "budget_spent", "stopped", "failed"]
 Farewell = Literal["contributed", "abandoned", "late", "not_needed", "too_few", "paused", "budget_spent", "finished"]
@@ -226,6 +227,32 @@ class FragmentSum:
     vector: bytes
 
 
+@root(70)
+@dataclass(frozen=True)
+class ReleaseQuery:
+    """Is there a release after this one? A device that has none sends 0."""
+
+    sequence: int
+
+
+@root(71)
+@dataclass(frozen=True)
+class SignedRelease:
+    """An encoded `Description`, and its place in the plan's sequence of releases and rollbacks."""
+
+    description: bytes
+    sequence: int
+    publisher: bytes
+    signature: bytes
+
+
+@root(72)
+@dataclass(frozen=True)
+class NoNewRelease:
+    pass
+
+
+ReleaseReply = SignedRelease | NoNewRelease
 Step = Keys | Shares | Upload | Confirmation | Reveal
 Instruction = Roster | Inbox | Survivors | Confirmations
 Request = CheckIn | Step | Poll | Heartbeat | Leave
