@@ -1,0 +1,73 @@
+"""Whole pages, and the blocks that they are laid out with. Text is escaped unless it is already `Markup`."""
+
+import base64
+import hashlib
+from collections.abc import Iterable, Sequence
+from functools import cache
+from importlib.resources import files
+
+from markupsafe import Markup
+
+VIEW_PATH = "/v1/operator/dashboard"
+
+
+@cache
+def _asset(name: str) -> Markup:
+    return Markup(files(__package__).joinpath(name).read_text("utf-8"))
+
+
+def _policy(*, live: bool) -> str:
+    """The browser runs this one style and script, and calls nobody else."""
+    style, script = (
+        base64.b64encode(hashlib.sha256(_asset(name).encode()).digest()).decode() for name in ("style.css", "live.js")
+    )
+    policy = f"default-src 'none'; base-uri 'none'; form-action 'none'; img-src data:; style-src 'sha256-{style}'"
+    return f"{policy}; script-src 'sha256-{script}'; connect-src 'self'" if live else policy
+
+
+def document(title: str, body: Markup, *, live: bool = False) -> str:
+    """A page that needs no other file."""
+    frame = Markup(
+        '<!doctype html><html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">'
+        '<meta http-equiv="Content-Security-Policy" content="{}"><link rel="icon" href="data:,">'
+        "<title>{}</title><style>{}</style><body>{}</body></html>"
+    )
+    return str(frame.format(_policy(live=live), title, _asset("style.css"), body))
+
+
+HEADERS = {"Cache-Control": "no-store", "X-Frame-Options": "DENY", "X-Content-Type-Options": "nosniff"}
+
+
+def login_page() -> str:
+    """It holds no figures: its script fetches them with the operator's token."""
+    body = Markup(
+        '<p id="notice" role="status" hidden></p>'
+        '<form id="login" class="card" hidden><p class="brand">edgefed</p><h1>Log in</h1>'
+        '<label for="token">The operator’s token, which <code>edgefed token</code> prints</label>'
+        '<input id="token" type="password" autocomplete="current-password" required><button>Log in</button></form>'
+        '<div id="view" data-source="{}"></div><script>{}</script>'
+    )
+    return document("edgefed", body.format(VIEW_PATH, _asset("live.js")), live=True)
+
+
+def row(kind: str, blocks: Iterable[Markup]) -> Markup:
+    """Blocks side by side. `kind` is `tiles`, `charts` or `halves`."""
+    return Markup('<div class="row {}">{}</div>').format(kind, Markup().join(blocks))
+
+
+def card(title: str, content: Markup, note: str = "") -> Markup:
+    frame = Markup('<section class="card"><h2>{}</h2><p class="note">{}</p>{}</section>')
+    return frame.format(title, note, content)
+
+
+def tile(title: str, figure: str, note: str = "") -> Markup:
+    frame = Markup('<section class="card tile"><h2>{}</h2><p class="figure">{}</p><div class="note">{}</div></section>')
+    return frame.format(title, figure, note)
+
+
+def table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> Markup:
+    def line(cell: str, values: Sequence[object]) -> Markup:
+        return Markup("<tr>{}</tr>").format(Markup().join(Markup(cell).format(value) for value in values))
+
+    frame = Markup('<div class="scroll"><table><thead>{}</thead><tbody>{}</tbody></table></div>')
+    return frame.format(line("<th>{}</th>", columns), Markup().join(line("<td>{}</td>", values) for values in rows))
