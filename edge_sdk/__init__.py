@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from edge_sdk.device.client import Client as Client
     from edge_sdk.device.outcome import Outcome as Outcome
+    from edge_sdk.device.store import ExampleStore as ExampleStore
     from edge_sdk.errors import EdgefedError as EdgefedError
     from edge_sdk.plan import Plan as Plan
     from edge_sdk.training import Trainer as Trainer
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "Client": "device.client",
     "Outcome": "device.outcome",
+    "ExampleStore": "device.store",
     "EdgefedError": "errors",
     "Plan": "plan",
     "Trainer": "training",

@@ -17,6 +17,17 @@ class DataError(EdgefedError, ValueError):
     """Examples do not fit the plan."""
 
 
+class RowError(DataError):
+    """One row is at fault. `position` counts the values within it, where one value is to blame."""
+
+    def __init__(self, row: int, column: str, problem: str, position: int | None = None) -> None:
+        super().__init__(row, column, problem, position)
+        self.row, self.column, self.problem, self.position = row, column, problem, position
+
+    def __str__(self) -> str:
+        return f"row {self.row} of {self.column} {self.problem}"
+
+
 class WireError(EdgefedError, ValueError):
     """Bytes are not the message that they should be."""
 

@@ -3,7 +3,6 @@
 import dataclasses
 import os
 import random
-from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -57,7 +56,7 @@ class Client:
         self,
         invite: str,
         state_dir: str | os.PathLike[str],
-        examples: Sequence[Any],
+        examples: Any,
         *,
         ignore_conditions: bool = False,
         accept_exposure: bool = False,
@@ -151,11 +150,12 @@ class Client:
         manifest = participant.manifest
         participant.check_budget()
         self._check_conditions()
-        examples = check_examples(manifest.model, self._examples)
+        parts = CachedParts(manifest, self._folder / "parts", transport.download)
+        given = self._examples.read(Plan(manifest, parts)) if hasattr(self._examples, "read") else self._examples
+        examples = check_examples(manifest.model, given)
         if not len(examples[0]):
             raise Excused("no_examples")
         if self._trainer is None:
-            parts = CachedParts(manifest, self._folder / "parts", transport.download)
             self._trainer = work.blank_trainer(Plan(manifest, parts), self._threads)
         return self._trainer, examples
 

@@ -1,6 +1,6 @@
 """Which of a model's tensors are shared, frozen or local."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import torch

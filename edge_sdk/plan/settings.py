@@ -74,6 +74,7 @@ class Training(Group):
     learning_rate: float | None = between(0, 1e6, default=None)
     learning_rate_decay: float = between(0.01, 1, default=1.0)
     holdout: float = between(0, 0.9, default=0.0)
+    columns: str = ""
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from edge_sdk.arrays import Array
-from edge_sdk.errors import DataError
+from edge_sdk.errors import DataError, RowError
 from edge_sdk.plan.model import Column, Model
 
 
@@ -16,6 +16,16 @@ def check_examples(model: Model, arrays: Sequence[Any]) -> tuple[Array, ...]:
     Lists become arrays, short rows are padded, and types are converted where no meaning is lost.
     """
     return check_columns(model.columns, arrays)
+
+
+def join_examples(model: Model, pieces: Sequence[Sequence[Array]]) -> tuple[Array, ...]:
+    """Checked pieces as one set of examples, padded to one length."""
+    if len(pieces) == 1:
+        return tuple(pieces[0])
+    columns = [[piece[index] for piece in pieces] for index in range(len(model.columns))]
+    if pieces and all(len({array.shape[1:] for array in arrays}) == 1 for arrays in columns):
+        return tuple(map(np.concatenate, columns))
+    return check_examples(model, [[row for array in arrays for row in array] for arrays in columns])
 
 
 def check_columns(columns: Sequence[Column], arrays: Sequence[Any]) -> tuple[Array, ...]:
@@ -70,7 +80,7 @@ def _gather(column: Column, rows: Any) -> Array:
         try:
             array = np.asarray(row)
         except ValueError:
-            raise DataError(f"row {index} of {column.name} is not a rectangular array") from None
+            raise RowError(index, column.name, "is not a rectangular array") from None
         fitted.append(_fitted(column, array[None], index))
     length = max(row.shape[1 + _length_axis(column)] for row in fitted)
     return np.concatenate([_padded(column, row, length, index) for index, row in enumerate(fitted)])
@@ -93,10 +103,10 @@ def _fitted(column: Column, array: Array, row: int = 0) -> Array:
         varies = column.shape[axis] < 0
         longest = column.longest if varies else column.shape[axis]
         if longest is not None and shape[axis] > longest:
-            raise DataError(f"row {row} of {column.name} has length {shape[axis]}; the model takes at most {longest}")
+            raise RowError(row, column.name, f"has length {shape[axis]}; the model takes at most {longest}")
         return _padded(column, array, column.shortest if varies else column.shape[axis], row)
     wanted = str(column.shape).replace("-1", "any")
-    raise DataError(f"row {row} of {column.name} has shape {shape}, but the model takes {wanted}")
+    raise RowError(row, column.name, f"has shape {shape}, but the model takes {wanted}")
 
 
 def _padded(column: Column, array: Array, length: int, row: int = 0) -> Array:
@@ -104,9 +114,11 @@ def _padded(column: Column, array: Array, length: int, row: int = 0) -> Array:
     if not column.shape or array.shape[axis] >= length:
         return array
     if column.padding is None:
-        raise DataError(
-            f"row {row} of {column.name} has length {array.shape[axis]} where {length} is needed, "
-            "and the plan has no padding value for that column"
+        raise RowError(
+            row,
+            column.name,
+            f"has length {array.shape[axis]} where {length} is needed, "
+            "and the plan has no padding value for that column",
         )
     shape = (*array.shape[:axis], length - array.shape[axis], *array.shape[axis + 1 :])
     return np.concatenate([array, np.full(shape, column.padding, column.dtype)], axis)
@@ -124,5 +136,5 @@ def _converted(column: Column, array: Array) -> Array:
 
 def _refuse(column: Column, array: Array, wrong: Array, reason: str) -> None:
     if wrong.any():
-        place = np.unravel_index(wrong.argmax(), wrong.shape)
-        raise DataError(f"row {place[0]} of {column.name} holds {array[place]}, {reason}")
+        row, position = divmod(int(wrong.argmax()), wrong[0].size)
+        raise RowError(row, column.name, f"holds {array[row].flat[position]}, {reason}", position)

@@ -31,6 +31,12 @@ def add_state(parser: argparse.ArgumentParser, owner: str) -> None:
     parser.add_argument("--state", type=Path, required=True, metavar="DIR", help=f"the {owner}'s folder")
 
 
+def add_columns(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--columns", default="", metavar="'x=A,B;y=C'", help="which of a file's columns the model takes"
+    )
+
+
 def add_plan(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("plan", metavar="PLAN", help="a plan file, or `demo` for the keyboard that ships with edgefed")
     add_settings(parser)

@@ -24,9 +24,9 @@ def add_to(commands: Commands) -> None:
 def join(options: Options) -> int:
     """enrol this device, and take part in rounds until training is finished"""
     from edge_sdk.device.client import Client
-    from edge_sdk.device.data import pick, read_columns
+    from edge_tools.data import example_file
 
-    examples = pick(read_columns(options.data), ["x", "y"], options.data)
+    examples = example_file(options.data)
     choices = {name: getattr(options, name) for name in ("ignore_conditions", "accept_exposure")}
     with closing(Client(options.invite, options.state, examples, **choices)) as client:
         said = None
@@ -35,7 +35,7 @@ def join(options: Options) -> int:
             if not client.enrolled or (options.once and outcome.status == "unreachable"):
                 raise NetworkError(outcome.detail)
             if outcome.status == "bad_examples":
-                raise DataError(f"{options.data}: {outcome.detail}")
+                raise DataError(outcome.detail)
             if str(outcome) != said:
                 log.info("%s", said := str(outcome))
             if outcome.final or options.once:

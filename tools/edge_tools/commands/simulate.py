@@ -2,8 +2,7 @@
 
 from pathlib import Path
 
-from edge_sdk.errors import DataError
-from edge_tools.commands import Commands, Options, add_plan, command, load_plan
+from edge_tools.commands import Commands, Options, add_columns, add_plan, command, load_plan
 
 
 def add_to(commands: Commands) -> None:
@@ -11,6 +10,7 @@ def add_to(commands: Commands) -> None:
     add_plan(parser)
     parser.add_argument("--data", type=Path, required=True, metavar="FILE", help="examples to deal to the devices")
     parser.add_argument("--test", type=Path, metavar="FILE", help="held-out examples")
+    add_columns(parser)
     parser.add_argument("--devices", type=int, metavar="N", help="how many devices share the examples")
     parser.add_argument("--partition", default="iid", help="iid (the default), shards, dirichlet:A or by:COLUMN")
     parser.add_argument("--dropout", type=float, default=0.0, metavar="P", help="a device's chance to vanish mid-round")
@@ -22,29 +22,19 @@ def add_to(commands: Commands) -> None:
 
 def simulate(options: Options) -> None:
     """train a plan on an emulated fleet"""
-    from edge_sdk.arrays import Array
-    from edge_sdk.device.data import pick, read_columns
-    from edge_sdk.training.examples import check_examples
     from edge_tools import emulator
+    from edge_tools.data import read_examples
     from edge_tools.progress import follow, summary
 
     plan = load_plan(options)
-
-    def examples(columns: dict[str, Array], path: Path) -> tuple[Array, ...]:
-        arrays = pick(columns, [column.name for column in plan.model.columns], path)
-        try:
-            return check_examples(plan.model, arrays)
-        except DataError as error:
-            raise DataError(f"{path}: {error}") from None
-
-    columns = read_columns(options.data)
     kind, _, owner = options.partition.partition(":")
-    owners = pick(columns, [owner], options.data)[0] if kind.lower() == "by" else None
-    arrays = examples(columns, options.data)
+    arrays, owners = read_examples(
+        options.data, plan, owner=owner if kind.lower() == "by" else None, columns=options.columns
+    )
     reports = emulator.simulate(
         plan,
         emulator.partition(arrays, options.devices, options.partition, owners=owners, seed=abs(options.seed)),
-        test=examples(read_columns(options.test), options.test) if options.test else None,
+        test=read_examples(options.test, plan, columns=options.columns).arrays if options.test else None,
         **{name: getattr(options, name) for name in ("test_every", "dropout", "seed", "workers")},
     )
     last = follow(reports, plan.settings.rounds.rounds, as_json=options.json)

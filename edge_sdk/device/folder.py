@@ -1,0 +1,43 @@
+"""What is where in a device's state folder, and how it is erased."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+ENROLMENT = "enrolment"
+LEDGER = "ledger"
+POLICY = "policy"
+JOURNAL = "journal"
+OFFER = "offer"
+PARTS = "parts"
+LOCAL = "local"
+EXAMPLES = "examples.db"
+PERSONAL = "personal"
+RELEASE = "release"
+OPTED_OUT = "opted-out"
+
+_BLOCK = 1 << 20
+
+
+def has_opted_out(folder: Path) -> bool:
+    return (folder / OPTED_OUT).exists()
+
+
+def shred(path: Path) -> None:
+    """Overwrite a file with zeros, or each file of a folder, and remove it. Links are removed, never followed."""
+    with suppress(FileNotFoundError):
+        if path.is_symlink():
+            path.unlink()
+        elif path.is_dir():
+            for entry in path.iterdir():
+                shred(entry)
+            path.rmdir()
+        else:
+            try:
+                with path.open("r+b", buffering=0) as file:
+                    size = path.stat().st_size
+                    for start in range(0, size, _BLOCK):
+                        file.write(bytes(min(_BLOCK, size - start)))
+                    os.fsync(file.fileno())
+            finally:
+                path.unlink()
