@@ -13,6 +13,7 @@ Predict = Callable[[Tokens], Array]
 """From tokens [rows, length] to logits [rows, length, words], such as `Trainer.predict`."""
 
 _ROWS_AT_ONCE = 16
+_CONTEXT_CHARACTERS = 1000  # More than a row of words, so that a long text costs no more than a short one.
 
 
 @dataclass(frozen=True)
@@ -49,18 +50,17 @@ def suggest(predict: Predict, vocabulary: Vocabulary, text: str, k: int = 3) -> 
     """Up to `k` words, likeliest first: the next word after a space, or completions of the word that `text` ends in."""
     if k < 1:
         raise DataError(f"k must be at least 1, not {k}")
-    finished, prefix = split_typed(text)
+    finished, prefix = split_typed(text[-_CONTEXT_CHARACTERS:])
     context = vocabulary.ids(finished)[-ROW_LENGTH:]
     x = np.full((1, ROW_LENGTH), PADDING, np.int64)
     x[0, : len(context)] = context
     logits = _logits(predict, x)[0, len(context) - 1]
     if len(logits) != len(vocabulary):
         raise DataError(f"the model has {len(logits)} words and the vocabulary {len(vocabulary)}: use the plan's own")
-    words = vocabulary.words
-    fitting = np.arange(FIRST_WORD, len(words))
-    if prefix:
-        fitting = fitting[[word.startswith(prefix) for word in words[FIRST_WORD:]]]
-    return [words[index] for index in fitting[np.argsort(-logits[fitting], kind="stable")[:k]]]
+    fitting = vocabulary.starting_with(prefix)
+    costs = -logits[fitting]
+    best = np.argpartition(costs, k)[:k] if len(costs) > k else np.arange(len(costs))
+    return [vocabulary.words[index] for index in fitting[best[np.lexsort((fitting[best], costs[best]))]]]
 
 
 def _logits(predict: Predict, x: Tokens) -> Array:

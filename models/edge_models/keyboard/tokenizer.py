@@ -3,9 +3,10 @@
 import os
 import re
 import unicodedata
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -122,6 +123,16 @@ class Vocabulary:
 
     def __len__(self) -> int:
         return len(self.words)
+
+    def starting_with(self, prefix: str) -> Tokens:
+        """The ids of the words that begin with `prefix`."""
+        words, ids = self._alphabetical
+        return ids[bisect_left(words, prefix) : bisect_left(words, prefix + "\U0010ffff")]
+
+    @cached_property
+    def _alphabetical(self) -> tuple[list[str], Tokens]:
+        words = sorted(self.words[FIRST_WORD:])
+        return words, np.array([self._ids[word] for word in words], np.int64)
 
     def ids(self, sentence: Sentence) -> list[int]:
         """The sentence-start token, then each word's id."""
