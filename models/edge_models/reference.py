@@ -25,6 +25,49 @@ def cnn() -> nn.Module:
     )
 
 
+class _Residual(nn.Sequential):
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return x + super().forward(x)
+
+
+def _convolution(inputs: int, outputs: int, kernel: int, stride: int = 1, groups: int = 1) -> nn.Module:
+    layer = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, groups=groups, bias=False)
+    return nn.Sequential(layer, nn.BatchNorm2d(outputs))
+
+
+def resnet(classes: int = 10) -> nn.Module:
+    """A residual network of nine convolutions with BatchNorm, for images of shape (3, 32, 32)."""
+    layers: list[nn.Module] = []
+    for inputs, width, stride in ((3, 16, 1), (16, 32, 2), (32, 64, 2)):
+        block = _Residual(_convolution(width, width, 3), nn.ReLU(), _convolution(width, width, 3))
+        layers += [_convolution(inputs, width, 3, stride), nn.ReLU(), block, nn.ReLU()]
+    return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(64, classes))
+
+
+def mobilenet(classes: int = 10) -> nn.Module:
+    """A small network of MobileNetV2's inverted residual blocks, for images of shape (3, 32, 32)."""
+    layers = [_convolution(3, 16, 3), nn.ReLU6()]
+    for inputs, outputs, stride in ((16, 24, 2), (24, 24, 1), (24, 32, 2), (32, 32, 1)):
+        wide = 4 * inputs
+        block = [_convolution(inputs, wide, 1), nn.ReLU6(), _convolution(wide, wide, 3, stride, wide), nn.ReLU6()]
+        layers.append((_Residual if inputs == outputs else nn.Sequential)(*block, _convolution(wide, outputs, 1)))
+    return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(32, classes))
+
+
+class TextGRU(nn.Module):
+    """A bidirectional GRU that gives a row of tokens one of `classes` labels."""
+
+    def __init__(self, words: int = 5000, units: int = 128, classes: int = 4) -> None:
+        super().__init__()
+        self.embedding = nn.Embedding(words, 64, padding_idx=0)
+        self.gru = nn.GRU(64, units, batch_first=True, bidirectional=True)
+        self.output = nn.Linear(2 * units, classes)
+
+    def forward(self, tokens: torch.Tensor) -> torch.Tensor:
+        scores: torch.Tensor = self.output(self.gru(self.embedding(tokens))[0].mean(1))
+        return scores
+
+
 class CharacterLSTM(nn.Module):
     """The FedAvg paper's next-character model: two layers of 256 units. Scores are (rows, length, characters)."""
 

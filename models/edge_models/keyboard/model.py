@@ -60,6 +60,9 @@ class CIFG(nn.Module):
         nn.init.normal_(self.projection.weight, std=2 * units**-0.5)
 
     def forward(self, tokens: Tensor) -> Tensor:
+        return F.linear(self.states(tokens), self.embedding.weight)
+
+    def states(self, tokens: Tensor) -> Tensor:
         state = self.projection.weight.new_zeros(tokens.shape[0], self.projection.out_features)
         cell = state.new_zeros(tokens.shape[0], self.projection.in_features)
         states = []
@@ -69,7 +72,7 @@ class CIFG(nn.Module):
             cell = keep * cell + (1 - keep) * torch.tanh(candidate)
             state = self.projection(torch.sigmoid(output) * torch.tanh(cell))
             states.append(state)
-        return F.linear(torch.stack(states, dim=1), self.embedding.weight)
+        return torch.stack(states, dim=1)
 
 
 def next_word_loss(logits: Tensor, targets: Tensor) -> Tensor:
