@@ -19,6 +19,8 @@ from edge_sdk.export.arrange import (
 )
 from edge_sdk.export.graph import Shape, Value, constant, content, integers, node, typical
 
+_SMALL = 4096  # Up to this many values, starting an operator costs more than its arithmetic.
+
 Operand = Any  # A value, a Python number or a size.
 
 
@@ -49,6 +51,8 @@ def add(first: Operand, second: Operand) -> Value:
     for x, other in ((a, b), (b, a)):
         if is_zero(other) and x.shape == broadcast(a.shape, b.shape):
             return x
+        if other.op == "Neg":
+            return sub(x, other.inputs[0])
     return binary("Add", a, b, lambda g: (g, g))
 
 
@@ -63,6 +67,9 @@ def mul(first: Operand, second: Operand) -> Value:
         return b if _is(a, 1) else a
     if a.op == b.op == "Constant":
         return constant(content(a) * content(b))
+    for x, other in ((a, b), (b, a)):
+        if other.op == "Expand" and x.shape == broadcast(a.shape, b.shape):
+            return mul(x, other.inputs[0])
     return binary("Mul", a, b, lambda g: (mul(g, b), mul(g, a)))
 
 
@@ -101,7 +108,7 @@ def absolute(x: Value) -> Value:
 
 
 def sigmoid(x: Value) -> Value:
-    return unary("Sigmoid", x, lambda g, y: mul(g, sub(y, mul(y, y))))
+    return unary("Sigmoid", x, lambda g, y: mul(mul(g, y), sub(1, y)))
 
 
 def tanh(x: Value) -> Value:
@@ -194,9 +201,20 @@ def log_softmax(x: Value, axis: int) -> Value:
 
 def matmul(a: Value, b: Value) -> Value:
     def backward(g: Value) -> list[Value]:
+        if g.rank == 2 and (scaling := row_scaling(g)) and typical(g.size) > max(_SMALL, typical(a.size)):
+            # Scale the rows on the narrow side of the product.
+            plain, factor = scaling
+            return [mul(_product_like(a, plain, swap(b)), factor), _product_like(b, swap(mul(a, factor)), plain)]
         return [sum_to(_product_like(a, g, swap(b)), a.shape), sum_to(_product_like(b, swap(a), g), b.shape)]
 
     return node("MatMul", (a, b), (*broadcast(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1]), None, backward)
+
+
+def row_scaling(x: Value) -> tuple[Value, Value] | None:
+    """The matrix and the column or scalar that `x` is the product of, if it is."""
+    if x.op == "Mul" and x.rank == 2 and x.inputs[0].shape == x.shape and x.inputs[1].shape[-1:] in ((), (1,)):
+        return x.inputs[0], x.inputs[1]
+    return None
 
 
 def _product_like(x: Value, a: Value, b: Value) -> Value:
@@ -212,6 +230,9 @@ def scaled(x: Value, factor: Value) -> Value:
         return reshape(scaled(x.inputs[0], factor), x.shape)
     if x.op == "Transpose" and x.inputs[0].op == "MatMul":
         return transpose(scaled(x.inputs[0], factor), x.attributes["perm"])
+    if x.op == "ReduceSum" and typical(x.inputs[0].size) <= _SMALL:
+        # A bias shares this product with its layer's weight.
+        return sum_over(mul(x.inputs[0], factor), content(x.inputs[1]).tolist())
     if x.op == "MatMul":
         a, b = x.inputs
         if min(typical(a.size), typical(b.size)) < typical(x.size):

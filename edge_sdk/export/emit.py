@@ -10,7 +10,9 @@ import onnx
 from onnx import helper, numpy_helper
 
 from edge_sdk.export.graph import Value, content, ordered, placeholder
-from edge_sdk.export.tuning import tuned
+from edge_sdk.export.in_place import sequenced
+from edge_sdk.export.tuning import substituted, tuned
+from edge_sdk.training.names import IN_PLACE
 
 OPSET = 20
 IR_VERSION = 9
@@ -35,16 +37,18 @@ class Body:
                 for x in value.inputs:
                     if x not in inside and x.op != "Constant":
                         outside.setdefault(x, placeholder("", x.shape, x.dtype))
-        return cls(tuple(inputs), tuple(tuned(outputs, outside)), tuple(outside.values())), list(outside)
+        return cls(tuple(inputs), tuple(tuned(substituted(outputs, outside))), tuple(outside.values())), list(outside)
 
 
-def to_onnx(outputs: Mapping[str, Value]) -> bytes:
+def to_onnx(outputs: Mapping[str, Value], *, training: bool = False) -> bytes:
     """A model with these outputs, whose inputs are the placeholders that they use."""
-    roots = tuned(list(outputs.values()))
-    inputs = [value for value in ordered(roots) if value.op == "Input"]
+    outputs = dict(zip(outputs, tuned(list(outputs.values())), strict=True))
+    outputs, in_place = sequenced(outputs) if training else (outputs, [])
+    inputs = [value for value in ordered(outputs.values()) if value.op == "Input"]
     writer = _Writer({value: value.attributes["name"] for value in inputs}, itertools.count())
-    graph = writer.graph(inputs, list(zip(outputs, roots, strict=True)))
+    graph = writer.graph(inputs, list(outputs.items()))
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=IR_VERSION)
+    helper.set_model_props(model, dict.fromkeys(in_place, IN_PLACE))
     return bytes(model.SerializeToString())
 
 

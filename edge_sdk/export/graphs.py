@@ -55,7 +55,7 @@ def training_graphs(
 
     outputs = {"loss": claim.loss} | {NEXT + WEIGHT + name: value for name, value in after.items()}
     outputs |= {NEXT + slot.attributes["name"]: value for slot, value in update.state.items()}
-    files = {TRAINING_GRAPH: to_onnx(outputs)}
+    files = {TRAINING_GRAPH: to_onnx(outputs, training=True)}
     if not is_zero(claim.drawn):
         files[NOISE_GRAPH] = to_onnx({"count": claim.drawn})
     state = tuple(Tensor(slot.attributes["name"].removeprefix(STATE), slot.shape) for slot in update.state)

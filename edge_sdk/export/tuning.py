@@ -3,7 +3,9 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 
-from edge_sdk.export.graph import Value, integers, node, ordered, output
+from edge_sdk.export.arithmetic import row_scaling
+from edge_sdk.export.arrange import expand, reshape
+from edge_sdk.export.graph import Value, content, integers, node, ordered, output
 
 Rewrite = Callable[[Value, "Usage"], Value]
 
@@ -24,11 +26,14 @@ class Usage:
         return sum(self.counts[origin] for origin in self.origins[value]) <= 1
 
 
-def tuned(roots: Sequence[Value], replacements: Mapping[Value, Value] | None = None) -> list[Value]:
-    roots = _apply(_without_alias, roots, replacements or {})
-    for rewrite in (_as_gemm, _as_split):
+def tuned(roots: Sequence[Value]) -> list[Value]:
+    for rewrite in (_without_alias, _as_gemm, _as_split, _without_reshape):
         roots = _apply(rewrite, roots, {})
     return list(roots)
+
+
+def substituted(roots: Sequence[Value], replacements: Mapping[Value, Value]) -> list[Value]:
+    return _apply(lambda value, usage: value, roots, replacements)
 
 
 def _apply(rewrite: Rewrite, roots: Sequence[Value], replacements: Mapping[Value, Value]) -> list[Value]:
@@ -54,6 +59,10 @@ def _as_gemm(value: Value, usage: Usage) -> Value:
         flags = [int(x.op == "Transpose") for x in value.inputs]
         inputs = [x.inputs[0] if x.op == "Transpose" else x for x in value.inputs]
         return node("Gemm", inputs, value.shape, transA=flags[0], transB=flags[1])
+    if value.op == "ReduceSum" and (scaling := row_scaling(value.inputs[0])) and usage.once(value.inputs[0]):
+        if value.shape == (1, value.inputs[0].shape[1]):
+            plain, factor = scaling
+            return node("Gemm", (expand(factor, (plain.shape[0], 1)), plain), value.shape, transA=1, transB=0)
     if value.op == "Add":
         for product, other in (value.inputs, value.inputs[::-1]):
             fusible = product.op == "Gemm" and len(product.inputs) == 2 and product.shape == value.shape
@@ -76,3 +85,19 @@ def _as_split(value: Value, usage: Usage) -> Value:
         return value
     split = node("Split", (whole, integers(lengths)), (), axis=axis, outputs=len(lengths))
     return output(split, starts.index(start), value.shape, value.dtype)
+
+
+def _without_reshape(value: Value, usage: Usage) -> Value:
+    """In a small model the number of operators matters, and a reduction can drop its own axes."""
+    if value.op != "Reshape":
+        return value
+    inner = value.inputs[0]
+    if inner.op == "Reshape":
+        return reshape(inner, value.shape)
+    if inner.op == "ReduceSum" and "keepdims" not in inner.attributes and usage.once(inner):
+        axes = content(inner.inputs[1]).tolist()
+        if tuple(dim for axis, dim in enumerate(inner.shape) if axis not in axes) == value.shape:
+            return node("ReduceSum", inner.inputs, value.shape, keepdims=0)
+        if not value.shape:
+            return node("ReduceSum", inner.inputs[:1], (), keepdims=0)
+    return value

@@ -5,7 +5,8 @@
     infer.onnx     batch without targets, weights  ->  the model's output
     noise.onnx     batch  ->  how many random int16 values NOISE needs; only in plans that draw any
 
-A graph leaves out the inputs that it does not use.
+A graph leaves out the inputs that it does not use. Where its metadata maps an input's name to IN_PLACE, a runner may
+give that input and its next value the same memory.
 """
 
 BATCH = "batch/"
@@ -15,5 +16,6 @@ ANCHOR = "anchor/"
 NEXT = "next/"
 RATE = "rate"
 NOISE = "noise"
+IN_PLACE = "in place"
 
 NOISE_GRAPH = "noise.onnx"

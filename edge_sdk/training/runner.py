@@ -8,7 +8,7 @@ import numpy as np
 
 from edge_sdk.arrays import Array
 from edge_sdk.errors import DataError, PlanError
-from edge_sdk.training.names import NEXT
+from edge_sdk.training.names import IN_PLACE, NEXT
 
 Graph = Callable[[Mapping[str, Array]], list[Array]]
 
@@ -35,7 +35,7 @@ class Runner(Protocol):
 
 
 class OnnxRunner:
-    """Keeps two buffers for each tensor that a graph replaces: a step reads one and writes the other."""
+    """A tensor that a step cannot replace in place gets two buffers: the step reads one and writes the other."""
 
     def __init__(self, threads: int = 1) -> None:
         self._threads = threads
@@ -72,8 +72,10 @@ class OnnxRunner:
         """Binds every held tensor once for each side, so that a step binds only its batch. Results are scalars."""
         results = {name: np.zeros((), np.float32) for name in outputs if not name.startswith(NEXT)}
         replaced = [name.removeprefix(NEXT) for name in outputs if name not in results]
+        notes = session.get_modelmeta().custom_metadata_map
         for name in replaced:
-            self._buffers[name][1 - self._side] = _aligned_like(self.get(name))
+            if notes.get(name) != IN_PLACE:
+                self._buffers[name][1 - self._side] = _aligned_like(self.get(name))
         bindings = [session.io_binding(), session.io_binding()]
         for side, binding in enumerate(bindings):
             for name in inputs:
@@ -141,6 +143,10 @@ def session_options(threads: int) -> Any:
 
 def _session(graph: bytes, threads: int) -> Any:
     onnxruntime, options = import_onnxruntime(), session_options(threads)
+    # Export lists operators in an order that frees large arrays early. This setting keeps to it.
+    options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
+    # Memory laid out ahead for each input shape is wasted where sizes depend on the data.
+    options.enable_mem_pattern = b"NonZero" not in graph
     try:
         return onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"], enable_fallback=False)
     except Exception as error:

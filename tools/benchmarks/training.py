@@ -127,8 +127,13 @@ def measure(case: Case, peer: str, passes: int) -> dict[str, Any]:
 
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        result: dict[str, Any] = {"export": write_files(case, folder), "flops": operations(case, case.unpadded or padded)}
-        runs = {PYTORCH: in_pytorch(case, padded)} | ({UNPADDED: in_pytorch(case, case.unpadded)} if case.unpadded else {})
+        result: dict[str, Any] = {
+            "export": write_files(case, folder),
+            "flops": operations(case, case.unpadded or padded),
+        }
+        runs = {PYTORCH: in_pytorch(case, padded)} | (
+            {UNPADDED: in_pytorch(case, case.unpadded)} if case.unpadded else {}
+        )
         runs[OURS] = stack.enter_context(in_worker(sys.executable, folder, OURS))
         runs[PEER] = stack.enter_context(in_worker(peer, folder, PEER))
         # The first pass warms each up, and shows that all compute the same thing.
@@ -138,7 +143,9 @@ def measure(case: Case, peer: str, passes: int) -> dict[str, Any]:
         for name, report in first.items():
             np.testing.assert_allclose(report["losses"][:5], first[PYTORCH]["losses"][:5], rtol=1e-2, err_msg=name)
         reports = [{name: runs[name]() for name in first} for _ in range(passes)]
-    result["seconds"] = {name: statistics.median(s for turn in reports for s in turn[name]["seconds"]) for name in first}
+    result["seconds"] = {
+        name: statistics.median(s for turn in reports for s in turn[name]["seconds"]) for name in first
+    }
     return result | {"peak": reports[-1][OURS]["peak"]}
 
 

@@ -27,7 +27,9 @@ def main() -> None:
     case = load_case(arguments.model, arguments.mnist, 1)
     size, optimizer = case.batch_size, torch.optim.SGD(case.model.parameters(), lr=0.05)
     example = (case.x[:size], case.y[:size])
-    plan = export_plan(case.model, name="profile", example=example, loss=case.loss, optimizer=optimizer, batch_size=size)
+    plan = export_plan(
+        case.model, name="profile", example=example, loss=case.loss, optimizer=optimizer, batch_size=size
+    )
     with tempfile.TemporaryDirectory() as folder:
         options = runner.session_options(1)
         options.enable_profiling, options.profile_file_prefix = True, f"{folder}/profile"

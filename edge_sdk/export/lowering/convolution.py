@@ -10,6 +10,7 @@ from edge_sdk.export.graph import Shape, Value, node, typical, with_gradient
 from edge_sdk.export.lowering.registry import Call, lowers
 
 _WIDE = 8  # With this many channels, copying them together beats onnxruntime's own rearrangement.
+_WIDE_OUTPUT = 64  # A matrix product needs this many columns to reach its full speed.
 _PATCH_VALUES = 1 << 22
 
 
@@ -58,6 +59,11 @@ def convolve(x: Value, weight: Value, bias: Value | None, window: Window, groups
         ]
 
     inputs = (x, weight) if bias is None else (x, weight, bias)
+    if weight.shape[0] >= _WIDE_OUTPUT and _suits_patches(x, window, groups, shape[2:]) and max(window.kernel) > 1:
+        # The weight's gradient needs these patches anyway.
+        product = m.matmul(_patches(x, window, shape[2:]), r.swap(r.matrix(r.move(weight, 1, -1), 1)))
+        pixels = r.reshape(product if bias is None else m.add(product, bias), (shape[0], *shape[2:], shape[1]))
+        return with_gradient(r.move(pixels, -1, 1), inputs, backward)
     sliding = {"strides": window.stride, "dilations": window.dilation, "pads": window.padding * 2}
     return node("Conv", inputs, shape, None, backward, group=groups, **sliding)
 
@@ -88,23 +94,32 @@ def _weight_gradient(x: Value, g: Value, window: Window, groups: int) -> Value:
     rows, channels, steps = x.shape[0], x.shape[1], g.shape[2:]
     shape = (g.shape[1], channels // groups, *window.kernel)
     taps = math.prod(window.kernel)
-    depthwise = groups == channels == g.shape[1]
-    patch_values = typical(rows * math.prod(steps)) * taps * channels
-    if channels >= _WIDE and (depthwise or (groups == 1 and (taps == 1 or patch_values <= _PATCH_VALUES))):
-        slopes = r.matrix(r.move(g, 1, -1))
-        pixels, places = _pixels(x, window, steps)
-        if depthwise:
-            seen = [r.matrix(r.take(pixels, 1, r.select(places, 1, tap))) for tap in range(taps)]
-            return r.reshape(r.swap(r.concat([r.sum_over(m.mul(tap, slopes), [0]) for tap in seen], 0)), shape)
-        patches = pixels if pixels.shape[1] == places.size and taps == 1 else r.take(pixels, 1, places)
-        product = m.matmul(r.swap(slopes), r.reshape(patches, (slopes.shape[0], taps * channels)))
+    if _suits_patches(x, window, groups, steps):
+        product = m.matmul(r.matrix(r.swap(g, 0, 1), 1), _patches(x, window, steps))
         return r.reshape(r.swap(r.reshape(product, (shape[0], taps, channels))), shape)
+    if groups == channels == g.shape[1] and channels >= _WIDE:
+        slopes, (pixels, places) = r.matrix(r.move(g, 1, -1)), _pixels(x, window, steps)
+        seen = [r.matrix(r.take(pixels, 1, r.select(places, 1, tap))) for tap in range(taps)]
+        return r.reshape(r.swap(r.concat([r.sum_over(m.mul(tap, slopes), [0]) for tap in seen], 0)), shape)
     # With rows and channels exchanged, the weight's gradient is itself a convolution, whose kernel is `g`.
     x = window.covered(x, steps)
     grouped = r.swap(r.reshape(x, (rows, groups, shape[1], *x.shape[2:])), 0, 2)
     inputs = (r.reshape(grouped, (shape[1], groups * rows, *x.shape[2:])), r.swap(g, 0, 1))
     exchanged = (shape[1], shape[0], *window.kernel)
     return r.swap(node("Conv", inputs, exchanged, strides=window.dilation, dilations=window.stride, group=groups), 0, 1)
+
+
+def _suits_patches(x: Value, window: Window, groups: int, steps: Shape) -> bool:
+    taps = math.prod(window.kernel)
+    small = taps == 1 or typical(x.shape[0] * math.prod(steps)) * taps * x.shape[1] <= _PATCH_VALUES
+    return groups == 1 and x.shape[1] >= _WIDE and small
+
+
+def _patches(x: Value, window: Window, steps: Shape) -> Value:
+    """A matrix with a row for each step of each example, which holds the channels at each tap."""
+    pixels, places = _pixels(x, window, steps)
+    every_pixel_once = set(window.kernel) == set(window.stride) == {1}
+    return r.matrix(pixels) if every_pixel_once else r.matrix(r.take(pixels, 1, places), 2)
 
 
 def _pixels(x: Value, window: Window, steps: Shape) -> tuple[Value, Value]:

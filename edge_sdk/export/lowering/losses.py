@@ -57,11 +57,9 @@ def _real_rows(real: Value) -> Value:
 
 def _picked_loss(logits: Value, labels: Value) -> Value:
     """Each row's negative log-probability of its label."""
-    probabilities = m.softmax(logits, 1)
-    # The largest probability never underflows, so its logarithm gives the normaliser exactly.
-    normaliser = m.sub(m.extreme_over("Max", logits, [1]), m.log(m.extreme_over("Max", probabilities, [1])))
-    losses = m.sub(normaliser, r.take_elements(logits, 1, labels))
-    return with_gradient(losses, [logits], lambda g: [r.add_elements(m.mul(probabilities, g), 1, labels, m.neg(g))])
+    logs = m.log_softmax(logits, 1)
+    errors = r.add_elements(m.exp(logs), 1, labels, r.full(labels.shape, -1))
+    return with_gradient(m.neg(r.take_elements(logs, 1, labels)), [logits], lambda g: [m.mul(errors, g)])
 
 
 def _class_loss(

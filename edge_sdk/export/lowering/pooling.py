@@ -47,9 +47,11 @@ def _max_pool(x: Value, window: Window, shape: Shape, ceil_mode: bool = False) -
         # MaxPool is many times slower when it reports positions, so find them by pooling a countdown.
         maxima = node("MaxPool", (planes,), pooled, **sliding)
         countdown = r.reshape(r.cast(m.sub(area, r.arange(area)), "float32"), planes.shape[2:])
-        beaten = m.compare("Less", planes, _enlarged(maxima, window))
-        marked = m.mul(r.cast(m.unary("Not", beaten), "float32"), countdown)
-        places = r.cast(m.sub(area, node("MaxPool", (marked,), pooled, **sliding)), "int64")
+        first = node("MaxPool", (m.mul(_matching(planes, maxima, window), countdown),), pooled, **sliding)
+        places = r.cast(m.sub(area, first), "int64")
+
+        def backward(g: Value) -> list[Value]:
+            return [m.mul(_enlarged(g, window), _matching(countdown, first, window))]
     else:
         sliding |= {"pads": window.padding * 2, "dilations": window.dilation, "ceil_mode": int(ceil_mode)}
         both = node("MaxPool", (planes,), (), outputs=2, **sliding)
@@ -57,11 +59,16 @@ def _max_pool(x: Value, window: Window, shape: Shape, ceil_mode: bool = False) -
         starts = r.reshape(m.mul(r.arange(count), area), (count,) + (1,) * (rank + 1))
         places = m.sub(output(both, 1, pooled, "int64"), starts)
 
-    def backward(g: Value) -> list[Value]:
-        indices = r.matrix(places, 1)
-        return [r.reshape(r.add_elements(r.full((count, area), 0), 1, indices, r.reshape(g, indices.shape)), x.shape)]
+        def backward(g: Value) -> list[Value]:
+            spread = r.add_elements(r.full((count, area), 0), 1, r.matrix(places, 1), r.matrix(g, 1))
+            return [r.reshape(spread, planes.shape)]
 
-    return with_gradient(r.reshape(maxima, shape), [x], backward), r.reshape(places, shape)
+    return r.reshape(with_gradient(maxima, [planes], backward), shape), r.reshape(places, shape)
+
+
+def _matching(x: Value, pooled: Value, window: Window) -> Value:
+    """1 where `x` equals the pooled value of its window, else 0."""
+    return r.cast(m.compare("Equal", x, _enlarged(pooled, window)), "float32")
 
 
 def _average_pool(x: Value, window: Window, shape: Shape, count_padding: bool = True, divisor: Any = None) -> Value:

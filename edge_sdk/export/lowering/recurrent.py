@@ -18,8 +18,11 @@ from edge_sdk.export.graph import UnsupportedError, Value, node, output, placeho
 from edge_sdk.export.lowering.elementwise import dropout
 from edge_sdk.export.lowering.registry import Findings, lowers
 
-Cell = Callable[[Value, Value, Sequence[Value]], list[Value]]
-"""From a step's projected input, its projected hidden state and the states, to the next states; hidden comes first."""
+Cell = Callable[[Sequence[Value], Sequence[Value]], list[Value]]
+"""From a step's projections and the states to the next states; the hidden state comes first.
+
+A GRU takes the projections of its input and of its hidden state. The other cells take only their sum.
+"""
 
 
 def _gates(x: Value, count: int) -> list[Value]:
@@ -27,14 +30,14 @@ def _gates(x: Value, count: int) -> list[Value]:
     return [r.narrow(x, 1, index * width, width) for index in range(count)]
 
 
-def _lstm(given: Value, recalled: Value, states: Sequence[Value]) -> list[Value]:
-    admit, forget, candidate, show = _gates(m.add(given, recalled), 4)
+def _lstm(projections: Sequence[Value], states: Sequence[Value]) -> list[Value]:
+    admit, forget, candidate, show = _gates(projections[0], 4)
     memory = m.add(m.mul(m.sigmoid(forget), states[1]), m.mul(m.sigmoid(admit), m.tanh(candidate)))
     return [m.mul(m.sigmoid(show), m.tanh(memory)), memory]
 
 
-def _gru(given: Value, recalled: Value, states: Sequence[Value]) -> list[Value]:
-    inputs, hidden = _gates(given, 3), _gates(recalled, 3)
+def _gru(projections: Sequence[Value], states: Sequence[Value]) -> list[Value]:
+    inputs, hidden = (_gates(projection, 3) for projection in projections)
     reset, keep = (m.sigmoid(m.add(inputs[gate], hidden[gate])) for gate in range(2))
     candidate = m.tanh(m.add(inputs[2], m.mul(reset, hidden[2])))
     return [m.add(candidate, m.mul(keep, m.sub(states[0], candidate)))]
@@ -43,8 +46,8 @@ def _gru(given: Value, recalled: Value, states: Sequence[Value]) -> list[Value]:
 _CELLS: dict[Any, Cell] = {
     torch.lstm: _lstm,
     torch.gru: _gru,
-    torch.rnn_tanh: lambda given, recalled, states: [m.tanh(m.add(given, recalled))],
-    torch.rnn_relu: lambda given, recalled, states: [m.relu(m.add(given, recalled))],
+    torch.rnn_tanh: lambda projections, states: [m.tanh(projections[0])],
+    torch.rnn_relu: lambda projections, states: [m.relu(projections[0])],
 }
 
 
@@ -74,33 +77,39 @@ def _scan(
     return values[: len(states)], values[len(states) :]
 
 
+def _product(x: Value, weight: Value, term: Value | None) -> Value:
+    """`x @ weight.T + term`. For a few rows, onnxruntime is quickest with the weight this way round."""
+    return node("Gemm", (x, weight, *([term] if term else [])), (x.shape[0], weight.shape[0]), transB=1)
+
+
 def _recur(
     cell: Cell, given: Value, weight: Value, bias: Value | None, first: Sequence[Value], backwards: bool
 ) -> list[Value]:
     """The hidden state at every step, then the last states. `given` is (steps, rows, gates)."""
 
+    apart = cell is _gru
+
     def forward(states: list[Value], slices: list[Value]) -> tuple[Sequence[Value], Sequence[Value]]:
-        recalled = node("Gemm", (states[0], weight, *([bias] if bias else [])), slices[0].shape, transB=1)
-        following = cell(slices[0], recalled, states)
+        recalled = _product(states[0], weight, bias if apart else slices[0])
+        following = cell([slices[0], recalled] if apart else [recalled], states)
         return following, [following[0], recalled, *states[1:]]
 
     last, (hidden, recalled, *memories) = _scan(forward, first, [given], backwards)
+    projections = [given, recalled] if apart else [recalled]
     start, length = r.unsqueeze(first[0], 0), hidden.shape[0]
     before = r.narrow(r.concat([hidden, start] if backwards else [start, hidden], 0), 0, int(backwards), length)
 
     def retreat(slopes: list[Value], slices: list[Value]) -> tuple[Sequence[Value], Sequence[Value]]:
         from_above, *saved = slices
-        seeds = zip(cell(saved[0], saved[1], saved[2:]), [m.add(slopes[0], from_above), *slopes[1:]], strict=True)
-        by_given, by_recalled, direct, *by_memories = gradients(list(seeds), saved)
-        assert by_given and by_recalled
-        by_hidden = node(
-            "Gemm", (by_recalled, r.swap(weight), *([direct] if direct else [])), slopes[0].shape, transB=1
-        )
-        return [by_hidden, *filter(None, by_memories)], list(dict.fromkeys([by_given, by_recalled]))
+        count = len(projections)
+        seeds = zip(cell(saved[:count], saved[count:]), [m.add(slopes[0], from_above), *slopes[1:]], strict=True)
+        found = gradients(list(seeds), saved)
+        by_projections, by_memories = (list(filter(None, part)) for part in (found[:count], found[count + 1 :]))
+        return [_product(by_projections[-1], r.swap(weight), found[count]), *by_memories], by_projections
 
     def backward(slopes: list[Value | None]) -> list[Value | None]:
         from_above, *ends = [slope or r.full(x.shape, 0) for slope, x in zip(slopes, [hidden, *last], strict=True)]
-        by_first, by_step = _scan(retreat, ends, [from_above, given, recalled, before, *memories], not backwards)
+        by_first, by_step = _scan(retreat, ends, [from_above, *projections, before, *memories], not backwards)
         by_recalled = r.matrix(by_step[-1])
         by_weight = m.matmul(r.swap(by_recalled), r.matrix(before))
         return [by_step[0], by_weight, *by_first, r.flat(r.sum_over(by_recalled, [0]))]

@@ -339,6 +339,9 @@ def _log_softmax(call: Call, x: Value, axis: int, half_to_float: bool = False) -
 
 @lowers("mm", "bmm")
 def _matmul(call: Call, a: Value, b: Value) -> Value:
+    if b.op == "Expand" and b.inputs[0].size == b.shape[-2] * b.shape[-1] and b.inputs[0].shape[-2:] == b.shape[-2:]:
+        # PyTorch repeats a weight for each matrix of an input that is not contiguous. One product is far quicker.
+        return r.reshape(m.matmul(r.matrix(a), r.matrix(b.inputs[0])), call.shape)
     return m.matmul(a, b)
 
 

@@ -1,0 +1,1 @@
+from tests.export.conftest import seeded_torch  # noqa: F401
