@@ -12,6 +12,7 @@ from torch.utils._pytree import tree_leaves
 
 from edge_sdk.export.graph import Value, extent, placeholder
 from edge_sdk.export.lowering import Findings
+from edge_sdk.export.packing import padded_packing
 from edge_sdk.export.python_code import StandIns, custom_gradients, naming_layers, open_len, plain_attention
 from edge_sdk.export.tracing import Tracer, dtype_of
 from edge_sdk.training.names import BATCH
@@ -95,9 +96,15 @@ def capture(job: Job, weights: Mapping[str, Value], varying: Mapping[str, int]) 
     code = [getattr(job.loss, "forward", job.loss), *(layer.forward for layer in job.model.modules())]
     output = loss = placeholder("", ())
     with tracer.guarded():
-        with naming_layers(job.model, tracer.layers), open_len(code), custom_gradients(tracer):
-            with torch.enable_grad(), tracer.tracing():
-                result, total = job.run(state, batch)
+        with (
+            naming_layers(job.model, tracer.layers),
+            open_len(code),
+            custom_gradients(tracer),
+            padded_packing(tracer),
+            torch.enable_grad(),
+            tracer.tracing(),
+        ):
+            result, total = job.run(state, batch)
         if (first := prediction(result)) is None:
             tracer.problems.append("the model: it returns no tensor; return the scores, alone or first")
         elif not torch.is_tensor(total) or tracer.value(total).size != 1 or not total.is_floating_point():

@@ -12,10 +12,10 @@ from edge_sdk.arrays import Array
 from edge_sdk.errors import DataError
 from edge_sdk.export.capture import Job, prediction
 from edge_sdk.export.emit import to_onnx
-from edge_sdk.export.graph import Value
-from edge_sdk.plan.file import Plan
+from edge_sdk.export.graph import Dim, Value
+from edge_sdk.plan.file import EVALUATION_GRAPH, INFERENCE_GRAPH, Plan
 from edge_sdk.training.examples import check_examples
-from edge_sdk.training.names import BATCH, NOISE, WEIGHT
+from edge_sdk.training.names import BATCH, NOISE, NOISE_GRAPH, READING_NOISE_GRAPH, WEIGHT
 from edge_sdk.training.runner import OnnxRunner
 from edge_sdk.training.trainer import Trainer
 
@@ -27,6 +27,9 @@ _WHEN_LOWEST = {"bernoulli": 1, "rand": 0, "rand_like": 0, "randn": 0, "randn_li
 
 class _LowestDraws(TorchDispatchMode):
     """Makes PyTorch's random operators give what a graph's do when every draw is the lowest: dropout keeps all."""
+
+    def __init__(self) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name = func._schema.name.removeprefix("aten::").removesuffix("_")
@@ -47,7 +50,7 @@ class Claim:
     loss: Value
     slopes: Mapping[str, Value]
     changed: Mapping[str, Value]
-    drawn: Value
+    drawn: Dim
 
 
 def disagreements(plan: Plan, job: Job, claim: Claim, trained: Sequence[str]) -> list[str]:
@@ -58,8 +61,9 @@ def disagreements(plan: Plan, job: Job, claim: Claim, trained: Sequence[str]) ->
     outputs = {"loss": claim.loss}
     outputs |= {f"the gradient of {name}": slope for name, slope in claim.slopes.items()}
     outputs |= {f"the new value of {name}": value for name, value in claim.changed.items()}
-    training, counting = runner.open(to_onnx(outputs)), runner.open(to_onnx({"count": claim.drawn}))
-    trainer = Trainer(plan, seed=0)
+    training = runner.open(to_onnx(outputs))
+    evaluation, inference = (runner.open(plan.part(name)) for name in (EVALUATION_GRAPH, INFERENCE_GRAPH))
+    counters = [runner.open(plan.parts[name]) for name in (NOISE_GRAPH, READING_NOISE_GRAPH) if name in plan.parts]
     for index, batch in enumerate(_batches(plan, job)):
         try:
             expected = _pytorch_training(job, batch, trained, list(claim.changed)) | _pytorch_reading(job, batch)
@@ -72,17 +76,16 @@ def disagreements(plan: Plan, job: Job, claim: Claim, trained: Sequence[str]) ->
                 continue
             return ["the example: its loss is not finite, so nothing can be checked; give an ordinary batch"]
         feeds = {BATCH + name: array for name, array in zip(job.example, batch, strict=True)}
-        feeds[NOISE] = np.full(int(counting(feeds)[0]), _LOWEST_DRAW, np.int16)
+        feeds[NOISE] = np.full(sum(int(counter(feeds)[0]) for counter in counters), _LOWEST_DRAW, np.int16)
         actual = dict(zip(outputs, training(feeds), strict=True))
-        actual["prediction"] = trainer.predict(*batch[: len(plan.model.inputs)])
-        actual["evaluation loss"] = np.array(trainer.evaluate(*batch).loss)
+        actual |= {"prediction": inference(feeds)[0], "evaluation loss": evaluation(feeds)[0]}
         if wrong := _differing(actual, expected):
             listed = ", ".join(wrong[:6]) + (f" and {len(wrong) - 6} more" if len(wrong) > 6 else "")
             return [
                 f"the graph differs from PyTorch in {listed}, on a batch of shape {batch[0].shape}; look for backward "
                 "hooks, for random numbers or state kept in Python, and for code that treats one row or length apart"
             ]
-    trainer.step(*next(_batches(plan, job)))
+    Trainer(plan).step(*next(_batches(plan, job)))
     return []
 
 

@@ -162,6 +162,8 @@ def _capture_both(
         return _capture_both(job, weights, {})
     with job.evaluating():
         reading = capture(job, weights, axes)
+    if training.problems or reading.problems:
+        return training, reading, (1, None)
     ranges = [each.lengths(rows, example) if axes else (1, None) for each in (training, reading)]
     lengths = max(low for low, _ in ranges), min((high for _, high in ranges if high), default=None)
     if lengths == (example, example):
@@ -169,7 +171,7 @@ def _capture_both(
     if not all(each.holds(n, example) for each in (training, reading) for n in range(2, rows + 1)):
         training.problems.append(
             "the model: it depends on the number of rows, so a short batch would be wrong; "
-            "take sizes from x.shape[0], and do not loop over rows or branch on their number"
+            "use x.shape[0] for len(x), and do not loop over rows or branch on their number"
         )
     return training, reading, lengths
 

@@ -4,17 +4,17 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from edge_sdk.export import arithmetic as m
-from edge_sdk.export.arrange import is_zero, matrix, number, reshape
+from edge_sdk.export.arrange import matrix, number, reshape
 from edge_sdk.export.capture import Capture
 from edge_sdk.export.check import Claim
 from edge_sdk.export.emit import to_onnx
 from edge_sdk.export.gradients import gradients
-from edge_sdk.export.graph import Value, ordered, placeholder, typical
+from edge_sdk.export.graph import Dim, Value, ordered, placeholder, typical
 from edge_sdk.export.lowering.losses import score
 from edge_sdk.export.optimizers import Group, Update, clipping_factor
 from edge_sdk.plan.file import EVALUATION_GRAPH, INFERENCE_GRAPH, TRAINING_GRAPH
 from edge_sdk.plan.model import Tensor
-from edge_sdk.training.names import ANCHOR, NEXT, NOISE_GRAPH, STATE, WEIGHT
+from edge_sdk.training.names import ANCHOR, NEXT, NOISE_GRAPH, READING_NOISE_GRAPH, STATE, WEIGHT
 
 _EVALUATION_ROWS = 256
 _EVALUATION_VALUES = 1 << 20
@@ -36,7 +36,7 @@ def differentiated(capture: Capture, weights: Mapping[str, Value], trained: Coll
     flows = gradients([(loss, number(1))], [weights[name] for name in trained])
     slopes = {name: slope for name, slope in zip(trained, flows, strict=True) if slope is not None}
     changed = {name: value for name, value in capture.state.items() if value is not weights[name]}
-    return Claim(loss, slopes, changed, number(capture.findings.drawn, "int64"))
+    return Claim(loss, slopes, changed, capture.findings.drawn)
 
 
 def training_graphs(
@@ -55,9 +55,7 @@ def training_graphs(
 
     outputs = {"loss": claim.loss} | {NEXT + WEIGHT + name: value for name, value in after.items()}
     outputs |= {NEXT + slot.attributes["name"]: value for slot, value in update.state.items()}
-    files = {TRAINING_GRAPH: to_onnx(outputs, training=True)}
-    if not is_zero(claim.drawn):
-        files[NOISE_GRAPH] = to_onnx({"count": claim.drawn})
+    files = {TRAINING_GRAPH: to_onnx(outputs, training=True)} | _noise_graph(NOISE_GRAPH, claim.drawn)
     state = tuple(Tensor(slot.attributes["name"].removeprefix(STATE), slot.shape) for slot in update.state)
     return files, state
 
@@ -72,7 +70,12 @@ def reading_graphs(capture: Capture, targets: int) -> dict[str, bytes]:
     correct, count = findings.scores[0] if findings.scores else (number(0, "int64"), number(0, "int64"))
     share = findings.divisors.get(capture.loss) or number(labels.shape[0])
     evaluation = {"loss": reshape(capture.loss, ()), "weight": share, "correct": correct, "count": count}
-    return {EVALUATION_GRAPH: to_onnx(evaluation), INFERENCE_GRAPH: to_onnx({"output": output})}
+    files = {EVALUATION_GRAPH: to_onnx(evaluation), INFERENCE_GRAPH: to_onnx({"output": output})}
+    return files | _noise_graph(READING_NOISE_GRAPH, capture.findings.drawn)
+
+
+def _noise_graph(name: str, drawn: Dim) -> dict[str, bytes]:
+    return {} if drawn == 0 else {name: to_onnx({"count": number(drawn, "int64")})}
 
 
 def evaluation_rows(capture: Capture, batch_size: int) -> int:

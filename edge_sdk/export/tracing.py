@@ -32,7 +32,7 @@ from edge_sdk.export.lowering import FUNCTIONS, OPERATORS, Call, Findings
 _DECOMPOSITIONS = {**decomposition_table, **core_aten_decompositions()}
 _RESHAPES = ("view", "_unsafe_view", "unsqueeze", "squeeze", "alias", "detach")
 _READS_DATA = (
-    "it reads a tensor's values in Python (if, .item(), a mask as an index, packed sequences), which a graph cannot "
+    "it reads a tensor's values in Python (if, .item(), a mask as an index), which a graph cannot "
     "follow; use torch.where, or multiply by a mask"
 )
 
@@ -188,7 +188,9 @@ class Tracer(TorchDispatchMode):
         if name not in OPERATORS:
             if torch.Tag.dynamic_output_shape in func.tags:
                 raise UnsupportedError(_READS_DATA)
-            raise UnsupportedError(f"the operator {name} is not supported; build this step from other operators")
+            raise UnsupportedError(
+                f"the operator {name.removeprefix('prims::')} is not supported; build this step from other operators"
+            )
         tensors = tree_leaves(result)
         shapes: list[tuple[Dim, ...]] = [tuple(map(self.translated, tensor.shape)) for tensor in tensors]
         if any(not isinstance(s, Extent) for shape in shapes for d in shape for s in getattr(d, "free_symbols", ())):
@@ -237,7 +239,10 @@ class _Functions(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         tracer, kwargs = self._tracer, kwargs or {}
-        if func in FUNCTIONS and not tracer.problems:
+        if func is torch.nn.functional.max_pool1d:
+            # This form of it leaves the length open.
+            return torch.nn.functional.max_pool1d_with_indices(*args, **kwargs)[0]
+        if func in FUNCTIONS:
             arguments, options = tree_map(tracer.translated, (args, kwargs))
             try:
                 result = FUNCTIONS[func](tracer.findings, *arguments, **options)

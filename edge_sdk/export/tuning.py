@@ -59,10 +59,10 @@ def _as_gemm(value: Value, usage: Usage) -> Value:
         flags = [int(x.op == "Transpose") for x in value.inputs]
         inputs = [x.inputs[0] if x.op == "Transpose" else x for x in value.inputs]
         return node("Gemm", inputs, value.shape, transA=flags[0], transB=flags[1])
-    if value.op == "ReduceSum" and (scaling := row_scaling(value.inputs[0])) and usage.once(value.inputs[0]):
-        if value.shape == (1, value.inputs[0].shape[1]):
-            plain, factor = scaling
-            return node("Gemm", (expand(factor, (plain.shape[0], 1)), plain), value.shape, transA=1, transB=0)
+    sums_rows = value.op == "ReduceSum" and value.rank == 2 and value.shape == (1, value.inputs[0].shape[1])
+    if sums_rows and (scaling := row_scaling(value.inputs[0])) and usage.once(value.inputs[0]):
+        plain, factor = scaling
+        return node("Gemm", (expand(factor, (plain.shape[0], 1)), plain), value.shape, transA=1, transB=0)
     if value.op == "Add":
         for product, other in (value.inputs, value.inputs[::-1]):
             fusible = product.op == "Gemm" and len(product.inputs) == 2 and product.shape == value.shape

@@ -1,7 +1,6 @@
 """What a `Trainer` needs from an engine, and the default engine, whose training step is one plain ONNX graph."""
 
 from collections.abc import Mapping, Sequence
-from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
@@ -10,8 +9,8 @@ from edge_sdk.arrays import Array
 from edge_sdk.plan.file import TRAINING_GRAPH, Plan
 from edge_sdk.plan.model import FEDERATED
 from edge_sdk.training.inference import Evaluation, Inference
-from edge_sdk.training.names import ANCHOR, BATCH, NOISE, NOISE_GRAPH, RATE, STATE, WEIGHT
-from edge_sdk.training.runner import Graph, Runner
+from edge_sdk.training.names import ANCHOR, BATCH, NOISE_GRAPH, RATE, STATE, WEIGHT
+from edge_sdk.training.runner import Runner
 
 
 class Engine(Protocol):
@@ -42,7 +41,6 @@ class GraphEngine(Inference):
         model = plan.model
         self._columns = [BATCH + column.name for column in model.columns]
         self._anchored = [tensor.name for tensor in model.having("shared")] if model.proximal else []
-        self._draws = any(part.name == NOISE_GRAPH for part in plan.manifest.parts)
         self._rate: float | None = None
         for tensor in model.optimizer_state:
             runner.put(STATE + tensor.name, np.zeros(tensor.shape, tensor.dtype))
@@ -51,8 +49,7 @@ class GraphEngine(Inference):
         self._erase_state()
         for name in self._anchored:
             self._runner.put(ANCHOR + name, self.get(name))
-        if self._draws:
-            self._random = np.random.PCG64(seed)
+        self._random = np.random.PCG64(seed)
 
     def clear(self) -> None:
         self._erase_state()
@@ -65,19 +62,7 @@ class GraphEngine(Inference):
         if rate != self._rate:
             self._runner.put(RATE, np.array(rate, np.float32))
             self._rate = rate
-        feeds = dict(zip(self._columns, batch, strict=True))
-        if self._draws:
-            count = int(self._noise_count(feeds)[0])
-            feeds[NOISE] = self._random.random_raw(-(-count // 4)).view(np.int16)
-        return float(self._training(feeds)[0])
-
-    @cached_property
-    def _training(self) -> Graph:
-        return self._runner.open(self._plan.part(TRAINING_GRAPH))
-
-    @cached_property
-    def _noise_count(self) -> Graph:
-        return self._runner.open(self._plan.part(NOISE_GRAPH))
+        return float(self._run(TRAINING_GRAPH, NOISE_GRAPH, dict(zip(self._columns, batch, strict=True)))[0])
 
     def _erase_state(self) -> None:
         for tensor in self._plan.model.optimizer_state:

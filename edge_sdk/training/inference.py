@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ from edge_sdk.errors import DataError, PlanError
 from edge_sdk.plan.file import EVALUATION_GRAPH, FEDERATED_WEIGHTS, FROZEN_WEIGHTS, INFERENCE_GRAPH, LOCAL_WEIGHTS, Plan
 from edge_sdk.plan.model import Model
 from edge_sdk.training.examples import check_columns, check_examples
-from edge_sdk.training.names import BATCH, WEIGHT
+from edge_sdk.training.names import BATCH, NOISE, READING_NOISE_GRAPH, WEIGHT
 from edge_sdk.training.runner import Graph, Runner
 
 
@@ -55,6 +54,9 @@ class Inference:
     def __init__(self, plan: Plan, runner: Runner, weights: Mapping[str, Array]) -> None:
         self._plan = plan
         self._runner = runner
+        self._graphs: dict[str, Graph] = {}
+        self._parts = {part.name for part in plan.manifest.parts}
+        self._random = np.random.PCG64()
         self.put(weights)
 
     def put(self, weights: Mapping[str, Array]) -> None:
@@ -69,7 +71,7 @@ class Inference:
         total = weight = 0.0
         correct = count = 0
         for feeds in self._batches(checked):
-            loss, share, hits, labels = self._evaluation(feeds)
+            loss, share, hits, labels = self._run(EVALUATION_GRAPH, READING_NOISE_GRAPH, feeds)
             total += float(loss) * float(share)
             weight += float(share)
             correct += int(hits)
@@ -80,16 +82,19 @@ class Inference:
         checked = check_columns(self._plan.model.inputs, inputs)
         if not len(checked[0]):
             raise DataError("there are no rows to predict from")
-        outputs = [self._inference(feeds)[0] for feeds in self._batches(checked)]
+        outputs = [self._run(INFERENCE_GRAPH, READING_NOISE_GRAPH, feeds)[0] for feeds in self._batches(checked)]
         return outputs[0] if len(outputs) == 1 else np.concatenate(outputs)
 
-    @cached_property
-    def _evaluation(self) -> Graph:
-        return self._runner.open(self._plan.part(EVALUATION_GRAPH))
+    def _run(self, graph: str, noise_graph: str, feeds: dict[str, Array]) -> list[Array]:
+        if noise_graph in self._parts:
+            count = int(self._opened(noise_graph)(feeds)[0])
+            feeds[NOISE] = self._random.random_raw(-(-count // 4)).view(np.int16)
+        return self._opened(graph)(feeds)
 
-    @cached_property
-    def _inference(self) -> Graph:
-        return self._runner.open(self._plan.part(INFERENCE_GRAPH))
+    def _opened(self, graph: str) -> Graph:
+        if graph not in self._graphs:
+            self._graphs[graph] = self._runner.open(self._plan.part(graph))
+        return self._graphs[graph]
 
     def _batches(self, arrays: Sequence[Array]) -> Iterator[dict[str, Array]]:
         model = self._plan.model

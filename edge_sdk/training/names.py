@@ -4,6 +4,7 @@
     evaluate.onnx  batch, weights  ->  mean loss, its weight in a mean over batches, correct, count
     infer.onnx     batch without targets, weights  ->  the model's output
     noise.onnx     batch  ->  how many random int16 values NOISE needs; only in plans that draw any
+    reading-noise.onnx  the same for the evaluation and inference graphs, where a model samples even then
 
 A graph leaves out the inputs that it does not use. Where its metadata maps an input's name to IN_PLACE, a runner may
 give that input and its next value the same memory.
@@ -19,3 +20,4 @@ NOISE = "noise"
 IN_PLACE = "in place"
 
 NOISE_GRAPH = "noise.onnx"
+READING_NOISE_GRAPH = "reading-noise.onnx"

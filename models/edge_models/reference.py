@@ -1,5 +1,7 @@
 """Reference models in plain PyTorch, for examples, tests and benchmarks."""
 
+from functools import reduce
+
 import torch
 from torch import nn
 
@@ -27,7 +29,7 @@ def cnn() -> nn.Module:
 
 class _Residual(nn.Sequential):
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        return x + super().forward(x)
+        return x + reduce(lambda value, layer: layer(value), self, x)
 
 
 def _convolution(inputs: int, outputs: int, kernel: int, stride: int = 1, groups: int = 1) -> nn.Module:

@@ -67,16 +67,14 @@ def test_dropout_is_random_in_training_and_off_otherwise():
 
 
 def test_normal_noise_has_unit_variance():
-    model = Wrapped(
-        lambda self, x: self.shift + torch.randn_like(x) * self.training, shift=nn.Parameter(torch.zeros(9000))
-    )
+    model = Wrapped(lambda self, x: self.shift + torch.randn_like(x), shift=nn.Parameter(torch.zeros(9000)))
     x = np.ones((1, 9000), np.float32)
     plan = export(model, (x,), lambda out: out.square().sum() / 2, torch.optim.SGD(model.parameters(), 1), targets=0)
     trainer = Trainer(plan, seed=0)
     trainer.step(x)
     noise = trainer.weights()["shift"]
     assert (noise.mean(), noise.std()) == pytest.approx((0, 1), abs=0.04)
-    np.testing.assert_array_equal(trainer.predict(x)[0], noise)
+    assert (trainer.predict(x)[0] - noise).std() == pytest.approx(1, abs=0.04)
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from edge_sdk.export import arithmetic as m
 from edge_sdk.export import arrange as r
@@ -72,7 +73,7 @@ def spread(x: Value, weight: Value, window: Window, groups: int, shape: Shape) -
     """The transposed convolution."""
     reach = window.reach(x.shape[2:])
     cut = [have - before - want for have, before, want in zip(reach, window.padding, shape[2:], strict=True)]
-    sliding = {"strides": window.stride, "dilations": window.dilation, "group": groups}
+    sliding: dict[str, Any] = {"strides": window.stride, "dilations": window.dilation, "group": groups}
     if set(window.kernel) == set(window.stride) == {1} and not any(window.padding) and groups == 1:
         y = node("Conv", (x, r.swap(weight, 0, 1)), shape)
     elif all(isinstance(n, int) and n >= 0 for n in cut):

@@ -47,7 +47,8 @@ def _group_norm(
 @lowers("native_batch_norm", "_native_batch_norm_legit")
 def _batch_norm(call: Call, x: Value, weight: Value | None, bias: Value | None, *rest: Any) -> Value:
     # One form of the operator leaves the running statistics out.
-    running_mean, running_variance, training, momentum, epsilon = (None, None, *rest)[-5:]
+    settings: list[Any] = [None, None, *rest]
+    running_mean, running_variance, training, momentum, epsilon = settings[-5:]
     if not training:
         scale = m.div(1 if weight is None else weight, m.sqrt(m.add(running_variance, epsilon)))
         return _affine(m.sub(x, r.per_channel(running_mean, x.rank)), scale, bias)

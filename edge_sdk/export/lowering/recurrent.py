@@ -83,33 +83,48 @@ def _product(x: Value, weight: Value, term: Value | None) -> Value:
 
 
 def _recur(
-    cell: Cell, given: Value, weight: Value, bias: Value | None, first: Sequence[Value], backwards: bool
+    cell: Cell,
+    given: Value,
+    weight: Value,
+    bias: Value | None,
+    first: Sequence[Value],
+    real: Sequence[Value],
+    backwards: bool,
 ) -> list[Value]:
-    """The hidden state at every step, then the last states. `given` is (steps, rows, gates)."""
+    """The hidden state at every step, then the last states.
 
+    `given` is (steps, rows, gates). `real` is empty, or holds the mask of the steps at which a row's states move.
+    """
     apart = cell is _gru
+
+    def advance(projections: Sequence[Value], states: Sequence[Value], masks: Sequence[Value]) -> list[Value]:
+        following = cell(projections, states)
+        for mask in masks:
+            pairs = zip(following, states, strict=True)
+            following = [m.add(m.mul(new, mask), m.mul(old, m.sub(1, mask))) for new, old in pairs]
+        return following
 
     def forward(states: list[Value], slices: list[Value]) -> tuple[Sequence[Value], Sequence[Value]]:
         recalled = _product(states[0], weight, bias if apart else slices[0])
-        following = cell([slices[0], recalled] if apart else [recalled], states)
+        following = advance([slices[0], recalled] if apart else [recalled], states, slices[1:])
         return following, [following[0], recalled, *states[1:]]
 
-    last, (hidden, recalled, *memories) = _scan(forward, first, [given], backwards)
+    last, (hidden, recalled, *memories) = _scan(forward, first, [given, *real], backwards)
     projections = [given, recalled] if apart else [recalled]
     start, length = r.unsqueeze(first[0], 0), hidden.shape[0]
     before = r.narrow(r.concat([hidden, start] if backwards else [start, hidden], 0), 0, int(backwards), length)
 
     def retreat(slopes: list[Value], slices: list[Value]) -> tuple[Sequence[Value], Sequence[Value]]:
-        from_above, *saved = slices
-        count = len(projections)
-        seeds = zip(cell(saved[:count], saved[count:]), [m.add(slopes[0], from_above), *slopes[1:]], strict=True)
+        masks, (from_above, *saved), count = slices[: len(real)], slices[len(real) :], len(projections)
+        following = advance(saved[:count], saved[count:], masks)
+        seeds = zip(following, [m.add(slopes[0], from_above), *slopes[1:]], strict=True)
         found = gradients(list(seeds), saved)
         by_projections, by_memories = (list(filter(None, part)) for part in (found[:count], found[count + 1 :]))
         return [_product(by_projections[-1], r.swap(weight), found[count]), *by_memories], by_projections
 
     def backward(slopes: list[Value | None]) -> list[Value | None]:
         from_above, *ends = [slope or r.full(x.shape, 0) for slope, x in zip(slopes, [hidden, *last], strict=True)]
-        by_first, by_step = _scan(retreat, ends, [from_above, *projections, before, *memories], not backwards)
+        by_first, by_step = _scan(retreat, ends, [*real, from_above, *projections, before, *memories], not backwards)
         by_recalled = r.matrix(by_step[-1])
         by_weight = m.matmul(r.swap(by_recalled), r.matrix(before))
         return [by_step[0], by_weight, *by_first, r.flat(r.sum_over(by_recalled, [0]))]
@@ -118,14 +133,13 @@ def _recur(
 
 
 def _layers(cell: Cell, findings: Findings, x: Value, first: Any, parameters: Any, *options: Any) -> tuple[Value, ...]:
-    if not isinstance(options[0], bool):
-        raise UnsupportedError("packed sequences are not supported; pad the rows, and gather each one's last real step")
     biased, layers, drop, training, bidirectional, batch_first = options
     directions, count = 1 + bidirectional, 4 if biased else 2
     if len(parameters) != layers * directions * count:
         raise UnsupportedError("proj_size is not supported; follow the LSTM with a Linear layer, or loop over LSTMCell")
     first = [first] if isinstance(first, Value) else first
     x = r.swap(x, 0, 1) if batch_first else x
+    real = [findings.real_steps] if findings.real_steps else []
     lasts = []
     for layer in range(layers):
         if layer and training and drop:
@@ -140,7 +154,7 @@ def _layers(cell: Cell, findings: Findings, x: Value, first: Any, parameters: An
                 given = m.add(given, m.add(*biases) if len(biases) == 2 else biases[0])
             given = r.reshape(given, (*x.shape[:2], by_input.shape[0]))
             states = [r.select(state, 0, index) for state in first]
-            hidden, *last = _recur(cell, given, by_hidden, inside, states, backwards=index % directions == 1)
+            hidden, *last = _recur(cell, given, by_hidden, inside, states, real, backwards=index % directions == 1)
             outputs.append(hidden)
             lasts.append([r.unsqueeze(state, 0) for state in last])
         x = r.concat(outputs, 2)

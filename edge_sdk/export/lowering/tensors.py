@@ -163,6 +163,11 @@ def _embedding(
     return with_gradient(rows, [rows], lambda g: [m.mul(g, real)])
 
 
+@lowers("embedding_renorm")
+def _renormalised(call: Call, *arguments: Any) -> Value:
+    raise UnsupportedError("max_norm is not supported; apply F.normalize to the embedding's output instead")
+
+
 @lowers("index_select")
 def _index_select(call: Call, x: Value, axis: int, indices: Value) -> Value:
     return r.reshape(r.take(x, axis % x.rank, indices), call.shape)
