@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edge_sdk.arrays import Weights
+from edge_sdk.arrays import Array, Weights
 from edge_sdk.device.ledger import Ledger
 from edge_sdk.device.outcome import Excused
 from edge_sdk.errors import ProtocolError
@@ -108,10 +108,17 @@ class Participant:
         self, announcement: m.Announcement, fetch: Callable[[Part], bytes], train: Train, seed: bytes
     ) -> tuple[UpdatePath, Vector]:
         """The round's model lives only inside this call, and is never written to disk."""
-        model = fetch(announcement.model)
-        if not announcement.model.matches(model):
-            raise ProtocolError("the round's model is not the one that was signed")
-        weights, selection = read_model(self.manifest, model)
+        weights, selection = self._download(announcement.model, fetch)
         update = train(weights, announcement.learning_rate, np.random.default_rng(list(derive(seed, b"training"))))
         path = UpdatePath(self.manifest, announcement, selection)
-        return path, path.encode(update, Keystream(derive(seed, b"rounding and noise")))
+        return path, self._encode(path, update, Keystream(derive(seed, b"rounding and noise")))
+
+    def _download(self, part: Part, fetch: Callable[[Part], bytes]) -> tuple[Weights, Array | None]:
+        model = fetch(part)
+        if not part.matches(model):
+            raise ProtocolError("the round's model is not the one that was signed")
+        return read_model(self.manifest, model)
+
+    def _encode(self, path: UpdatePath, update: Update, stream: Keystream) -> Vector:
+        """The emulator's dishonest devices differ here."""
+        return path.encode(update, stream)

@@ -10,7 +10,7 @@ import math
 import os
 import random
 from collections import Counter, deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from edge_sdk.identity import Signer
@@ -21,7 +21,7 @@ from edge_sdk.privacy.accounting import epsilon_for
 from edge_sdk.secure_sum.collector import Collector
 from edge_sdk.secure_sum.fragments import FragmentCollector, Shuffler
 from edge_sdk.secure_sum.pairwise_server import PairwiseCollector
-from edge_sdk.secure_sum.rules import Abandoned
+from edge_sdk.secure_sum.rules import Abandoned, Rules
 from edge_sdk.update.download import write_model
 from edge_sdk.update.path import Mean, UpdatePath
 from edge_sdk.wire import messages as m
@@ -65,7 +65,7 @@ class Publication:
 
 
 class Coordinator:
-    """Devices are known by their public keys. `seed` and `masked=False` are for the emulator alone."""
+    """Devices are known by their public keys. `seed` and `collector` are for the emulator alone."""
 
     def __init__(
         self,
@@ -76,7 +76,7 @@ class Coordinator:
         participations: Mapping[bytes, int] | None = None,
         shufflers: Sequence[Shuffler] = (),
         seed: bytes | None = None,
-        masked: bool = True,
+        collector: Callable[[Rules], Collector] | None = None,
     ) -> None:
         self.manifest, self.checkpoint, self.publisher = manifest, checkpoint, publisher
         self.settings = manifest.settings
@@ -87,7 +87,7 @@ class Coordinator:
         self.publication: Publication | None = None
         self.excuses: Counter[str] = Counter()
         """Why devices have declined to work since the last round began."""
-        self._shufflers, self._masked, self._seed = shufflers, masked, seed
+        self._shufflers, self._collector, self._seed = shufflers, collector, seed
         self._offer = m.Offer(manifest.encoded, publisher.sign("plan", manifest.sha256))
         self._lobby = Lobby(self.settings.rounds, random.Random(seed) if seed else random.SystemRandom())
         self._attempt: Attempt | None = None
@@ -220,7 +220,9 @@ class Coordinator:
         rules, mode = path.rules(context, self.publisher.public), self.settings.aggregation.aggregation
 
         def new_sum() -> Collector:
-            if mode == "plain" or not self._masked:
+            if self._collector:
+                return self._collector(rules)
+            if mode == "plain":
                 return Collector(rules)
             if mode == "fragments":
                 return FragmentCollector(rules, self.publisher, self._shufflers)

@@ -1,6 +1,8 @@
 """A fleet on one machine: the real device logic against the real coordinator, with clock and network substituted."""
 
+from edge_tools.emulator.conduct import Conduct, Seen
 from edge_tools.emulator.population import Population, partition
-from edge_tools.emulator.run import Report, simulate
+from edge_tools.emulator.profile import Kind, Profile
+from edge_tools.emulator.run import Report, Run, simulate
 
-__all__ = ["Population", "Report", "partition", "simulate"]
+__all__ = ["Conduct", "Kind", "Population", "Profile", "Report", "Run", "Seen", "partition", "simulate"]

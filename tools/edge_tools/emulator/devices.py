@@ -1,97 +1,203 @@
-"""Emulated devices. Each exists only from its assignment to the end of that attempt, and they share one trainer."""
+"""Emulated devices in one worker. Each exists only from its training to the end of that attempt; they share a trainer.
 
+Uploads do not leave the worker one by one. It adds them up, masks and all, and answers with partial sums.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from typing import Any
 
+import numpy as np
+
+from edge_sdk.arrays import Array, Weights
 from edge_sdk.device import work
 from edge_sdk.device.ledger import Ledger, Spent
 from edge_sdk.device.participant import Participant
+from edge_sdk.errors import DataError, EdgefedError
 from edge_sdk.identity import Identity, Signer
+from edge_sdk.keystream import Keystream
 from edge_sdk.plan import Plan
 from edge_sdk.plan.file import LOCAL_WEIGHTS
+from edge_sdk.plan.manifest import Part
 from edge_sdk.plan.model import Tensor, pack_tensors, unpack_tensors
 from edge_sdk.privacy.terms import Terms
 from edge_sdk.secure_sum.pairwise_device import Steps
+from edge_sdk.secure_sum.ring import Ring, Vector
+from edge_sdk.threads import single_threaded
+from edge_sdk.update.path import Update, UpdatePath
 from edge_sdk.wire import messages as m
 from edge_sdk.wire.codec import decode, encode
 from edge_sdk.wire.records import root
+from edge_tools.emulator.conduct import Conduct
+
+Payloads = Sequence[Any]
+"""Buffers that travel beside a record, so that large ones are not copied into it."""
 
 
 @root(200)
+@dataclass(frozen=True)
+class Setup:
+    """The payloads are the plan, and the arrays that the devices' rows come from, if there are such."""
+
+    pool: tuple[Tensor, ...]
+
+
 @dataclass(frozen=True)
 class Begin:
     """A new attempt. The payload is its model."""
 
     assignment: m.Assignment
     publisher: bytes
+    masked: bool
+    show_uploads: bool
+
+
+@dataclass(frozen=True)
+class Start:
+    """A device wakes and trains: on `rows` of the pool, or on `examples`, which have one payload each."""
+
+    secret: bytes
+    certificate: bytes
+    seed: bytes
+    uploads: int
+    local: bytes
+    rows: bytes
+    examples: tuple[Tensor, ...]
+
+
+@dataclass(frozen=True)
+class Job:
+    """A device makes its next message. If that is an upload that the server took, it goes into sum number `into`."""
+
+    device: int
+    start: Start | None = None
+    instruction: bytes = b""
+    into: int | None = None
 
 
 @root(201)
 @dataclass(frozen=True)
-class Start:
-    """A device wakes and trains. The payloads are its local weights, or nothing the first time, and its examples."""
-
-    device: int
-    secret: bytes
-    certificate: bytes
-    seed: bytes
-    spent: Spent
-    examples: tuple[Tensor, ...]
+class Work:
+    begin: Begin | None
+    jobs: tuple[Job, ...]
 
 
 @root(202)
 @dataclass(frozen=True)
-class Continue:
-    """The payload is the server's instruction."""
-
-    device: int
-
-
-@root(203)
-@dataclass(frozen=True)
 class Answer:
-    """The payloads are the device's message and, after training, its local weights."""
+    """For each job, the device's message and its new local weights. The payloads are the partial `sums`."""
 
-    spent: Spent
+    messages: tuple[bytes, ...] = ()
+    local: tuple[bytes, ...] = ()
+    sums: tuple[int, ...] = ()
     error: str = ""
+    bad_data: bool = False
 
 
-Command = Begin | Start | Continue
-Payloads = list[bytes]
+def as_payloads(arrays: Sequence[Array]) -> tuple[tuple[Tensor, ...], list[Any]]:
+    tensors = tuple(Tensor("array", array.shape, array.dtype.name) for array in arrays)  # type: ignore[arg-type]
+    return tensors, [np.ascontiguousarray(array).reshape(-1).view(np.uint8).data for array in arrays]
+
+
+def as_arrays(tensors: Sequence[Tensor], payloads: Iterator[Any]) -> list[Array]:
+    return [np.frombuffer(next(payloads), tensor.dtype).reshape(tensor.shape) for tensor in tensors]
+
+
+@dataclass(frozen=True)
+class _Emulated(Participant):
+    conduct: Conduct
+    downloads: dict[Part, tuple[Weights, Array | None]]
+    """All devices of a worker would unpack the same bytes, so only the first does."""
+
+    def _download(self, part: Part, fetch: Callable[[Part], bytes]) -> tuple[Weights, Array | None]:
+        if part not in self.downloads:
+            self.downloads[part] = super()._download(part, fetch)
+        return self.downloads[part]
+
+    def _encode(self, path: UpdatePath, update: Update, stream: Keystream) -> Vector:
+        return self.conduct.encode(path, update, stream)
 
 
 class Devices:
-    def __init__(self, plan: Plan) -> None:
-        self._plan, self._terms = plan, Terms.of(plan.settings)
+    def __init__(self, plan: Plan, pool: Sequence[Array], conduct: Mapping[int, Conduct] | None = None) -> None:
+        self._plan, self._pool, self._conduct = plan, pool, conduct or {}
+        self._terms, self._local = Terms.of(plan.settings), plan.model.having("local")
+        encoding = plan.manifest.encoding
+        self._ring = Ring(encoding.coordinates, encoding.bits, encoding.tally_slots)
         self._trainer = work.blank_trainer(plan)
-        self._local = plan.model.having("local")
-        self._awake: dict[int, tuple[Steps, Ledger]] = {}
+        self._awake: dict[int, Steps] = {}
+        self._downloads: dict[Part, tuple[Weights, Array | None]] = {}
 
-    def obey(self, command: Command, payloads: Payloads) -> tuple[Answer, Payloads]:
-        if isinstance(command, Begin):
-            self._begin, self._model = command, payloads[0]
+    def obey(self, command: Work, payloads: Payloads) -> tuple[Answer, Payloads]:
+        rest = iter(payloads)
+        if command.begin:
+            self._begin, self._model = command.begin, bytes(next(rest))
             self._awake.clear()
-            return Answer(Spent()), []
-        if isinstance(command, Start):
-            return self._start(command, payloads)
-        steps, ledger = self._awake[command.device]
-        message = steps.send(decode(payloads[0], m.Instruction))
-        return Answer(ledger.spent), [encode(message)]
+            self._downloads.clear()
+        messages, local = [], []
+        sums: dict[int, Vector] = {}
+        with single_threaded():
+            for job in command.jobs:
+                if job.start:
+                    message = self._start(job.device, job.start, rest)
+                else:
+                    message = self._awake[job.device].send(decode(job.instruction, m.Instruction))
+                if job.into is not None:
+                    assert isinstance(message, m.Upload)
+                    if job.into not in sums:
+                        sums[job.into] = self._ring.zeros()
+                    sums[job.into].add(self._ring.unpack(message.vector))
+                    if not self._begin.show_uploads:
+                        message = m.Upload(message.attempt, b"", message.fragments)
+                messages.append(encode(message))
+                local.append(self._read_local(job))
+        return Answer(tuple(messages), tuple(local), tuple(sums)), [total.pack() for total in sums.values()]
 
-    def _start(self, start: Start, payloads: Payloads) -> tuple[Answer, Payloads]:
-        begin, trainer = self._begin, self._trainer
+    def _read_local(self, job: Job) -> bytes:
+        return pack_tensors(self._local, self._trainer.weights()) if job.start and self._local else b""
+
+    def _start(self, device: int, start: Start, payloads: Iterator[Any]) -> m.Step:
+        begin, trainer, manifest = self._begin, self._trainer, self._plan.manifest
         if self._local:
-            trainer.load(unpack_tensors(self._local, payloads[0] or self._plan.part(LOCAL_WEIGHTS)))
-        examples = [unpack_tensors((t,), data)[t.name] for t, data in zip(start.examples, payloads[1:], strict=True)]
-        identity, ledger = Identity(Signer(start.secret), start.certificate, begin.publisher), Ledger(spent=start.spent)
-        participant = Participant(identity, self._terms, ledger, self._plan.manifest)
-        train = partial(work.train, trainer, examples)
-        steps = participant.take_part(begin.assignment, lambda _: self._model, train, start.seed)
+            trainer.load(unpack_tensors(self._local, start.local or self._plan.part(LOCAL_WEIGHTS)))
+        rows = np.frombuffer(start.rows, np.int64)
+        examples = as_arrays(start.examples, payloads) or [array.take(rows, 0) for array in self._pool]
+        ledger = Ledger(spent=Spent(start.uploads, start.uploads * manifest.encoding.cost) if start.uploads else None)
+        identity = Identity(Signer(start.secret), start.certificate, begin.publisher)
+        conduct = self._conduct.get(device, Conduct())
+        participant = _Emulated(identity, self._terms, ledger, manifest, conduct, self._downloads)
+        announcement = decode(begin.assignment.announcement, m.Announcement)
+
+        def train(weights: Weights, _: float, rng: np.random.Generator) -> Update:
+            return conduct.train(trainer, examples, announcement, weights, rng)
+
+        steps = participant.take_part(begin.assignment, lambda _: self._model, train, start.seed, masked=begin.masked)
         message = next(steps)
         examples.clear()  # The paused device must not keep them in memory.
         if not isinstance(message, m.Upload):
-            self._awake[start.device] = steps, ledger
-        return Answer(ledger.spent), [
-            encode(message),
-            pack_tensors(self._local, trainer.weights() if self._local else {}),
-        ]
+            self._awake[device] = steps
+        return message
+
+
+class Host:
+    """`Devices` behind bytes, in another process or on another machine."""
+
+    def __init__(self) -> None:
+        self._devices: Devices | None = None
+        self._failure = EdgefedError("this worker was never set up")
+
+    def call(self, record: Any, *payloads: Any) -> list[Any]:
+        """An encoded command and its payloads go in, and an encoded `Answer` and its payloads come out."""
+        try:
+            command = decode(bytes(record), Setup | Work)
+            if isinstance(command, Setup):
+                pool = as_arrays(command.pool, iter(payloads[1:]))
+                self._devices = Devices(Plan.from_bytes(bytes(payloads[0])), pool)
+                return []
+            if not self._devices:
+                raise self._failure
+            answer, sums = self._devices.obey(command, payloads)
+        except EdgefedError as error:
+            self._failure = error  # One in the setup is the answer to all work.
+            answer, sums = Answer(error=str(error), bad_data=isinstance(error, DataError)), []
+        return [encode(answer), *sums]

@@ -1,123 +1,139 @@
-"""Processes that host emulated devices, one a core.
+"""Shares an attempt's jobs out among workers. Sums are of integers, so who does which job changes nothing."""
 
-They are started as programs and not forked or spawned, so a script that simulates needs no `__main__` guard.
-"""
-
-import os
-import socket
-import subprocess
-import sys
+import dataclasses
+import math
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
-from multiprocessing.connection import Connection, wait
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from threading import Lock
+from typing import Any, Protocol
 
-from edge_sdk.device.ledger import Spent
-from edge_sdk.errors import EdgefedError
+from edge_sdk.arrays import Array
+from edge_sdk.errors import DataError, EdgefedError
 from edge_sdk.plan import Plan
 from edge_sdk.wire.codec import decode, encode
-from edge_tools.emulator.devices import Answer, Begin, Command, Devices, Payloads
+from edge_tools.emulator.conduct import Conduct
+from edge_tools.emulator.devices import Answer, Begin, Devices, Job, Payloads, Setup, Start, Work, as_payloads
 
-Job = tuple[int, Callable[[], tuple[Command, Sequence[Any]]]]
-"""A device, and what makes its command and payloads once a worker is free."""
+_BATCH = 16  # Devices that train in one call. It bounds the examples in flight, and lets a fast worker take more.
 
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def _send(connection: Connection, record: object, payloads: Sequence[Any]) -> None:
-    connection.send_bytes(bytes([len(payloads)]) + encode(record))
-    for payload in payloads:
-        connection.send_bytes(payload)
+Wake = Callable[[int], tuple[Start, Payloads]]
+Take = Callable[[Sequence[Job], Answer, Payloads], None]
 
 
-def _receive(connection: Connection, expected: object) -> tuple[Any, Payloads]:
-    header = connection.recv_bytes()
-    return decode(header[1:], expected), [connection.recv_bytes() for _ in range(header[0])]
+class WorkerLost(EdgefedError):
+    """A worker is gone, and with it the keys of its devices. The attempt has to start again."""
+
+
+class Link(Protocol):
+    def call(self, record: bytes, payloads: Payloads) -> Sequence[Any]:
+        """Call the worker's `Host`, or raise `WorkerLost`."""
+
+    def stop(self) -> None:
+        """End the worker, and any call to it."""
+
+
+class Source(Protocol):
+    """Where workers come from: this machine, or a cluster."""
+
+    def connect(self, setup: Sequence[Any], kept: Sequence[Link]) -> list[Link]:
+        """Workers to add to those that are `kept`. The `Host` of each is first called with `setup`."""
+
+    def close(self) -> None: ...
 
 
 class Workers:
-    """With a count of 1 the devices run in this process."""
+    """Devices with a `conduct` of their own run in this process, and so do all when there is no `source`."""
 
-    def __init__(self, plan: Plan, count: int) -> None:
-        self._here = Devices(plan) if count == 1 else None
-        self._processes: dict[Connection, subprocess.Popen[bytes]] = {}
-        self._home: dict[int, Connection] = {}
-        environment = os.environ | {"OPENBLAS_NUM_THREADS": "1", "PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
-        for _ in range(0 if self._here else count):
-            ours, theirs = socket.socketpair()
-            with theirs:
-                command = [sys.executable, "-P", "-c", f"from {__name__} import work; work({theirs.fileno()})"]
-                # A session of its own keeps Ctrl-C for the parent, whose exit ends the worker.
-                process = subprocess.Popen(command, pass_fds=[theirs.fileno()], env=environment, start_new_session=True)
-            self._processes[Connection(ours.detach())] = process
-        content = plan.to_bytes() if self._processes else b""
-        for connection in self._processes:
-            connection.send_bytes(content)
+    def __init__(
+        self, plan: Plan, pool: Sequence[Array], source: Source | None, conduct: Mapping[int, Conduct]
+    ) -> None:
+        self._source, self._conduct = source, conduct
+        self._here = Devices(plan, pool, conduct) if conduct or not source else None
+        tensors, arrays = as_payloads(pool if source else ())
+        self._setup = [encode(Setup(tensors)), plan.to_bytes(), *arrays] if source else []
+        self._links: list[Link] = []
+        self._threads, self._lock = ThreadPoolExecutor(1024), Lock()
 
     def begin(self, begin: Begin, model: bytes) -> None:
-        self._home.clear()
-        if self._here:
-            self._here.obey(begin, [model])
-        for connection in self._processes:
-            _send(connection, begin, [model])
-        for connection in self._processes:
-            self._answer(connection)
+        if self._source:
+            self._links += self._source.connect(self._setup, self._links)
+        self._begin, self._model = begin, model
+        self._begun: set[Link | None] = set()
+        self._home: dict[int, Link | None] = {}
 
-    def run(self, jobs: Sequence[Job]) -> Iterator[tuple[int, Answer, Payloads]]:
-        """Answers in the jobs' order, whichever worker is faster."""
-        if self._here:
-            for device, make in jobs:
-                yield device, *self._here.obey(*make())  # type: ignore[arg-type]
-            return
-        queues: dict[Connection | None, deque[int]] = {home: deque() for home in (None, *self._processes)}
-        for index, (device, _) in enumerate(jobs):
-            queues[self._home.get(device)].append(index)
-        running: dict[Connection, int] = {}
-        done: dict[int, tuple[Answer, Payloads]] = {}
+    def run(self, jobs: Sequence[Job], sizes: Array, wake: Wake, take: Take) -> None:
+        """Do the jobs, each device's in their order. A job without an instruction is a start, which `wake` fills in."""
+        own: dict[Link | None, list[Job]] = {home: [] for home in (None, *self._links)}
+        free: list[Job] = []
+        for job in jobs:
+            if job.instruction:
+                own[self._home[job.device]].append(job)
+            else:
+                (free if self._source and job.device not in self._conduct else own[None]).append(job)
+        batches = _balance(free, sizes, len(self._links)) if free else deque[list[Job]]()
+        first = {link: batches.popleft() if batches else [] for link in self._links}
 
-        def feed(connection: Connection) -> None:
-            if queue := queues[connection] or queues[None]:
-                device, make = jobs[running.setdefault(connection, queue.popleft())]
-                self._home[device] = connection
-                _send(connection, *make())
+        def serve(link: Link) -> None:
+            batch = own[link] + first[link]
+            try:
+                while batch:
+                    self._call(link, batch, wake, take)
+                    with self._lock:
+                        batch = batches.popleft() if batches else []
+            except BaseException:
+                with self._lock:
+                    batches.clear()
+                raise
 
-        for connection in self._processes:
-            feed(connection)
-        for index, (device, _) in enumerate(jobs):
-            while index not in done:
-                for ready in wait(list(running)):
-                    assert isinstance(ready, Connection)
-                    done[running.pop(ready)] = self._answer(ready)
-                    feed(ready)
-            yield device, *done.pop(index)
-
-    def _answer(self, connection: Connection) -> tuple[Answer, Payloads]:
-        try:
-            answer, payloads = _receive(connection, Answer)
-        except (EOFError, OSError):
-            raise EdgefedError(f"an emulator worker died with exit code {self._processes[connection].wait()}") from None
-        if answer.error:
-            raise EdgefedError(answer.error)
-        return answer, payloads
+        running = {link: self._threads.submit(serve, link) for link in self._links if own[link] or first[link]}
+        for start in range(0, len(own[None]), _BATCH):
+            self._call(None, own[None][start : start + _BATCH], wake, take)
+        wait(running.values())
+        for link, future in running.items():
+            if isinstance(future.exception(), WorkerLost):
+                self._links.remove(link)
+                link.stop()
+        for future in running.values():
+            future.result()
 
     def close(self) -> None:
-        for connection, process in self._processes.items():
-            connection.close()
-            process.kill()
-            process.wait()
+        for link in self._links:
+            link.stop()
+        self._threads.shutdown()
+        if self._source:
+            self._source.close()
+
+    def _call(self, link: Link | None, batch: list[Job], wake: Wake, take: Take) -> None:
+        begin = None if link in self._begun else self._begin
+        jobs, payloads = [], [self._model] if begin else []
+        with self._lock:  # The user's code that gives examples need not be safe in threads.
+            self._begun.add(link)
+            for job in batch:
+                start, examples = (None, ()) if job.instruction else wake(job.device)
+                self._home[job.device] = link
+                jobs.append(dataclasses.replace(job, start=start))
+                payloads += examples
+        sums: Payloads
+        if link:
+            record, *sums = link.call(encode(Work(begin, tuple(jobs))), payloads)
+            answer = decode(bytes(record), Answer)
+        else:
+            assert self._here
+            answer, sums = self._here.obey(Work(begin, tuple(jobs)), payloads)
+        if answer.error:
+            raise (DataError if answer.bad_data else EdgefedError)(answer.error)
+        with self._lock:
+            take(batch, answer, sums)
 
 
-def work(descriptor: int) -> None:
-    """A worker's whole life."""
-    with Connection(descriptor) as connection, suppress(EOFError, ConnectionError):
-        plan, devices = Plan.from_bytes(connection.recv_bytes()), None
-        while True:
-            command, payloads = _receive(connection, Command)
-            try:
-                devices = devices or Devices(plan)
-                _send(connection, *devices.obey(command, payloads))
-            except EdgefedError as error:
-                _send(connection, Answer(Spent(), str(error)), [])
+def _balance(jobs: list[Job], sizes: Array, workers: int) -> deque[list[Job]]:
+    """Batches of about equal work, equally many for each worker: each job, largest first, joins the lightest."""
+    count = min(len(jobs), workers * math.ceil(len(jobs) / (workers * _BATCH)))
+    batches: list[list[Job]] = [[] for _ in range(count)]
+    loads = [0] * count
+    for job in sorted(jobs, key=lambda job: -sizes[job.device]):
+        lightest = loads.index(min(loads))
+        batches[lightest].append(job)
+        loads[lightest] += int(sizes[job.device])
+    return deque(batches)
