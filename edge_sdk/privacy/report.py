@@ -135,17 +135,17 @@ def _sample(manifest: Manifest) -> list[str]:
     if cap == 1 or (noised and not cap):
         weights = "Each participant counts the same, however many examples it has."
     else:
-        limit = f"{cap:,} examples" if cap else "about twice the typical number"
+        limit = f"{cap:,}" if cap else "about twice the typical number"
         weights = f"A participant counts by its number of examples, up to {limit}."
     return [
-        f"Only devices that are {_listed(needed)} take part, so owners of others are under-represented."
+        f"Only devices that are {_listed(needed)} take part, so others are under-represented."
         if needed
         else "",
         f"Of {rounds.selected:,} selected, the {rounds.cohort:,} that finish first count, which leaves out slow devices "
         "and those with the most data."
         if rounds.selected > rounds.cohort
         else "",
-        f"A dropout's update is left out and stays hidden. With fewer than {rounds.minimum:,} left, the round is abandoned.",
+        f"A dropout's update is left out. With fewer than {rounds.minimum:,} left, the round is abandoned.",
         weights,
         "Epsilon allows for the most dropouts, and takes no credit for random selection." if noised else "",
     ]

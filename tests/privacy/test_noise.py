@@ -1,0 +1,108 @@
+import math
+
+import dp_accounting
+import numpy as np
+import pytest
+
+from edge_sdk.device.outcome import Excused
+from edge_sdk.plan.encoding import NOISED_TALLY_NORM
+from edge_sdk.privacy.accounting import epsilon_for
+from edge_sdk.privacy.report import privacy_report
+from edge_sdk.update import tally
+from tests.parties import FRAGMENTS, Federation, bare_plan, update
+
+
+def reference_epsilon(multipliers, uploads, delta):
+    accountant = dp_accounting.rdp.RdpAccountant(1 + np.geomspace(1e-3, 1e5, 3000))
+    for multiplier in multipliers:
+        accountant.compose(dp_accounting.GaussianDpEvent(multiplier), uploads)
+    return accountant.get_epsilon(delta)
+
+
+@pytest.mark.parametrize("noise", ["distributed", "central", "local"])
+@pytest.mark.parametrize("uploads", [1, 40, 500])
+@pytest.mark.parametrize(("epsilon", "delta"), [(0.5, 1e-5), (2, 1e-8), (8, 1e-5), (20, 1e-6)])
+def test_epsilon_agrees_with_dp_accounting(epsilon, delta, uploads, noise):
+    plan = bare_plan(5000, cohort=100, epsilon=epsilon, delta=delta, participations=uploads, noise=noise)
+    encoding = plan.manifest.encoding
+    honest = 67 - 5 if noise == "distributed" else 1
+    multipliers = np.sqrt(honest) * np.array([encoding.sigma / encoding.norm_limit, encoding.tally_sigma / 512])
+    assert reference_epsilon(multipliers, uploads, delta) == pytest.approx(epsilon, rel=1e-3)
+    assert epsilon * 0.999 < epsilon_for(uploads * encoding.cost, delta) <= epsilon
+    assert min(encoding.sigma, encoding.tally_sigma) >= 3
+
+
+@pytest.mark.parametrize("mode", [{}, FRAGMENTS], ids=["pairwise", "fragments"])
+@pytest.mark.parametrize("noise", ["distributed", "central", "local"])
+def test_an_opened_sum_holds_the_accounted_noise_with_the_most_dropouts(noise, mode):
+    size, rounds = 100_000, 10
+    federation = Federation(bare_plan(size, epsilon=8, rounds=rounds, noise=noise, clip_norm=3, **mode))
+    result = federation.round([update(np.zeros(size))] * 10, stop_after=dict.fromkeys(range(3), 0 if mode else 2))
+    assert result.report.contributors == 7
+    # The weights are now noise alone. Measured in clip norms of the sum, it must be enough for the whole budget.
+    multiplier = federation.weights.std() * 7 / 3
+    measured = reference_epsilon([multiplier], rounds, 1e-5)
+    assert measured <= 8
+    assert measured > (2 if noise == "local" else 7)
+
+
+def test_metrics_and_the_clip_vote_are_noised_as_accounted(monkeypatch):
+    opened = []
+    monkeypatch.setattr(tally, "read_bounded", lambda total, n, read=tally.read_bounded: opened.append(total) or read(total, n))
+    federation = Federation(bare_plan(cohort=3, epsilon=8, rounds=60))
+    for _ in range(60):
+        federation.round([update(np.zeros(100), examples=0)] * 3)
+    spread = np.array(opened)[:, 1:].std(axis=0)
+    accounted = math.sqrt(3) * federation.plan.manifest.encoding.tally_sigma
+    assert spread.min() > 0.6 * accounted and spread.mean() == pytest.approx(accounted, rel=0.1)
+
+
+@pytest.mark.parametrize("figure", [-1e30, -1.0, 0.0, 0.3, 1e30, math.inf])
+def test_a_noised_tally_is_within_its_accounted_norm(figure):
+    entry = tally.Entry(1.0, figure, figure, figure, figure, float(figure > 0))
+    assert np.linalg.norm(tally.write_bounded(entry)[1:]) <= NOISED_TALLY_NORM
+
+
+def test_noise_does_not_wrap_the_ring_when_all_push_the_same_way():
+    size = 2**16
+    federation = Federation(bare_plan(size, cohort=30, epsilon=30, rounds=1, **FRAGMENTS))
+    federation.round([update(np.ones(size))] * 30)
+    assert federation.weights.mean() * math.sqrt(size) == pytest.approx(1, abs=0.05)
+    encoding = federation.plan.manifest.encoding
+    assert federation.weights.std() == pytest.approx(encoding.sigma / math.sqrt(30) / encoding.radius, rel=0.03)
+
+
+def test_training_stops_when_the_budget_is_spent():
+    federation = Federation(bare_plan(cohort=3, epsilon=2, participations=3, rounds=50))
+    spent = [federation.round([update(np.ones(100))] * 3).report.epsilon for _ in range(3)]
+    assert spent == sorted(set(spent)) and 1.99 < spent[-1] <= 2
+    assert federation.coordinator.finished == "the privacy budget is spent"
+    with pytest.raises(Excused, match="budget is spent"):
+        federation.devices[0].check_budget()
+
+
+def test_an_abandoned_round_still_spends():
+    federation = Federation(bare_plan(cohort=3, epsilon=2, participations=3))
+    report = federation.round([update(np.ones(100))] * 3, stop_after={0: 3}).report
+    assert report.abandoned and report.epsilon > 1
+    assert [device.ledger.spent.uploads for device in federation.devices] == [1, 1, 1]
+
+
+@pytest.mark.parametrize(
+    ("settings", "said", "unsaid"),
+    [
+        ({}, ["no differential privacy", "at least 7", "fake devices", "masked", "memorise"], ["epsilon"]),
+        ({"cohort": 300, "epsilon": 3}, ["epsilon 3 ", "at least 201", "At least 186", "against the server"], []),
+        ({"epsilon": 3, "noise": "central"}, ["trusted to add the noise"], ["against the server", "noised"]),
+        ({"epsilon": 3, "noise": "local"}, ["nobody else to be honest"], []),
+        ({"aggregation": "plain"}, ["each device's own update"], ["masked"]),
+        (FRAGMENTS, ["2 shufflers"], ["follow the protocol"]),
+        ({"upload_bits": 2}, [" of the 100,000 shared"], ["all 100,000"]),
+        ({"require_power": False}, ["on an unmetered network and idle"], ["on power"]),
+    ],
+)
+def test_the_report_follows_the_settings(settings, said, unsaid):
+    report = privacy_report(bare_plan(100_000, **settings).manifest)
+    text = " ".join(answer for _, answer in report)
+    assert len(report) == 5
+    assert [phrase for phrase in said + unsaid if phrase in text] == said

@@ -1,0 +1,181 @@
+"""Updates through the whole private path, from devices to the next checkpoint."""
+
+import dataclasses
+import os
+
+import numpy as np
+import pytest
+import torch
+
+from edge_sdk.errors import WireError
+from edge_sdk.plan.model import Tensor
+from edge_sdk.wire import messages as m
+from edge_sdk.wire.codec import encode
+from tests.parties import FRAGMENTS, Federation, bare_plan, update
+
+RNG = np.random.default_rng(0)
+MODES = pytest.mark.parametrize("mode", [{}, FRAGMENTS, {"aggregation": "plain"}], ids=["pairwise", "fragments", "plain"])
+
+
+def error(found, wanted):
+    return np.linalg.norm(found - wanted) / np.linalg.norm(wanted)
+
+
+@MODES
+def test_the_mean_is_weighted_by_capped_examples_and_carries_the_metrics(mode):
+    federation = Federation(bare_plan(3000, cohort=4, weight_cap=100, clip_norm=70, **mode))
+    deltas, counts, losses = RNG.normal(size=(4, 3000)), [10, 30, 100, 10**9], [1.0, 2.0, 3.0, 4.0]
+    updates = [
+        update(delta, count, loss=loss, evaluation_loss=loss, accuracy=loss / 4)
+        for delta, count, loss in zip(deltas, counts, losses, strict=True)
+    ]
+    report = federation.round(updates).report
+    assert error(federation.weights, np.average(deltas, 0, [10, 30, 100, 100])) < 1e-3
+    assert report.loss == pytest.approx(np.average(losses, 0, [10, 30, 100, 100]))
+    assert (report.evaluation_loss, report.accuracy) == (2.5, 0.625)
+    assert report.accuracy_histogram == (0, 0, 1, 0, 0, 1, 0, 1, 0, 1)
+
+
+def test_the_automatic_cap_weights_ordinary_devices_and_holds_back_a_giant():
+    federation = Federation(bare_plan(10, adaptive_clip=False))
+    updates = [update(row, count) for row, count in zip(np.eye(10), [20] * 5 + [40] * 4 + [10**4], strict=True)]
+    federation.round(updates)
+    before = federation.weights
+    federation.round(updates)
+    step = federation.weights - before
+    assert step[5] / step[0] == pytest.approx(2, rel=0.02)
+    assert 2 < step[9] / step[0] < 6
+
+
+@pytest.mark.parametrize("size", [1e-5, 1.0, 1e4])
+def test_the_clip_norm_finds_any_scale_in_one_round(size):
+    federation, delta = Federation(bare_plan(500, cohort=3)), RNG.normal(size=500) * size
+    federation.round([update(delta)] * 3)
+    before = federation.weights
+    federation.round([update(delta)] * 3)
+    assert error(federation.weights - before, delta) < 1e-3
+
+
+def test_100_devices_that_all_move_one_weight_by_50_do_not_wrap_the_ring():
+    delta = np.zeros(3000)
+    delta[7] = 50
+    federation = Federation(bare_plan(3000, cohort=100, clip_norm=50, **FRAGMENTS))
+    assert federation.round([update(delta)] * 100).report.contributors == 100
+    assert error(federation.weights, delta) < 2e-3
+
+
+def test_a_long_update_is_cut_to_the_clip_norm():
+    federation = Federation(bare_plan(64, cohort=3, clip_norm=2))
+    federation.round([update(np.full(64, 1e6))] * 3)
+    np.testing.assert_allclose(federation.weights, 0.25, rtol=2e-3)
+
+
+def test_zero_updates_commit_and_leave_the_clip_norm_alone():
+    federation = Federation(bare_plan(cohort=3))
+    assert federation.round([update(np.zeros(100))] * 3).report.committed
+    assert not federation.weights.any() and federation.coordinator.checkpoint.clip_norm == 1
+
+
+@pytest.mark.parametrize("poison", [np.nan, np.inf, 3e38])
+def test_an_update_that_is_not_finite_counts_for_nothing(poison):
+    federation, delta = Federation(bare_plan(cohort=4)), np.full(100, 0.05)
+    assert federation.round([update(delta)] * 3 + [update(np.full(100, poison))]).report.contributors == 4
+    assert error(federation.weights, delta) < 2e-3
+    assert "not finite" in federation.round([update(np.full(100, poison))] * 4).report.abandoned
+
+
+@MODES
+def test_an_upload_of_the_wrong_length_is_refused_and_the_round_goes_on(mode):
+    federation, delta = Federation(bare_plan(cohort=4, **mode)), np.full(100, 0.05)
+
+    def shorten(index, message):
+        if index == 0 and isinstance(message, m.Upload):
+            with pytest.raises(WireError, match="bytes, not"):
+                federation.send(0, dataclasses.replace(message, vector=message.vector[:-2]))
+            return []
+        return [message]
+
+    stop = {0: 1 if mode else 3}
+    assert federation.round([update(-delta)] + [update(delta)] * 3, tamper=shorten, stop_after=stop).report.committed
+    assert error(federation.weights, delta) < 2e-3
+
+
+@MODES
+def test_repeated_messages_count_once(mode):
+    federation, deltas = Federation(bare_plan(cohort=3, clip_norm=20, **mode)), RNG.normal(size=(3, 100))
+    federation.round([update(delta) for delta in deltas], tamper=lambda index, message: [message] * (3 - index))
+    assert error(federation.weights, deltas.mean(axis=0)) < 2e-3
+
+
+@pytest.mark.parametrize(("kept", "cause"), [(0, "masks did not cancel"), (8, "honest devices"), (144, "longer than")])
+def test_garbage_abandons_the_round_and_changes_nothing(kept, cause):
+    federation = Federation(bare_plan(3000, cohort=3))
+    first = federation.coordinator.checkpoint
+
+    def garble(index, message):
+        if index == 0 and isinstance(message, m.Upload):
+            return [dataclasses.replace(message, vector=message.vector[:kept] + os.urandom(len(message.vector) - kept))]
+        return [message]
+
+    assert cause in federation.round([update(np.ones(3000))] * 3, tamper=garble).report.abandoned
+    assert federation.coordinator.checkpoint is first
+
+
+def test_statistics_bypass_the_clip_and_the_optimiser_and_counters_stay():
+    extra = [Tensor("var", (2,), role="statistic"), Tensor("n", (), "int64", "counter")]
+    federation = Federation(bare_plan(extra=extra, cohort=3, server_optimizer="adam"))
+    for _ in range(3):
+        federation.round([update(np.full(100, 0.1), statistics=np.float32([1e6 * k, 1e-3])) for k in (1, 2, 3)])
+    checkpoint = federation.coordinator.checkpoint
+    np.testing.assert_allclose(checkpoint.buffers["var"], [2e6, 1e-3], rtol=1e-4)
+    np.testing.assert_array_equal(checkpoint.buffers["n"], np.array(0), strict=True)
+    assert checkpoint.clip_norm < 2
+
+
+@pytest.mark.parametrize(
+    ("name", "reference"),
+    [
+        ("average", lambda weights: torch.optim.SGD(weights, lr=0.5)),
+        ("momentum", lambda weights: torch.optim.SGD(weights, lr=0.5, momentum=0.9)),
+        ("adam", lambda weights: torch.optim.Adam(weights, lr=0.5, betas=(0.9, 0.99), eps=1e-5)),
+    ],
+)
+def test_server_optimisers_match_pytorch(name, reference):
+    settings = {"server_optimizer": name, "server_rate": 0.5, "server_schedule": "cosine", "rounds": 5}
+    federation, weights = Federation(bare_plan(cohort=3, clip_norm=20, **settings)), torch.zeros(100)
+    optimizer = reference([weights])
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, 5)
+    for _ in range(5):
+        delta = RNG.choice([-1, 1], 100) * RNG.uniform(0.5, 1.5, 100)
+        federation.round([update(delta)] * 3)
+        weights.grad = -torch.tensor(delta, dtype=torch.float32)
+        optimizer.step()
+        schedule.step()
+    assert error(federation.weights, weights.numpy()) < 2e-3
+
+
+@pytest.mark.parametrize("mode", [{}, FRAGMENTS, {"epsilon": 8, "rounds": 5}], ids=["pairwise", "fragments", "noised"])
+@pytest.mark.parametrize(("budget", "most_bytes"), [(None, 2.1), (8, 1.0), (2, 0.25), (0.5, 0.0625)])
+def test_uploads_keep_to_their_budget(mode, budget, most_bytes):
+    size, sent = 199_210, []
+    federation = Federation(bare_plan(size, upload_bits=budget, **mode))
+
+    def count(index, message):
+        sent.append(len(encode(message)) if index == 0 else 0)
+        return [message]
+
+    report = federation.round([update(np.ones(size))] * 10, tamper=count).report
+    assert report.committed and report.download_bytes <= 2 * size
+    if budget or "epsilon" not in mode:
+        assert 0.6 * most_bytes * size < sum(sent) <= most_bytes * size - 2500  # The rest is for HTTP and TLS.
+
+
+@pytest.mark.parametrize("coordinates", ["top", "random"])
+def test_a_compressed_run_reaches_the_same_optimum(coordinates):
+    size = 60_000
+    target = RNG.normal(size=size) * RNG.choice([0.1, 1], size)
+    federation = Federation(bare_plan(size, cohort=3, upload_bits=2.5, coordinates=coordinates))
+    assert federation.plan.manifest.encoding.coordinates < size / 3
+    for _ in range(50):
+        federation.round([lambda weights: update(0.1 * (target - weights["w"]))] * 3)
+    assert error(federation.weights, target) < 0.03
