@@ -1,5 +1,6 @@
 """HTTPS to one pinned server. It follows no redirect and uses no proxy, so it reaches nothing else."""
 
+import http.client
 import random
 import ssl
 import time
@@ -103,6 +104,6 @@ def _cause(error: BaseException) -> str:
     """The innermost reason, without the layers of wrapping."""
     while inner := error.__cause__ or next((arg for arg in error.args if isinstance(arg, BaseException)), None):
         error = inner
-    if isinstance(error, urllib3.exceptions.IncompleteRead):
+    if isinstance(error, http.client.IncompleteRead):
         return "its answer was truncated"
     return (error.strerror if isinstance(error, OSError) else None) or str(error) or type(error).__name__

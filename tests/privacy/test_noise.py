@@ -48,7 +48,9 @@ def test_an_opened_sum_holds_the_accounted_noise_with_the_most_dropouts(noise, m
 
 def test_metrics_and_the_clip_vote_are_noised_as_accounted(monkeypatch):
     opened = []
-    monkeypatch.setattr(tally, "read_bounded", lambda total, n, read=tally.read_bounded: opened.append(total) or read(total, n))
+    monkeypatch.setattr(
+        tally, "read_bounded", lambda total, n, read=tally.read_bounded: opened.append(total) or read(total, n)
+    )
     federation = Federation(bare_plan(cohort=3, epsilon=8, rounds=60))
     for _ in range(60):
         federation.round([update(np.zeros(100), examples=0)] * 3)

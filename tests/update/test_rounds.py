@@ -14,7 +14,9 @@ from edge_sdk.wire.codec import encode
 from tests.parties import FRAGMENTS, Federation, bare_plan, update
 
 RNG = np.random.default_rng(0)
-MODES = pytest.mark.parametrize("mode", [{}, FRAGMENTS, {"aggregation": "plain"}], ids=["pairwise", "fragments", "plain"])
+MODES = pytest.mark.parametrize(
+    "mode", [{}, FRAGMENTS, {"aggregation": "plain"}], ids=["pairwise", "fragments", "plain"]
+)
 
 
 def error(found, wanted):

@@ -16,7 +16,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from edge_sdk.errors import InviteError, PlanError, WireError
-from edge_sdk.plan import Manifest
 from edge_sdk.privacy.terms import Terms
 from edge_sdk.wire import bits
 from edge_sdk.wire import messages as m
@@ -37,7 +36,7 @@ SCALARS = {
 
 def records(kind):
     def values(field):
-        one = st.sampled_from(field.choices) if field.choices else SCALARS.get(field.kind, None)
+        one = st.sampled_from(field.choices) if field.choices else SCALARS.get(field.kind)
         one = records(field.kind) if one is None else one
         one = st.lists(one, max_size=3).map(tuple) if field.repeated else one
         return st.none() | one if field.optional else one

@@ -1,0 +1,345 @@
+"""Each guard of the privacy design: a check that it holds against a dishonest server, and the edit that removes it."""
+
+import dataclasses
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from edge_sdk.device.ledger import Ledger, Spent
+from edge_sdk.device.outcome import Excused
+from edge_sdk.device.participant import Participant, read_offer
+from edge_sdk.errors import ProtocolError
+from edge_sdk.identity import Signer
+from edge_sdk.keystream import Keystream
+from edge_sdk.privacy.terms import Terms
+from edge_sdk.secure_sum.fragments import FRAGMENT_BYTES, FragmentCollector, _binding, split_update
+from edge_sdk.secure_sum.pairwise import CARD_BYTES, Card, own_mask, pair_mask
+from edge_sdk.secure_sum.pairwise_device import contribute
+from edge_sdk.secure_sum.pairwise_server import PairwiseCollector
+from edge_sdk.secure_sum.ring import Ring
+from edge_sdk.secure_sum.rules import Abandoned, Rules, exchange_key
+from edge_sdk.wire import messages as m
+from edge_sdk.wire.bits import to_bitmap
+from edge_sdk.wire.codec import encode
+from edge_sdk.wire.lines import ShufflerAddress, from_line
+from edge_server.shuffler.state import ShufflerState
+from tests.parties import FRAGMENTS, PUBLISHER, Federation, bare_plan, identity, run_sum, update
+
+GUARDS = []
+RULES = Rules(b"attempt", b"context", PUBLISHER.public, Ring(64, 16, 1), capacity=6, minimum=5)
+DEVICE, TERMS, PARTICIPANT = "pairwise_device.py", "privacy/terms.py", "participant.py"
+FRAGMENT_FILE, PATH = "secure_sum/fragments.py", "update/path.py"
+
+
+def guard(file, code, replacement="True"):
+    def register(check):
+        GUARDS.append((check, (file, code, replacement)))
+        return check
+
+    return register
+
+
+def group(rules=RULES):
+    devices = [identity() for _ in range(rules.capacity)]
+    return {device.signer.public: contribute(rules, device, rules.ring.zeros) for device in devices}
+
+
+def lie(kind, change, cause):
+    """The first device that the server lies to must refuse at once."""
+
+    def instruct(device, instruction):
+        if isinstance(instruction, kind):
+            steps[device].send(dataclasses.replace(instruction, **change(instruction, collector.members.index(device))))
+            pytest.fail("the lie was accepted")
+        return instruction
+
+    collector, steps = PairwiseCollector(RULES), group()
+    with pytest.raises(ProtocolError, match=cause):
+        run_sum(collector, steps, instruct=instruct)
+
+
+def with_card(roster, card):
+    """The roster, as the device in place 0 gets it, with another last card."""
+    return {"cards": roster.cards[:-CARD_BYTES] + card}
+
+
+@guard(DEVICE, "roster.size >= rules.minimum")
+def a_small_group_is_refused():
+    lie(m.Roster, lambda roster, _: {"size": 4, "cards": roster.cards[: 4 * CARD_BYTES]}, "has 4 devices")
+
+
+@guard("secure_sum/pairwise.py", "verify_enrolment(rules.publisher, card.identity, card.certificate)")
+def keys_of_a_device_that_is_not_enrolled_are_refused():
+    stranger = next(contribute(RULES, identity(Signer()), None)).card
+    lie(m.Roster, lambda roster, _: with_card(roster, stranger), "enrolment")
+
+
+@guard("secure_sum/pairwise.py", "verify(card.identity,", "(card.identity,")
+def keys_from_another_round_are_refused():
+    stale = next(contribute(dataclasses.replace(RULES, context=b"earlier"), identity(), None)).card
+    lie(m.Roster, lambda roster, _: with_card(roster, stale), "round keys")
+
+
+@guard(DEVICE, "len({card.identity for card in self.cards.values()}) == len(cards)")
+def one_device_cannot_fill_several_places():
+    lie(m.Roster, lambda roster, _: with_card(roster, roster.cards[CARD_BYTES : 2 * CARD_BYTES]), "repeats")
+
+
+@guard(DEVICE, "len(senders) + 1 >= self.graph.threshold")
+def an_update_is_not_sent_under_too_few_masks():
+    lie(m.Inbox, lambda inbox, _: {"senders": to_bitmap([1], 6), "sealed": inbox.sealed[:80]}, "too few neighbours")
+
+
+@guard(DEVICE, "len(everyone) >= self.rules.minimum")
+def too_few_survivors_are_refused():
+    lie(m.Survivors, lambda *_: {"places": to_bitmap(range(4), 6)}, "has 4 devices")
+
+
+@guard(DEVICE, "self.place in self.survivors")
+def a_device_that_uploaded_never_counts_itself_a_dropout():
+    lie(m.Survivors, lambda _, place: {"places": to_bitmap(set(range(6)) - {place}, 6)}, "dropout")
+
+
+@guard(DEVICE, "len(self.survivors.intersection(signers)) >= self.graph.threshold")
+def no_share_is_revealed_on_too_few_signatures():
+    lie(m.Confirmations, lambda c, _: {"signers": to_bitmap(range(4), 6), "signatures": c.signatures[:256]}, "too few")
+
+
+@guard("secure_sum/pairwise.py", 'else b"", survivors)', 'else b"")')
+def devices_that_are_told_different_survivors_reveal_nothing():
+    collector = PairwiseCollector(RULES)
+
+    def instruct(device, instruction):
+        deceived = isinstance(instruction, m.Survivors) and device == collector.members[0]
+        return m.Survivors(to_bitmap(range(5), 6)) if deceived else instruction
+
+    def receive(device, message, honestly=collector.receive):
+        assert not (isinstance(message, m.Reveal) and device == collector.members[0]), "it revealed"
+        if isinstance(message, m.Confirmation):  # A dishonest server passes on whatever was signed.
+            collector._signatures[collector.members.index(device)] = message.signature
+            collector._answered.add(device)
+        else:
+            honestly(device, message)
+
+    collector.receive = receive
+    with pytest.raises(ProtocolError, match="survivor list"):
+        run_sum(collector, group(), instruct=instruct)
+
+
+@guard(DEVICE, "    yield member.reveal(", "    while True: yield member.reveal(")
+def a_device_answers_one_unmask_request():
+    steps, last = group(), {}
+    run_sum(PairwiseCollector(RULES), steps, instruct=lambda device, given: last.update({device: given}) or given)
+    for device, instruction in last.items():
+        with pytest.raises(StopIteration):
+            steps[device].send(instruction)
+
+
+@guard(DEVICE, "update.mask(own_mask(self.seed, self.rules))")
+def the_pairwise_masks_alone_do_not_open_the_sum():
+    collector = PairwiseCollector(RULES)
+    collector.open = lambda: collector._total
+    assert run_sum(collector, group()).values.any()
+
+
+@guard("secure_sum/pairwise.py", ' mask", rules.context)', ' mask")')
+def masks_depend_on_the_plan_and_the_model():
+    other, card = (
+        dataclasses.replace(RULES, context=b"another"),
+        Card.read(next(contribute(RULES, identity(), None)).card, RULES),
+    )
+    assert own_mask(b"seed", RULES) != own_mask(b"seed", other)
+    assert pair_mask(exchange_key(b""), card, RULES) != pair_mask(exchange_key(b""), card, other)
+
+
+@guard("secure_sum/shamir.py", "os.urandom(", "bytes(")
+def a_seed_cannot_reach_keys_and_each_attempt_has_fresh_ones():
+    federation = Federation(bare_plan(cohort=3))
+    published, device = federation.begin(), federation.devices[0]
+    arguments = (published.assignment, lambda _: published.model, lambda *_: update(np.ones(100)), b"the same seed")
+    first, second = (next(device.take_part(*arguments)).card for _ in range(2))
+    assert first[32:64] != second[32:64] and first[64:96] != second[64:96]
+
+
+@guard("secure_sum/collector.py", "if answered < needed", "if False")
+def the_server_abandons_a_sum_with_too_few_devices():
+    collector = FragmentCollector(RULES, PUBLISHER, [])
+    device = identity()
+    with pytest.raises(Abandoned, match="5 are needed"):
+        run_sum(collector, {device.signer.public: iter([split_update(RULES, device, RULES.ring.zeros(), [])])})
+
+
+def take_part(change=lambda published: {}, *, ledger=None, **settings):
+    federation = Federation(bare_plan(cohort=3, **settings))
+    published, device = federation.begin(), federation.devices[0]
+    given = {"assignment": published.assignment, "fetch": lambda _: published.model} | change(published)
+    device = dataclasses.replace(device, ledger=ledger or device.ledger)
+    return next(device.take_part(**given, train=lambda *_: update(np.ones(100)), seed=b""))
+
+
+@guard(PARTICIPANT, "verify(self.identity.publisher,", "(self.identity.publisher,")
+def an_unsigned_round_is_refused():
+    def change(published):
+        forged = encode(dataclasses.replace(published.announcement, clip_norm=1e-3))
+        return {"assignment": dataclasses.replace(published.assignment, announcement=forged)}
+
+    with pytest.raises(ProtocolError, match="signature on the round"):
+        take_part(change)
+
+
+@guard(PARTICIPANT, "announcement.model.matches(model)")
+def another_model_than_the_signed_one_is_refused():
+    with pytest.raises(ProtocolError, match="not the one that was signed"):
+        take_part(lambda published: {"fetch": lambda _: published.model[:-9] + b"\1" + published.model[-8:]})
+
+
+@guard(PARTICIPANT, "announcement.manifest != self.manifest.sha256", "False")
+def a_round_of_another_plan_is_refused():
+    other = Federation(bare_plan(cohort=4)).begin()
+    with pytest.raises(ProtocolError, match="another plan"):
+        take_part(lambda _: {"assignment": other.assignment, "fetch": lambda _: other.model})
+
+
+@guard(PARTICIPANT, "verify(publisher, offer.signature,", "(publisher, offer.signature,")
+def an_unsigned_plan_is_refused():
+    manifest = bare_plan().manifest
+    with pytest.raises(ProtocolError, match="signature on the plan"):
+        read_offer(m.Offer(manifest.encoded, Signer().sign("plan", manifest.sha256)), PUBLISHER.public)
+
+
+@guard(PARTICIPANT, "self.ledger.debit(self.manifest.encoding.cost)")
+def the_ledger_is_on_disk_before_the_upload_exists():
+    with tempfile.TemporaryDirectory() as folder:
+        assert isinstance(take_part(ledger=Ledger(Path(folder, "ledger")), epsilon=8, **FRAGMENTS), m.Upload)
+        spent = Ledger(Path(folder, "ledger")).spent
+        assert spent.uploads == 1 and spent.rho > 0
+
+
+@guard(PARTICIPANT, "spent.uploads >= settings.participations", "False")
+def a_device_stops_at_its_cap():
+    with pytest.raises(Excused, match="budget"):
+        take_part(ledger=Ledger(spent=Spent(5, 0.0)), epsilon=8, participations=5)
+
+
+@guard(PARTICIPANT, "self.terms.affords(", "bool(")
+def a_device_stops_at_its_epsilon_whatever_plans_it_was_spent_on():
+    with pytest.raises(Excused, match="budget"):
+        take_part(ledger=Ledger(spent=Spent(1, 1.0)), epsilon=8, participations=5)
+
+
+def weaker(terms, plan, cause):
+    enrolled = Terms.of(bare_plan(**terms).settings)
+    Participant(identity(), enrolled, Ledger(), bare_plan(**terms | {"rounds": 200, "cohort": 120}).manifest)
+    with pytest.raises(Excused, match=cause):
+        Participant(identity(), enrolled, Ledger(), bare_plan(**plan).manifest)
+
+
+@guard(TERMS, "plan.minimum < self.minimum", "False")
+def smaller_sums_than_the_terms_are_refused():
+    weaker({}, {"cohort": 5}, "sums of 4")
+    weaker({}, {"aggregation": "plain"}, "sums of 1")
+
+
+@guard(TERMS, "set(self.shufflers) <= set(plan.shufflers)")
+def other_shufflers_than_the_terms_are_refused():
+    weaker(FRAGMENTS, FRAGMENTS | {"shufflers": FRAGMENTS["shufflers"][:1]}, "who must be honest")
+
+
+@guard(TERMS, 'self.aggregation not in ("plain", plan.aggregation)', "False")
+def another_mode_than_the_terms_is_refused():
+    weaker({}, FRAGMENTS, "who must be honest")
+
+
+@guard(TERMS, "plan.collusion < self.collusion", "False")
+def less_room_for_collusion_than_the_terms_is_refused():
+    weaker({}, {"collusion": 0}, "colluding")
+
+
+@guard(TERMS, "if self.epsilon is None:", "if self.epsilon is None or plan.epsilon is None:")
+def dropping_the_noise_is_refused():
+    weaker({"epsilon": 8}, {}, "no noise")
+
+
+@guard(TERMS, "_WEAKEST_FIRST.index(plan.noise) < _WEAKEST_FIRST.index(self.noise)", "False")
+def noise_that_needs_more_trust_is_refused():
+    weaker({"epsilon": 8}, {"epsilon": 8, "noise": "central"}, "noise is central")
+
+
+@guard(TERMS, "not self.affords(manifest", "not (manifest")
+def a_higher_cost_is_refused_however_it_is_labelled():
+    weaker({"epsilon": 8}, {"epsilon": 8.1}, "costs more")
+    weaker({"epsilon": 8}, {"epsilon": 8, "delta": 1e-3}, "costs more")
+
+
+def norms(delta, count):
+    path = Federation(bare_plan(len(delta), cohort=3, epsilon=8, noise="central")).begin().path
+    stream = Keystream(bytes(32))
+    integers = [path.encode(update(delta), stream).signed()[1].astype(float) for _ in range(count)]
+    return np.linalg.norm(integers, axis=1) / path.encoding.norm_limit
+
+
+@guard(PATH, "self.encoding.norm_limit if self.noised else None", "None")
+def rounding_never_takes_an_update_past_its_accounted_norm():
+    assert 0.99 < norms(np.random.default_rng(0).normal(size=3000), 400).max() <= 1
+
+
+@guard(PATH, "if self.devices_add_noise:", "if False:")
+def devices_add_their_noise():
+    federation = Federation(bare_plan(cohort=3, epsilon=8))
+    assert federation.begin().path.encode(update(np.zeros(100)), Keystream(bytes(32))).values.any()
+
+
+def batch_for(shuffler, devices, *, minimum=5, publisher=PUBLISHER):
+    """What a server that ignores the rules can send: any fragments, under its real signature."""
+    key = from_line(shuffler.line(""), ShufflerAddress).sealing_key
+    fragments = b"".join(split_update(RULES, device, RULES.ring.zeros(), [key]).fragments for device in devices)
+    return signed(m.FragmentBatch(RULES.context, minimum, 64, 16, 1, fragments, b""), publisher)
+
+
+def signed(batch, publisher=PUBLISHER):
+    binding = _binding(batch.context, batch.minimum, RULES.ring)
+    return dataclasses.replace(batch, signature=publisher.sign("fragment batch", binding, batch.fragments))
+
+
+def shuffler_refuses(devices, cause, **batch):
+    with tempfile.TemporaryDirectory() as folder, pytest.raises(ProtocolError, match=cause):
+        shuffler = ShufflerState(Path(folder), PUBLISHER.public)
+        shuffler.answer(batch_for(shuffler, devices, **batch))
+
+
+@guard(FRAGMENT_FILE, "len(seeds) < batch.minimum", "False")
+def a_shuffler_refuses_a_small_group():
+    shuffler_refuses([identity() for _ in range(4)], "needs 5")
+
+
+@guard(FRAGMENT_FILE, '"<4q", minimum,', '"<4q", 0,')
+def a_server_cannot_lower_the_shufflers_minimum():
+    shuffler_refuses([identity() for _ in range(4)], "signature on the fragment is", minimum=4)
+
+
+@guard(FRAGMENT_FILE, "verify_enrolment(publisher, device, certificate)")
+def a_shuffler_refuses_devices_that_are_not_enrolled():
+    shuffler_refuses([identity()] + [identity(Signer()) for _ in range(4)], "enrolment")
+
+
+@guard(FRAGMENT_FILE, "if device in seeds", "if False")
+def a_shuffler_refuses_a_repeated_device():
+    shuffler_refuses([identity() for _ in range(5)] * 2, "repeats")
+
+
+@guard(FRAGMENT_FILE, "verify(publisher, batch.signature,", "(publisher, batch.signature,")
+def a_shuffler_answers_only_its_server():
+    shuffler_refuses([identity() for _ in range(5)], "fragment batch", publisher=Signer())
+
+
+@guard("shuffler/state.py", "write_record(path, answered)")
+def a_shuffler_gives_one_sum_a_round_also_after_a_restart():
+    with tempfile.TemporaryDirectory() as folder:
+        first = ShufflerState(Path(folder), PUBLISHER.public)
+        batch = batch_for(first, [identity() for _ in range(6)])
+        answer, restarted = first.answer(batch), ShufflerState(Path(folder), PUBLISHER.public)
+        assert restarted.answer(batch) == answer
+        with pytest.raises(ProtocolError, match="already has its sum"):
+            restarted.answer(signed(dataclasses.replace(batch, fragments=batch.fragments[FRAGMENT_BYTES:])))

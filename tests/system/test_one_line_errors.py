@@ -1,0 +1,111 @@
+"""Each failure gives one line that names its cause, and changes no stored state."""
+
+import dataclasses
+import http.server
+import sqlite3
+import ssl
+import threading
+from contextlib import closing
+
+import pytest
+
+from edge_sdk import Client
+from edge_sdk.device.transport import Transport
+from edge_sdk.errors import Refused
+from edge_sdk.wire import messages as m
+from edge_sdk.wire.codec import encode
+from edge_sdk.wire.lines import Invite, from_line, to_line
+from edge_server.keys import Keys
+from tests import toy
+from tests.processes import Site, assert_one_line, run, snapshot, wait_for
+
+
+@pytest.fixture(scope="module")
+def running(tmp_path_factory):
+    site = Site(tmp_path_factory.mktemp("running"))
+    site.serve(toy.plan(cohort=3))
+    site.line = site.invite()
+    wait_for(lambda: site.status()["activity"].startswith("waiting"))
+    yield site
+    site.close()
+    assert "Traceback" not in site.processes[0].log
+
+
+def stored(site):
+    with closing(sqlite3.connect(site.state / "server.db")) as database:
+        rows = list(database.iterdump())
+    return [row for row in rows if "leases" not in row], snapshot(site.state / "blobs")
+
+
+def join_fails(site, invite, folder, *phrases):
+    before = stored(site)
+    assert_one_line(run("join", invite, "--state", folder / "device", "--data", site.data(0)), *phrases)
+    assert not (folder / "device").exists()
+    assert stored(site) == before
+
+
+def changed(site, **changes):
+    return to_line(dataclasses.replace(from_line(site.line, Invite), **changes))
+
+
+@pytest.mark.parametrize("command", ["serve", "inspect", "simulate"])
+def test_a_damaged_plan(command, tmp_path):
+    content = bytearray(toy.plan().to_bytes())
+    content[len(content) // 2] ^= 1
+    (tmp_path / "bad.plan").write_bytes(content[:-50] if command == "inspect" else content)
+    options = {"serve": ("--state", tmp_path / "server"), "simulate": ("--data", "x.npz", "--devices", 10)}
+    assert_one_line(run(command, tmp_path / "bad.plan", *options.get(command, ())), "bad.plan is damaged")
+    assert [path.name for path in tmp_path.iterdir()] == ["bad.plan"]
+
+
+def test_a_mistyped_invite(running, tmp_path):
+    join_fails(running, running.line[:-9], tmp_path, "invite", "cut short")
+
+
+def test_an_invite_that_the_server_did_not_make(running, tmp_path):
+    join_fails(running, changed(running, token=bytes(16)), tmp_path, "invite")
+
+
+def test_an_invite_for_another_server(running, tmp_path):
+    join_fails(running, changed(running, pin=bytes(32)), tmp_path, "not the one that the invite is for")
+
+
+def test_an_unreachable_server(running, tmp_path, closed_port):
+    address = f"https://127.0.0.1:{closed_port}"
+    join_fails(running, changed(running, address=address), tmp_path, "cannot reach", address, "refused")
+
+
+@pytest.mark.parametrize("missing_in_http", [0, 20])
+def test_a_truncated_answer(running, tmp_path, missing_in_http):
+    body = encode(m.Enrolled(bytes(64)))[:-20]
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_POST(self):
+            self.rfile.read(int(self.headers["Content-Length"]))
+            self.wfile.write(b"HTTP/1.0 200 OK\r\nContent-Length: %d\r\n\r\n%s" % (len(body) + missing_in_http, body))
+
+    keys, context = Keys(tmp_path, create=True), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(keys.tls_file)
+    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.socket = context.wrap_socket(server.socket, server_side=True)
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        invite = changed(running, address=f"https://127.0.0.1:{server.server_port}", pin=keys.pin)
+        try:
+            join_fails(running, invite, tmp_path, "truncated")
+        finally:
+            server.shutdown()
+
+
+def test_a_truncated_request(running, monkeypatch):
+    invite, before = from_line(running.line, Invite), stored(running)
+    monkeypatch.setattr("edge_sdk.device.transport.encode", lambda request: encode(request)[:-5])
+    with closing(Transport(invite.address, invite.pin)) as transport, pytest.raises(Refused, match="truncated"):
+        transport.call("/v1/enrol", m.Enrol(invite.token, bytes(32), bytes(32), bytes(64)), m.Enrolled)
+    assert stored(running) == before
+
+
+def test_for_a_program_an_unreachable_server_is_an_outcome(running, tmp_path, closed_port):
+    invite = changed(running, address=f"https://127.0.0.1:{closed_port}")
+    with closing(Client(invite, tmp_path / "d", toy.examples(5))) as client:
+        outcome = client.run_once()
+    assert outcome.status == "unreachable" and outcome.retry_after > 0 and "cannot reach" in outcome.detail
