@@ -2,18 +2,30 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
-from edge_sdk.export.graph import Dim, Shape, Value, constant, content, integers, node, simplified
+from edge_sdk.export.graph import Dim, Shape, UnsupportedError, Value, constant, content, integers, node, simplified
+
+_REAL_ARITHMETIC = {"Add": "Add", "Mul": "Mul", "FloatPow": "Pow", "FloatTrueDiv": "Div", "IntTrueDiv": "Div"}
 
 
 def number(amount: Any, dtype: str = "float32") -> Value:
     """A scalar from a Python number or a size."""
     if isinstance(amount, bool | int | float):
         return constant(amount, dtype)
-    return cast(reshape(integers([amount]), ()), dtype)
+    if amount.is_integer:
+        return cast(reshape(integers([amount]), ()), dtype)
+    if amount.is_number:
+        return constant(float(amount), dtype)
+    kind, parts = type(amount).__name__, [number(argument) for argument in amount.args]
+    if kind == "ToFloat":
+        return cast(parts[0], dtype)
+    if kind not in _REAL_ARITHMETIC:
+        raise UnsupportedError(f"{kind} of a size cannot be computed in a graph; apply it to a tensor instead")
+    return cast(reduce(lambda a, b: node(_REAL_ARITHMETIC[kind], (a, b), ()), parts), dtype)
 
 
 def full(shape: Iterable[Dim], fill: Any, dtype: str = "float32") -> Value:

@@ -1,9 +1,10 @@
 """One pass of a model and its loss, captured as values, with the batch sizes and lengths for which it holds."""
 
+import copy
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import sympy
@@ -34,11 +35,11 @@ class Job:
     batch_size: int
     originals: Mapping[str, torch.Tensor]
 
-    def run(self, state: Mapping[str, torch.Tensor], batch: Sequence[torch.Tensor]) -> tuple[Any, torch.Tensor]:
-        """The output and the loss, with `state` in place of the model's tensors."""
+    def run(self, state: dict[str, torch.Tensor], batch: Sequence[torch.Tensor]) -> tuple[Any, torch.Tensor]:
+        """The output and the loss, with `state` in place of the model's tensors. Assigned buffers land there."""
         split = len(batch) - self.targets
         with plain_attention(), StandIns(self.originals, state):
-            output = torch.func.functional_call(self.model, dict(state), tuple(batch[:split]))
+            output = torch.func.functional_call(self.model, state, tuple(batch[:split]))
             return output, self.loss(output, *batch[split:])
 
     @contextmanager
@@ -77,7 +78,8 @@ class Capture:
 
 def capture(job: Job, weights: Mapping[str, Value], varying: Mapping[str, int]) -> Capture:
     """Trace the model in its present mode. `varying` gives the axis of each column whose length is left open."""
-    tracer = Tracer()
+    # Whatever the model caches during the trace has no content, and must not outlive it.
+    job, tracer = replace(job, model=copy.deepcopy(job.model)), Tracer()
     rows = extent("rows", job.batch_size)
     length = extent("length", next((job.example[name].shape[axis] for name, axis in varying.items()), 2))
     # PyTorch treats a size of 1 as fixed, so trace with more.

@@ -13,6 +13,7 @@ from edge_sdk.errors import DataError
 from edge_sdk.export.capture import Job, prediction
 from edge_sdk.export.emit import to_onnx
 from edge_sdk.export.graph import Dim, Value
+from edge_sdk.export.lowering.sampling import LOWEST_EXPONENTIAL
 from edge_sdk.plan.file import EVALUATION_GRAPH, INFERENCE_GRAPH, Plan
 from edge_sdk.training.examples import check_examples
 from edge_sdk.training.names import BATCH, NOISE, NOISE_GRAPH, READING_NOISE_GRAPH, WEIGHT
@@ -21,6 +22,8 @@ from edge_sdk.training.trainer import Trainer
 
 # Loose enough for float32 sums in another order and for a ReLU on its edge; a wrong rule is off by far more.
 _TOLERANCE = 0.02
+_STATE_TOLERANCE = 1e-3
+_GRADIENT, _NEW_VALUE = "the gradient of ", "the new value of "
 _LOWEST_DRAW = -32768
 _WHEN_LOWEST = {"bernoulli": 1, "rand": 0, "rand_like": 0, "randn": 0, "randn_like": 0}
 
@@ -38,7 +41,9 @@ class _LowestDraws(TorchDispatchMode):
         if name == "bernoulli" and func._overloadname == "default":
             return (args[0] > 0).to(args[0].dtype)
         result = func(*args, **(kwargs or {}))
-        if name == "uniform":
+        if name == "exponential":
+            return result.fill_(LOWEST_EXPONENTIAL / (args[1] if len(args) > 1 else 1))
+        if name in ("uniform", "normal") and func._overloadname == "default":
             return result.fill_(args[1] if len(args) > 1 else 0)
         return result.fill_(_WHEN_LOWEST[name]) if name in _WHEN_LOWEST else result
 
@@ -55,18 +60,18 @@ class Claim:
 
 def disagreements(plan: Plan, job: Job, claim: Claim, trained: Sequence[str]) -> list[str]:
     """How the plan differs from PyTorch. Gradients are compared themselves, since a small step would hide a fault."""
-    runner = OnnxRunner()
-    for name, array in plan.weights().items():
+    runner, weights = OnnxRunner(), plan.weights()
+    for name, array in weights.items():
         runner.put(WEIGHT + name, array)
     outputs = {"loss": claim.loss}
-    outputs |= {f"the gradient of {name}": slope for name, slope in claim.slopes.items()}
-    outputs |= {f"the new value of {name}": value for name, value in claim.changed.items()}
+    outputs |= {_GRADIENT + name: slope for name, slope in claim.slopes.items()}
+    outputs |= {_NEW_VALUE + name: value for name, value in claim.changed.items()}
     training = runner.open(to_onnx(outputs))
     evaluation, inference = (runner.open(plan.part(name)) for name in (EVALUATION_GRAPH, INFERENCE_GRAPH))
     counters = [runner.open(plan.parts[name]) for name in (NOISE_GRAPH, READING_NOISE_GRAPH) if name in plan.parts]
     for index, batch in enumerate(_batches(plan, job)):
         try:
-            expected = _pytorch_training(job, batch, trained, list(claim.changed)) | _pytorch_reading(job, batch)
+            expected = _pytorch_training(job, batch, trained) | _pytorch_reading(job, batch)
         except Exception as error:  # PyTorch itself refuses some shapes, such as one row for BatchNorm.
             if index:
                 continue
@@ -77,7 +82,8 @@ def disagreements(plan: Plan, job: Job, claim: Claim, trained: Sequence[str]) ->
             return ["the example: its loss is not finite, so nothing can be checked; give an ordinary batch"]
         feeds = {BATCH + name: array for name, array in zip(job.example, batch, strict=True)}
         feeds[NOISE] = np.full(sum(int(counter(feeds)[0]) for counter in counters), _LOWEST_DRAW, np.int16)
-        actual = dict(zip(outputs, training(feeds), strict=True))
+        actual = {_NEW_VALUE + name: array for name, array in weights.items()}
+        actual |= dict(zip(outputs, training(feeds), strict=True))
         actual |= {"prediction": inference(feeds)[0], "evaluation loss": evaluation(feeds)[0]}
         if wrong := _differing(actual, expected):
             listed = ", ".join(wrong[:6]) + (f" and {len(wrong) - 6} more" if len(wrong) > 6 else "")
@@ -112,16 +118,15 @@ def _copied_state(job: Job) -> dict[str, torch.Tensor]:
     return {name: x.detach().cpu().clone().requires_grad_(x.requires_grad) for name, x in job.originals.items()}
 
 
-def _pytorch_training(
-    job: Job, batch: Sequence[Array], trained: Sequence[str], changed: Sequence[str]
-) -> dict[str, Array]:
+def _pytorch_training(job: Job, batch: Sequence[Array], trained: Sequence[str]) -> dict[str, Array]:
     state = _copied_state(job)
     with torch.enable_grad(), _LowestDraws():
+        parameters = [state[name] for name in trained]
         _, loss = job.run(state, [torch.tensor(array) for array in batch])
-        slopes = torch.autograd.grad(loss, [state[name] for name in trained], materialize_grads=True)
+        slopes = torch.autograd.grad(loss, parameters, materialize_grads=True)
     results = {"loss": loss.reshape(())}
-    results |= {f"the gradient of {name}": slope.to_dense() for name, slope in zip(trained, slopes, strict=True)}
-    results |= {f"the new value of {name}": state[name] for name in changed}
+    results |= {_GRADIENT + name: slope.to_dense() for name, slope in zip(trained, slopes, strict=True)}
+    results |= {_NEW_VALUE + name: tensor for name, tensor in state.items()}
     return {name: tensor.detach().numpy() for name, tensor in results.items()}
 
 
@@ -138,12 +143,13 @@ def _differing(actual: Mapping[str, Array], expected: Mapping[str, Array]) -> li
         return float(np.linalg.norm(np.nan_to_num(array.astype(np.float64), posinf=0, neginf=0)))
 
     # A gradient that is zero in theory, such as that of a bias before BatchNorm, is rounding noise in both.
-    floor = 1e-6 + 1e-4 * max(norm(array) for name, array in expected.items() if name.startswith("the gradient"))
+    floor = 1e-6 + 1e-4 * max(norm(array) for name, array in expected.items() if name.startswith(_GRADIENT))
     wrong = []
     for name, wanted in expected.items():
         got = actual.get(name, np.zeros_like(wanted))
         finite = np.isfinite(wanted)
         comparable = got.shape == wanted.shape and np.isfinite(got[finite]).all()
-        if not comparable or norm(got[finite].astype(np.float64) - wanted[finite]) > _TOLERANCE * norm(wanted) + floor:
+        tolerance = _STATE_TOLERANCE if name.startswith(_NEW_VALUE) else _TOLERANCE
+        if not comparable or norm(got[finite].astype(np.float64) - wanted[finite]) > tolerance * norm(wanted) + floor:
             wrong.append(name)
     return wrong

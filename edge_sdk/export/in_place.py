@@ -37,7 +37,7 @@ def sequenced(outputs: Mapping[str, Value]) -> tuple[dict[str, Value], list[str]
         if held := set().union(*(holds.get(x, ()) for x in value.inputs)):
             if value.op == "Reshape" or not needs[value] & other_inputs:
                 holds[value] = held
-            if value not in holds or value in roots:
+            else:
                 for weight in held:
                     readers[weight].append(value)
 
@@ -48,7 +48,8 @@ def sequenced(outputs: Mapping[str, Value]) -> tuple[dict[str, Value], list[str]
             continue
         unordered = [reader for reader in readers[weight] if not needs[writer] & bit[reader]]
         late = any(needs[reader] & bit[rate] for reader in unordered)
-        if not late and not any(weight in holds.get(writer.inputs[index], ()) for index in _WRITERS[writer.op]):
+        exposed = [*roots, *(writer.inputs[index] for index in _WRITERS[writer.op])]
+        if not late and not any(weight in holds.get(value, ()) for value in exposed):
             awaited.update(unordered)
             shared.append(name)
 

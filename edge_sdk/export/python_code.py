@@ -13,6 +13,7 @@ from torch.utils._pytree import tree_leaves, tree_map
 
 from edge_sdk.export.arrange import full
 from edge_sdk.export.graph import Value, with_joint_gradient
+from edge_sdk.export.roles import layer_title
 from edge_sdk.export.tracing import Tracer
 
 
@@ -48,7 +49,7 @@ def naming_layers(model: torch.nn.Module, stack: list[str]) -> Iterator[None]:
 
     with ExitStack() as hooks:
         for name, layer in model.named_modules():
-            title = f"{f'layer {name}' if name else 'the model'} ({type(layer).__name__})"
+            title = layer_title(name, layer)
             hooks.enter_context(layer.register_forward_pre_hook(lambda *_, title=title: stack.append(title)))
             hooks.enter_context(layer.register_forward_hook(leave))
         yield

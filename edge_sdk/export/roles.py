@@ -26,6 +26,10 @@ class Entry:
         return self.tensor.requires_grad and not self.frozen
 
 
+def layer_title(name: str, layer: torch.nn.Module) -> str:
+    return f"{f'layer {name}' if name else 'the model'} ({type(layer).__name__})"
+
+
 def entries(model: torch.nn.Module, frozen: Collection[str], local: Collection[str]) -> tuple[list[Entry], list[str]]:
     """The model's tensors, and the problems with them. A pattern is a tensor's name, a layer's name or a glob."""
     state = model.state_dict(keep_vars=True)
@@ -39,6 +43,11 @@ def entries(model: torch.nn.Module, frozen: Collection[str], local: Collection[s
         for pattern in patterns
         if not matches(state, [pattern])
     ]
+    for name, layer in model.named_modules():
+        if isinstance(layer, torch.jit.ScriptModule):
+            problems.append(f"{layer_title(name, layer)}: TorchScript cannot be traced; export the Python original")
+        elif getattr(layer, "track_running_stats", False) and layer.momentum is None:
+            problems.append(f"{layer_title(name, layer)}: momentum=None is not supported; give it one, such as 0.1")
     for entry in found:
         tensor = entry.tensor
         if not torch.is_tensor(tensor) or torch.nn.parameter.is_lazy(tensor):

@@ -28,6 +28,7 @@ from edge_sdk.export.graph import (
     with_gradient,
 )
 from edge_sdk.export.lowering import FUNCTIONS, OPERATORS, Call, Findings
+from edge_sdk.export.lowering.equivalents import EQUIVALENTS
 
 _DECOMPOSITIONS = {**decomposition_table, **core_aten_decompositions()}
 _RESHAPES = ("view", "_unsafe_view", "unsqueeze", "squeeze", "alias", "detach")
@@ -133,7 +134,9 @@ class Tracer(TorchDispatchMode):
     def _slot(self, tensor: torch.Tensor) -> _Slot:
         if id(tensor) not in self._slots:
             if isinstance(tensor, FakeTensor):
-                raise UnsupportedError("it keeps a tensor from an earlier call; keep state in buffers instead")
+                raise UnsupportedError(
+                    "it uses a tensor from an earlier call; keep such state in a buffer of the model"
+                )
             with torch.utils._python_dispatch._disable_current_modes():
                 known = constant(tensor.detach().numpy(), dtype_of(tensor.dtype))
             self._slots[id(tensor)] = _Slot(tensor, known)
@@ -154,7 +157,7 @@ class Tracer(TorchDispatchMode):
             return func(*args, **kwargs)
         name = func._schema.name.removeprefix("aten::")
         in_place = name.endswith("_") and not name.endswith("__")
-        name = name.removesuffix("_") if in_place else name
+        name = name.removesuffix("_") if in_place and name not in OPERATORS else name
         if name not in OPERATORS and (result := self._decomposed(func, args, kwargs)) is not NotImplemented:
             return result
         try:
@@ -163,6 +166,7 @@ class Tracer(TorchDispatchMode):
             self.refuse(error)
             return self._unknown(func(*args, **kwargs))
         result = func(*args, **kwargs)
+        in_place |= options.pop("out", None) is not None
         try:
             self._lower(name, func, args, arguments, options, result, in_place)
         except UnsupportedError as error:
@@ -206,9 +210,9 @@ class Tracer(TorchDispatchMode):
         for index, (tensor, value) in enumerate(zip(tensors, lowered(*arguments), strict=False)):
             value = cast(value, dtype_of(tensor.dtype))
             if in_place and torch.Tag.inplace_view not in func.tags:
-                value = expand(value, shapes[index])
+                value, before = expand(value, shapes[index]), self.value(tensor)
                 # A write under no_grad leaves the tensor's place in the chain of gradients as it was.
-                self._slot(tensor).write(value if learning else with_gradient(value, arguments[:1], lambda g: [g]))
+                self._slot(tensor).write(value if learning else with_gradient(value, [before], lambda g: [g]))
             elif func.is_view and not in_place:
 
                 def derive(whole: Value, index: int = index) -> Value:
@@ -239,16 +243,14 @@ class _Functions(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         tracer, kwargs = self._tracer, kwargs or {}
-        if func is torch.nn.functional.max_pool1d:
-            # This form of it leaves the length open.
-            return torch.nn.functional.max_pool1d_with_indices(*args, **kwargs)[0]
-        if func in FUNCTIONS:
-            arguments, options = tree_map(tracer.translated, (args, kwargs))
-            try:
+        try:
+            if func in EQUIVALENTS:
+                return EQUIVALENTS[func](*args, **kwargs)
+            if func in FUNCTIONS:
+                arguments, options = tree_map(tracer.translated, (args, kwargs))
                 result = FUNCTIONS[func](tracer.findings, *arguments, **options)
-            except UnsupportedError as error:
-                tracer.refuse(error)
-            else:
                 if result is not NotImplemented:
                     return tree_map(lambda x: tracer.tensor(x if torch.is_grad_enabled() else detach(x)), result)
+        except UnsupportedError as error:
+            tracer.refuse(error)
         return func(*args, **kwargs)

@@ -175,6 +175,42 @@ def test_what_pytorch_would_not_train_is_frozen():
     assert list(roles(plan).values()) == ["frozen", "frozen", "shared", "frozen"]
 
 
+class Centred(nn.Linear):
+    """Assigns one buffer anew, writes another through `.data`, and caches a constant."""
+
+    def __init__(self):
+        super().__init__(4, 3)
+        self.register_buffer("mean", torch.zeros(4))
+        self.register_buffer("earlier", torch.zeros(3, 4))
+        self.ramp = None
+
+    def forward(self, x):
+        if self.ramp is None:
+            self.ramp = torch.arange(4.0)
+        if self.training:
+            self.mean = 0.9 * self.mean + 0.1 * x.mean(0)
+            self.earlier.data.copy_(self.weight.data)
+        return super().forward((x - self.mean) * self.ramp)
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        Centred,
+        lambda: nn.utils.parametrizations.weight_norm(nn.Linear(4, 3)),
+        lambda: nn.utils.parametrizations.spectral_norm(nn.Linear(4, 3)),
+    ],
+)
+def test_layers_that_manage_their_own_tensors(build):
+    assert_trains_alike(build(), labelled((4,)), tolerance=1e-5)
+
+
+@pytest.mark.parametrize("mode", ["sum", "mean"])
+def test_a_bag_of_words(mode):
+    batches = [(x, y[:, 0] % 3) for x, y in sentences([(4, 5), (1, 7), (3, 2)])]
+    assert_trains_alike(nn.EmbeddingBag(9, 3, mode=mode, padding_idx=0), batches)
+
+
 def test_a_loss_may_use_the_models_own_parameters():
     model = nn.Linear(4, 3)
 

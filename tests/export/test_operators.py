@@ -74,6 +74,11 @@ CASES = {
     "logsumexp": lambda x: x.logsumexp(1) + x.softmax(1)[:, 0] + x.log_softmax(0)[:, 1],
     "norms": lambda x: F.normalize(x, dim=-1) + x.norm(1, dim=1, keepdim=True) + F.rms_norm(x, (6,)),
     "cosine": lambda x: F.cosine_similarity(x[:, :2], x[:, 2:], -1) + F.pairwise_distance(x[:, :2], x[:, 2:]),
+    "inverse trigonometry": lambda x: x.tanh().asin() + (x.tanh() / 2).acos() + x.tanh().tan() + x.prod(1, True),
+    "distances": lambda x: (
+        torch.cdist(x[:, :2], x[:, 2:]) + F.bilinear(x[:, 0], x[:, 1], torch.eye(12, 6).view(2, 6, 6))[:, None]
+    ),
+    "fractions of sizes": lambda x: x * (1 / x.shape[0]) + x / x.shape[0] ** 0.5 + x * (0.5 * x.shape[0]),
     "cumsum": lambda x: x.cumsum(1),
     "topk and sort": lambda x: x.topk(2, -1).values + x.sort(-1, descending=True).values[..., 1:3] * 2,
     "einsum": lambda x: torch.einsum("bij,bkj->bik", x, x) + x @ x.mT + (x @ x[0, 0])[..., None],

@@ -59,6 +59,15 @@ def test_forward_code(function, message):
         export(after_linear(function), labelled((4,))[0])
 
 
+def test_state_that_lives_in_python():
+    def forward(self, x):
+        self.carried = 0.5 * self.carried + x.mean().detach() + 1
+        return self.linear(x * self.carried)
+
+    with pytest.raises(ExportError, match="state kept in Python"):
+        export(Wrapped(forward, linear=nn.Linear(4, 3), carried=torch.zeros(())), labelled((4,))[0])
+
+
 def test_a_wrong_gradient_rule_is_caught(monkeypatch):
     monkeypatch.setitem(OPERATORS, "tanh", lambda call, x: arithmetic.unary("Tanh", x, lambda g, y: g))
     with pytest.raises(ExportError, match=r"differs from PyTorch in the gradient of 0\.weight"):

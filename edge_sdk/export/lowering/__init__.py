@@ -7,6 +7,8 @@ from edge_sdk.export.lowering import (  # noqa: F401  Importing a module registe
     normalization,
     pooling,
     recurrent,
+    reductions,
+    sampling,
     tensors,
 )
 from edge_sdk.export.lowering.registry import FUNCTIONS, OPERATORS, Call, Findings

@@ -1,13 +1,12 @@
-"""Arithmetic, comparisons, activations and random draws."""
+"""Arithmetic, comparisons and activations."""
 
 import math
 from collections.abc import Callable
 from typing import Any
 
 from edge_sdk.export import arithmetic as m
-from edge_sdk.export.arrange import full
 from edge_sdk.export.graph import UnsupportedError, Value, with_gradient
-from edge_sdk.export.lowering.registry import Call, Findings, lowers
+from edge_sdk.export.lowering.registry import Call, lowers
 
 
 def softplus(x: Value) -> Value:
@@ -45,6 +44,8 @@ def _truncated(x: Value) -> Value:
 
 _UNARY: dict[str, Callable[[Value], Value]] = {
     "abs": m.absolute,
+    "acos": lambda x: m.unary("Acos", x, lambda g, y: m.neg(m.div(g, m.sqrt(m.sub(1, m.mul(x, x)))))),
+    "asin": lambda x: m.unary("Asin", x, lambda g, y: m.div(g, m.sqrt(m.sub(1, m.mul(x, x))))),
     "atan": lambda x: m.unary("Atan", x, lambda g, y: m.div(g, m.add(m.mul(x, x), 1))),
     "ceil": lambda x: m.unary("Ceil", x),
     "cos": lambda x: m.unary("Cos", x, lambda g, y: m.neg(m.mul(g, m.unary("Sin", x)))),
@@ -64,7 +65,7 @@ _UNARY: dict[str, Callable[[Value], Value]] = {
     "mish": lambda x: m.mul(x, m.tanh(softplus(x))),
     "neg": m.neg,
     "reciprocal": lambda x: m.div(1, x),
-    "relu": m.relu,
+    "relu": lambda x: m.relu(x) if x.dtype == "float32" else m.extreme("Max", x, 0),
     "round": lambda x: m.unary("Round", x),
     "rsqrt": lambda x: m.div(1, m.sqrt(x)),
     "sigmoid": m.sigmoid,
@@ -73,6 +74,7 @@ _UNARY: dict[str, Callable[[Value], Value]] = {
     "sin": lambda x: m.unary("Sin", x, lambda g, y: m.mul(g, m.unary("Cos", x))),
     "sinh": lambda x: m.unary("Sinh", x, lambda g, y: m.mul(g, m.unary("Cosh", x))),
     "sqrt": m.sqrt,
+    "tan": lambda x: m.unary("Tan", x, lambda g, y: m.mul(g, m.add(m.mul(y, y), 1))),
     "tanh": m.tanh,
     "trunc": _truncated,
 }
@@ -251,47 +253,3 @@ def _gelu(call: Call, x: Value, approximate: str = "none") -> Value:
     share = m.add(m.mul(_erf(m.mul(x, math.sqrt(0.5))), 0.5), 0.5)
     density = m.mul(m.exp(m.mul(m.mul(x, x), -0.5)), 1 / math.sqrt(2 * math.pi))
     return with_gradient(m.mul(x, share), [x], lambda g: [m.mul(g, m.add(share, m.mul(x, density)))])
-
-
-def keep_mask(drawn: Value, probability: float) -> Value:
-    """1 with the given probability, else 0. The lowest draw always gives 1, which export's own check relies on."""
-    return m.clip(m.sub(round(probability * 65536) - 32768, drawn), 0, 1)
-
-
-def _uniform(call: Call) -> Value:
-    return m.mul(m.add(call.findings.draw(call.shape), 32768), 1 / 65536)
-
-
-@lowers("bernoulli")
-def _bernoulli(call: Call, x: Value, p: Any = None, generator: Any = None) -> Value:
-    if isinstance(p, int | float):
-        return keep_mask(call.findings.draw(call.shape), p)
-    return m.compare("Less", _uniform(call), x if p is None else p)
-
-
-def dropout(findings: Findings, x: Value, p: float) -> tuple[Value, Value]:
-    """The result and its mask."""
-    kept = keep_mask(findings.draw(x.shape), 1 - p)
-    return m.mul(x, m.mul(kept, 1 / (1 - p) if p < 1 else 1)), kept
-
-
-@lowers("native_dropout")
-def _dropout(call: Call, x: Value, p: float, train: bool | None) -> tuple[Value, Value]:
-    return (x, full(x.shape, 1)) if train is False else dropout(call.findings, x, p)
-
-
-@lowers("uniform")
-def _uniform_between(call: Call, x: Value, low: float = 0, high: float = 1, generator: Any = None) -> Value:
-    return m.add(m.mul(_uniform(call), high - low), low)
-
-
-@lowers("rand", "rand_like")
-def _rand(call: Call, *shape: Any, **placement: Any) -> Value:
-    return _uniform(call)
-
-
-@lowers("randn", "randn_like")
-def _randn(call: Call, *shape: Any, **placement: Any) -> Value:
-    """Box and Muller's transform."""
-    radius = m.sqrt(m.mul(m.log(m.sub(1, _uniform(call))), -2))
-    return m.mul(radius, m.unary("Cos", m.mul(_uniform(call), 2 * math.pi)))

@@ -15,8 +15,8 @@ from edge_sdk.export import arrange as r
 from edge_sdk.export.emit import Body
 from edge_sdk.export.gradients import gradients
 from edge_sdk.export.graph import UnsupportedError, Value, node, output, placeholder, with_joint_gradient
-from edge_sdk.export.lowering.elementwise import dropout
 from edge_sdk.export.lowering.registry import Findings, lowers
+from edge_sdk.export.lowering.sampling import dropout
 
 Cell = Callable[[Sequence[Value], Sequence[Value]], list[Value]]
 """From a step's projections and the states to the next states; the hidden state comes first.
