@@ -4,6 +4,7 @@ import json
 import sys
 from collections.abc import Iterable
 from contextlib import nullcontext
+from itertools import chain
 
 from tqdm import tqdm
 
@@ -13,8 +14,11 @@ from edge_tools.emulator import Report
 def follow(reports: Iterable[Report], rounds: int, *, as_json: bool) -> Report:
     """Show every report, and return the last."""
     shown: dict[str, str] = {}
-    with tqdm(total=rounds, unit="round", file=sys.stderr, mininterval=0.2 if sys.stderr.isatty() else 5) as bar:
-        for report in reports:
+    rest, interval = iter(reports), 0.2 if sys.stderr.isatty() else 5
+    # The bar waits for the first report: a run that cannot start gives one line, and a resumed one starts part-way.
+    first = next(rest)
+    with tqdm(total=rounds, initial=first.round - 1, unit="round", file=sys.stderr, mininterval=interval) as bar:
+        for report in chain([first], rest):
             shown["loss"] = f"{report.loss:.3f}"
             if report.test_accuracy is not None:
                 shown["test"] = f"{report.test_accuracy:.1%}"

@@ -1,42 +1,115 @@
-"""`edgefed simulate`."""
+"""`edgefed simulate`, and `edgefed report` for the runs that it has kept."""
 
+import argparse
+import os
+import sys
+from contextlib import closing
 from pathlib import Path
 
+from edge_sdk.errors import DataError, PlanError, StateError
 from edge_tools.commands import Commands, Options, add_columns, add_plan, command, load_plan
+
+
+class _PrintFleet(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, _: object, name: object, *__: object) -> None:
+        from edge_tools.emulator.profile import SHIPPED
+
+        if (path := SHIPPED.get(str(name).lower())) is None:
+            parser.error(f"the fleets that ship with edgefed are {', '.join(SHIPPED)}, not {name!r}")
+        print(path.read_text("utf-8"), end="")
+        parser.exit()
 
 
 def add_to(commands: Commands) -> None:
     parser = command(commands, "simulate", simulate)
     add_plan(parser)
-    parser.add_argument("--data", type=Path, required=True, metavar="FILE", help="examples to deal to the devices")
-    parser.add_argument("--test", type=Path, metavar="FILE", help="held-out examples")
     add_columns(parser)
-    parser.add_argument("--devices", type=int, metavar="N", help="how many devices share the examples")
-    parser.add_argument("--partition", default="iid", help="iid (the default), shards, dirichlet:A or by:COLUMN")
-    parser.add_argument("--dropout", type=float, default=0.0, metavar="P", help="a device's chance to vanish mid-round")
-    parser.add_argument("--seed", type=int, default=0, metavar="S", help="the same seed gives the same weights")
-    parser.add_argument("--workers", type=int, metavar="N", help="processes (default: one a core)")
-    parser.add_argument("--test-every", type=int, metavar="N", help="rounds between tests")
-    parser.add_argument("--json", action="store_true", help="print one JSON object for each committed round")
+    add = parser.add_argument_group("examples").add_argument
+    add("--data", type=Path, required=True, metavar="FILE", help="examples to deal to the devices")
+    add("--test", type=Path, metavar="FILE", help="held-out examples")
+    add("--test-every", type=int, metavar="N", help="rounds between tests")
+    add("--devices", type=int, metavar="N", help="how many devices share the examples")
+    add("--partition", default="iid", metavar="HOW", help="iid (the default), shards, dirichlet:A or by:COLUMN")
+    add("--examples", type=int, metavar="N", help="each device draws about N rows, so devices can outnumber rows")
+    add("--imbalance", type=float, default=0.0, metavar="S", help="spread of the logarithm of devices' sizes; try 1")
+    add = parser.add_argument_group("fleet").add_argument
+    add("--fleet", metavar="PROFILE", help="phones, pis, mixed or a TOML file (default: ideal devices)")
+    add("--print-fleet", action=_PrintFleet, metavar="NAME", help="print one of those profiles, to edit")
+    add("--dropout", type=float, default=0.0, metavar="P", help="a device's chance to vanish mid-round")
+    add = parser.add_argument_group("running").add_argument
+    add("--seed", type=int, default=0, metavar="S", help="the same seed gives the same weights")
+    add("--skip-masks", dest="masked", action="store_false", help="faster, with the same weights and figures")
+    add("--workers", type=int, metavar="N", help="processes (default: one a core)")
+    add("--cluster", metavar="ADDRESS", help="run the devices on this Dask scheduler's workers")
+    add("--state", type=Path, metavar="DIR", help="keep the run here; the same command then resumes it")
+    add = parser.add_argument_group("results").add_argument
+    add("--json", action="store_true", help="print one JSON object for each committed round")
+    add("--central", action="store_true", help="also train on all examples in one place, and show the gap")
+    add("--report", type=Path, metavar="FILE", help="write an HTML report")
+    add("--save", type=Path, metavar="FILE", help="write the plan with its trained weights")
+
+    parser = command(commands, "report", report)
+    parser.add_argument("runs", type=Path, nargs="+", metavar="DIR", help="folders of `edgefed simulate --state`")
+    parser.add_argument("--output", type=Path, default=Path("report.html"), metavar="FILE", help="default: report.html")
 
 
 def simulate(options: Options) -> None:
     """train a plan on an emulated fleet"""
     from edge_tools import emulator
     from edge_tools.data import read_examples
-    from edge_tools.progress import follow, summary
+    from edge_tools.emulator.findings import as_text
+    from edge_tools.progress import follow
 
     plan = load_plan(options)
-    kind, _, owner = options.partition.partition(":")
+    if options.central and not options.test:
+        raise DataError("--central compares on held-out examples: add --test")
+    _check_outputs(options)
+    kind, _, owner = (part.strip() for part in options.partition.partition(":"))
+    if kind.lower() == "by" and not owner:
+        raise DataError("by:COLUMN needs the name of the column that holds each row's owner")
     arrays, owners = read_examples(
         options.data, plan, owner=owner if kind.lower() == "by" else None, columns=options.columns
     )
-    reports = emulator.simulate(
+    dealing = {name: getattr(options, name) for name in ("examples", "imbalance", "seed")}
+    running = ("test_every", "fleet", "dropout", "seed", "masked", "workers", "cluster", "state")
+    run = emulator.simulate(
         plan,
-        emulator.partition(arrays, options.devices, options.partition, owners=owners, seed=abs(options.seed)),
+        emulator.partition(arrays, options.devices, options.partition, owners=owners, **dealing),
         test=read_examples(options.test, plan, columns=options.columns).arrays if options.test else None,
-        **{name: getattr(options, name) for name in ("test_every", "dropout", "seed", "workers")},
+        **{name: getattr(options, name) for name in running},
     )
-    last = follow(reports, plan.settings.rounds.rounds, as_json=options.json)
-    if not options.json:
-        print(summary(last, plan.model.size("shared")))
+    with closing(run):
+        follow(run, plan.settings.rounds.rounds, as_json=options.json)
+    if options.save:
+        run.trained_plan().save(options.save)
+    if options.json and not (options.central or options.state or options.report):
+        return
+    if options.central:
+        print("Training centrally", file=sys.stderr)
+    central = emulator.train_centrally(run) if options.central else ()
+    summary = emulator.summarize(run, name=options.state and options.state.resolve().name, central=central)
+    print(as_text(summary), file=sys.stderr if options.json else sys.stdout)
+    if options.state:
+        summary.save(options.state)
+    if options.report:
+        emulator.write_report(options.report, [summary])
+
+
+def _check_outputs(options: Options) -> None:
+    """Before the run, so that a mistyped path costs nothing."""
+    outputs = [path.resolve() for path in (options.save, options.report) if path]
+    inputs = [Path(path).resolve() for path in (options.plan, options.data, options.test, options.fleet) if path]
+    for path in outputs:
+        if (outputs + inputs).count(path) > 1:
+            raise PlanError(f"{path} is named twice, and would be overwritten: choose another name for the result")
+        in_state = options.state and path.parent == options.state.resolve()
+        if path.is_dir() or not (in_state or (path.parent.is_dir() and os.access(path.parent, os.W_OK))):
+            raise StateError(f"cannot write {path}: it must be a file in a folder that exists and is writable")
+
+
+def report(options: Options) -> None:
+    """write one HTML report that compares emulated runs"""
+    from edge_tools.emulator import Summary, write_report
+
+    write_report(options.output, [Summary.load(folder) for folder in options.runs])
+    print(options.output)

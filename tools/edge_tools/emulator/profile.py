@@ -63,7 +63,7 @@ class Kind:
     spread: float = 1.0
     dropout: float = 0.0
     rest_minutes: float = 0.0
-    habit: float = 0.5
+    habit: float = 0.0
     online: Hourly = 1.0
     powered: Hourly = 1.0
     unmetered: Hourly = 1.0

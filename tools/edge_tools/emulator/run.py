@@ -155,6 +155,11 @@ class Run(Iterator[Report]):
         """The federated tensors after the latest round."""
         return self.world.state.checkpoint.weights(self.plan.model)
 
+    def trained_plan(self) -> Plan:
+        """The plan, starting from the latest round's weights."""
+        plan = self.plan
+        return Plan.assemble(plan.name, plan.model, plan.settings, plan.weights() | self.weights, plan.parts)
+
     def measure(self, trainer: Trainer) -> tuple[float | None, float | None]:
         """A trainer's accuracy and loss on the run's test, where there is one and it gives them."""
         if self.test is None or callable(self.test):
