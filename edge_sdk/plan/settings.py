@@ -17,6 +17,7 @@ Noise = Literal["central", "distributed", "local"]
 Mode = Literal["pairwise", "fragments", "plain"]
 
 MAX_COHORT = 5000
+MAX_MEMBERS = 100
 MAX_WEIGHT_CAP = 100_000
 CLIP_RANGE = (1e-9, 1e9)
 _DAYS_30 = 30 * 86400
@@ -82,13 +83,25 @@ class Rounds(Group):
     """How many devices make a round, and how long the server waits for them, in seconds."""
 
     rounds: int = between(1, 1e7, default=100)
-    cohort: int = between(3, MAX_COHORT, default=10)
+    cohort: int = between(2, MAX_COHORT, default=10)
     over_selection: float = between(1, 3, default=1.3)
     selection_window: float = between(0, _DAYS_30, default=5.0)
     training_deadline: float = between(0.1, _DAYS_30, default=600.0)
     phase_deadline: float = between(0.1, _DAYS_30, default=120.0)
     silence: float = between(0.1, _DAYS_30, default=12.0)
-    min_contributors: int | None = between(3, MAX_COHORT, default=None)
+    min_contributors: int | None = between(2, MAX_COHORT, default=None)
+    members: tuple[str, ...] = ()
+    """The organisations of a cross-silo plan. Every round needs them all."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        names = {
+            name.strip().casefold() for name in self.members if name.isprintable() and 0 < len(name.strip()) <= 100
+        }
+        if self.members and not 2 <= len(names) == len(self.members) <= MAX_MEMBERS:
+            raise PlanError(
+                f"members must be 2 to {MAX_MEMBERS} different names, each of 1 to 100 printable characters"
+            )
 
     @property
     def selected(self) -> int:
@@ -192,8 +205,19 @@ class Settings:
     def flat(self) -> dict[str, Any]:
         return {name: value for group in vars(self).values() for name, value in vars(group).items()}
 
+    def _for_members(self, members: Any) -> dict[str, Any]:
+        """What naming members implies: all take part, and settings that still suit phones come to suit servers."""
+        if not (members and isinstance(members, list | tuple)):
+            return {}
+        Rounds(members=tuple(members))
+        current, usual = self.flat(), Settings().flat()
+        patient = {"training_deadline": 86400.0, "phase_deadline": 3600.0} | dict.fromkeys(vars(self.conditions), False)
+        everyone = {"cohort": len(members), "min_contributors": len(members), "over_selection": 1.0}
+        return everyone | {name: value for name, value in patient.items() if current[name] == usual[name]}
+
     def changed(self, **changes: Any) -> "Settings":
         check_request(changes, self)
+        changes = self._for_members(changes.get("members")) | changes
         known = self.flat()
         for name in changes.keys() - known.keys():
             hint = "".join(f"; did you mean {close}?" for close in difflib.get_close_matches(name, known, n=1))

@@ -14,6 +14,8 @@ from edge_sdk.files import read_record, write_atomically, write_record
 from edge_sdk.identity import KEY_BYTES, Signer
 from edge_sdk.wire.records import root
 
+FILES = ("tls.pem", "secret.key")
+
 
 @root(7)
 @dataclass(frozen=True)
@@ -23,7 +25,7 @@ class Secret:
 
 class Keys:
     def __init__(self, folder: Path, *, create: bool) -> None:
-        self.tls_file, secret_file = folder / "tls.pem", folder / "secret.key"
+        self.tls_file, secret_file = (folder / name for name in FILES)
         if create and not secret_file.exists():
             write_atomically(self.tls_file, _new_certificate())
             write_record(secret_file, Secret(os.urandom(KEY_BYTES)))

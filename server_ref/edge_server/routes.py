@@ -1,66 +1,123 @@
 """The routes that devices call."""
 
 import asyncio
-import hashlib
-from collections.abc import Mapping
+import time
+from collections import Counter
+from typing import TYPE_CHECKING
 
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
+from edge_sdk import release
+from edge_sdk.errors import EdgefedError
 from edge_sdk.identity import certify, verify
+from edge_sdk.plan import Manifest
 from edge_sdk.wire import messages as m
+from edge_sdk.wire.codec import decode
+from edge_server import limits
+from edge_server.access import Access, from_hex
+from edge_server.errors import StorageError
+from edge_server.hosting import Host, Hosted
+from edge_server.parts import PartCache
 from edge_server.run import Run
-from edge_server.storage import Store
-from edge_server.web import download, read_message, reply
+from edge_server.storage.blobs import PARTS
+from edge_server.web import RELAYED, Arrivals, download, read_message, reply, stated_length
 
-_MAX_ENROL_BYTES = 1024
-_MAX_EXTRA_BYTES = 1 << 19  # Room for the shares of the largest complete group.
+if TYPE_CHECKING:
+    from edge_server.relay import Relay
+
+_CACHED_PARTS_BYTES = 128 << 20
+_OWNER_PATIENCE = 10.0
+_PART_SECONDS, _MODEL_SECONDS = 365 * 86400, 600
+_NO_PART = "there is no such part; a round's model expires with its round"
+
+
+def message_limit(manifest: Manifest) -> int:
+    encoding = manifest.encoding
+    return encoding.coordinates * encoding.bits // 8 + 8 * encoding.tally_slots + limits.SHARES_BYTES
 
 
 class DeviceRoutes:
-    def __init__(self, store: Store, runs: Mapping[str, Run]) -> None:
-        self._store, self._runs = store, runs
-        self._known: dict[bytes, tuple[bytes, str]] = {}
+    def __init__(self, host: Host, access: Access, relay: "Relay | None") -> None:
+        self._host, self._store, self._access, self._relay = host, host.store, access, relay
+        self._arrivals, self._parts = Arrivals(host.store.folder), PartCache(_CACHED_PARTS_BYTES)
+        self._sending: Counter[bytes] = Counter()
         self.routes = [
-            Route(m.ROUND_PATH, self._round, methods=["POST"]),
-            Route("/v1/parts/{sha256}", self._part),
-            Route("/v1/enrol", self._enrol, methods=["POST"]),
+            Route(m.ROUND_PATH, self.round, methods=["POST"]),
+            Route("/v1/parts/{sha256}", self.part),
+            Route("/v1/parts/{sha256}/access", self.part_access),
+            Route(m.RELEASE_PATH, self.release, methods=["POST"]),
+            Route("/v1/enrol", self.enrol, methods=["POST"]),
         ]
 
-    def _caller(self, request: Request) -> tuple[bytes, Run]:
-        access_hash = hashlib.sha256(
-            _from_hex(request.headers.get("authorization", "").removeprefix("Bearer "))
-        ).digest()
-        known = self._known.get(access_hash) or self._store.device(access_hash)
-        if known is None:
-            raise HTTPException(401, "this device is not enrolled here")
-        if known[1] not in self._runs:
-            raise HTTPException(503, f"the plan {known[1]!r} is not being served")
-        self._known[access_hash] = known
-        return known[0], self._runs[known[1]]
+    async def enrol(self, request: Request) -> Response:
+        self._access.check_failures(request)
+        try:
+            message, _ = await read_message(request, m.Enrol, limits.SMALL_BODY_BYTES)
+            token, identity, access_hash = message.token, message.identity, message.access_hash
+            verify(identity, message.signature, "request to enrol", token, access_hash)
+            if len(access_hash) != 32:
+                raise HTTPException(400, "the hash of a device's secret has 32 bytes")
+            plan, new = await asyncio.to_thread(self._store.fleet.enrol, token, identity, access_hash)
+        except EdgefedError as error:
+            if not isinstance(error, StorageError):
+                self._access.count_failure(request)
+            raise
+        if new and plan in self._host.plans and (run := self._host.plans[plan].run):
+            run.coordinator.enrolled += 1
+        return reply(m.Enrolled(certify(self._store.keys.publisher, identity)))
 
-    async def _enrol(self, request: Request) -> Response:
-        message, _ = await read_message(request, m.Enrol, _MAX_ENROL_BYTES)
-        verify(message.identity, message.signature, "request to enrol", message.token, message.access_hash)
-        plan, new = await asyncio.to_thread(self._store.enrol, message.token, message.identity, message.access_hash)
-        if new and plan in self._runs:
-            self._runs[plan].coordinator.enrolled += 1
-        return reply(m.Enrolled(certify(self._store.keys.publisher, message.identity)))
+    async def release(self, request: Request) -> Response:
+        _, hosted = await self._access.device(request)
+        query, _ = await read_message(request, m.ReleaseQuery, limits.SMALL_BODY_BYTES)
+        await self._host.refresh()
+        return reply(release.answer(query, hosted.facts.release))
 
-    async def _part(self, request: Request) -> Response:
-        _, run = self._caller(request)
-        content = run.part(_from_hex(request.path_params["sha256"]))
-        if content is None:
-            raise HTTPException(404, "there is no such part; a round's model expires with its round")
-        return download(request, content)
+    async def part_access(self, request: Request) -> Response:
+        """What a cache asks before it hands out its own copy."""
+        await self._find_part(request)
+        return Response(None, 204)
 
-    async def _round(self, request: Request) -> Response:
-        device, run = self._caller(request)
-        encoding = run.coordinator.manifest.encoding
-        limit = encoding.coordinates * encoding.bits // 8 + 8 * encoding.tally_slots + _MAX_EXTRA_BYTES
-        answer = run.submit(device, *await read_message(request, m.Request, limit))
+    async def part(self, request: Request) -> Response:
+        hosted, sha256, stored = await self._find_part(request)
+        if stored:
+            content = await self._parts.get(sha256, lambda: asyncio.to_thread(self._store.blobs.get, PARTS, sha256))
+            return download(request, sha256, content, _PART_SECONDS)
+        model = hosted.run and hosted.run.model(sha256)
+        if not model and self._relay and not hosted.run:
+            model = await self._relay.model(request, hosted, sha256)
+        if not model:
+            raise HTTPException(404, _NO_PART)
+        return download(request, sha256, model, _MODEL_SECONDS)
+
+    async def _find_part(self, request: Request) -> tuple[Hosted, bytes, bool]:
+        """The plan, the hash, and whether it is that of a stored part rather than the round's model."""
+        _, hosted = await self._access.device(request)
+        sha256 = from_hex(request.path_params["sha256"])
+        if len(sha256) == 32 and sha256 not in hosted.facts.parts:
+            if run := hosted.run:
+                running = run.model(sha256) is not None
+            else:
+                ask = self._relay if self._may_relay(request, hosted) else None
+                running = ask is not None and await ask.offers(request, hosted, sha256)
+            if running:
+                return hosted, sha256, False
+            await self._host.refresh()  # Another replica may have told of a release that is news here.
+        if sha256 not in hosted.facts.parts:
+            raise HTTPException(404, _NO_PART)
+        return hosted, sha256, True
+
+    async def round(self, request: Request) -> Response:
+        device, hosted = await self._access.device(request)
+        limit = message_limit(hosted.run.coordinator.manifest if hosted.run else hosted.facts.manifest)
+        length = stated_length(request, limit)
+        run = hosted.run or await self._wait_for_owner(request, hosted)
+        if run is None:
+            assert self._relay
+            return await self._relay.forward(request, hosted, length)
+        answer = await self._submit(request, device, hosted, run, limit)
         if not answer.done():
             hang_up = asyncio.ensure_future(request.receive())
             hang_up.add_done_callback(lambda _: run.hung_up(device, answer))
@@ -70,9 +127,33 @@ class DeviceRoutes:
                 hang_up.cancel()
         return reply(answer.result())
 
+    async def _submit(
+        self, request: Request, device: bytes, hosted: Hosted, run: Run, limit: int
+    ) -> "asyncio.Future[m.Reply]":
+        """The body lives only inside this call, and so not while its answer is held."""
+        if self._sending[device] >= limits.DEVICE_REQUESTS_AT_ONCE:
+            raise HTTPException(429, f"a device may send {limits.DEVICE_REQUESTS_AT_ONCE} messages at once")
+        self._sending[device] += 1
+        try:
+            body = await self._arrivals.read(request, limit)
+        finally:
+            self._sending[device] -= 1
+            if not self._sending[device]:
+                del self._sending[device]
+        if hosted.run is not run or device in hosted.facts.revoked:
+            raise HTTPException(503, "things have changed while this message was arriving")
+        return run.submit(device, decode(body, m.Request), len(body))
 
-def _from_hex(text: str) -> bytes:
-    try:
-        return bytes.fromhex(text)
-    except ValueError:
-        return b""
+    def _may_relay(self, request: Request, hosted: Hosted) -> bool:
+        elsewhere = hosted.head.owner not in (None, self._host.address)
+        return self._relay is not None and elsewhere and RELAYED not in request.headers
+
+    async def _wait_for_owner(self, request: Request, hosted: Hosted) -> Run | None:
+        """The plan's run here, or None if another replica has it. A start or a takeover is only a delay."""
+        deadline = time.monotonic() + _OWNER_PATIENCE
+        while not (hosted.run or self._may_relay(request, hosted)):
+            misled = RELAYED in request.headers and hosted.head.owner not in (None, self._host.address)
+            if hosted.problem or misled or time.monotonic() > deadline:
+                raise HTTPException(503, "this plan is not being run at the moment")
+            await asyncio.sleep(0.05)
+        return hosted.run

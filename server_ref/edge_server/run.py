@@ -1,21 +1,28 @@
-"""One plan on a live server: its coordinator, joined to the clock, the store and the requests that are being held."""
+"""One plan on its owner: the coordinator, joined to the clock, the store and the requests that are being held."""
 
 import asyncio
+import dataclasses
 import logging
 import time
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
+from edge_sdk.plan import Manifest
 from edge_sdk.threads import single_threaded
 from edge_sdk.wire import messages as m
-from edge_server.rounds import Coordinator, Result
+from edge_server.errors import StorageError
+from edge_server.logs import event
+from edge_server.rounds import Coordinator, Result, RoundReport
 from edge_server.shuffler.link import link
 from edge_server.storage import Store
+from edge_server.storage.plans import Lease
 
 HOLD_SECONDS = 25.0
 _TICK_SECONDS = 0.1
 _ACTIVITY_SECONDS = 1.0
-
-log = logging.getLogger("edgefed.server")
+_MAX_STORE_BACKOFF = 10.0
 
 _EPOCH = time.time() - time.monotonic()
 
@@ -25,7 +32,20 @@ def clock() -> float:
     return _EPOCH + time.monotonic()
 
 
-@dataclass
+async def first_of(*jobs: Coroutine[Any, Any, object]) -> None:
+    """Run the jobs until one ends or raises."""
+    tasks = [asyncio.create_task(job) for job in jobs]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+    for task in done:
+        task.result()
+
+
+@dataclass(slots=True)
 class _Held:
     request: m.Request
     until: float
@@ -33,29 +53,35 @@ class _Held:
 
 
 class Run:
-    def __init__(self, store: Store, name: str) -> None:
-        self.store, self.name = store, name
-        manifest = store.manifest(name)
+    """It starts from the last committed round. Make one in a thread, and use it in the event loop."""
+
+    def __init__(self, store: Store, lease: Lease, manifest: Manifest) -> None:
+        self._history, self._plans, self._lease, name = store.history, store.plans, lease, lease.plan
+        self._history.sweep(lease)
+        checkpoint = self._history.checkpoint(name)
         self.coordinator = Coordinator(
             manifest,
-            store.checkpoint(name),
+            checkpoint,
             store.keys.publisher,
-            participations=store.participations(name),
+            participations=self._history.participations(name) if manifest.settings.privacy.epsilon else None,
             shufflers=[link(line) for line in manifest.settings.aggregation.shufflers],
         )
-        self.coordinator.enrolled = store.enrolled(name)
+        self.coordinator.evaluates_last = manifest.settings.training.holdout > 0
+        self.coordinator.evaluated = self._history.evaluations(name)[checkpoint.round] is not None
+        self.problem: str | None = None
+        """Why the round that has ended cannot be stored yet."""
         self._held: dict[bytes, _Held] = {}
         self._epoch = self.coordinator.epoch
         self._closing = asyncio.Event()
 
-    def part(self, sha256: bytes) -> bytes | None:
-        """The running round's model, or a part of the plan."""
+    @property
+    def activity(self) -> str:
+        return f"held up: {self.problem}" if self.problem else self.coordinator.activity
+
+    def model(self, sha256: bytes) -> bytes | None:
+        """The running round's model, which is offered no longer than that."""
         publication = self.coordinator.publication
-        if publication and publication.announcement.model.sha256 == sha256:
-            return publication.model
-        if any(part.sha256 == sha256 for part in self.coordinator.manifest.parts):
-            return self.store.blobs.get(sha256)
-        return None
+        return publication.model if publication and publication.announcement.model.sha256 == sha256 else None
 
     def submit(self, device: bytes, request: m.Request, size: int) -> "asyncio.Future[m.Reply]":
         """The answer, which is held back while it would only be `Wait`. The request itself is not kept."""
@@ -77,64 +103,101 @@ class Run:
             self._release(device, m.Wait())
             self.coordinator.disconnected(device)
 
+    def revoke(self, device: bytes) -> None:
+        self._release(device, m.Wait())
+        self.coordinator.revoke(device)
+
     def release_all(self) -> None:
         for device in list(self._held):
             self._release(device, m.Wait())
+
+    async def serve(self) -> None:
+        """Until the coordinator has drained, or another replica has taken over, which raises `Fenced`."""
+        try:
+            await first_of(self._keep_time(), self._keep_status(), self._close_rounds())
+        finally:
+            self.release_all()
 
     def _release(self, device: bytes, reply: m.Reply) -> None:
         if (held := self._held.pop(device, None)) and not held.answer.done():
             held.answer.set_result(reply)
 
-    def _settle(self, now: float, *, refresh: bool = False) -> None:
-        """Answer the held requests that now have an answer. Asking again also shows that their devices are there."""
+    def _ask_again(self, now: float) -> None:
+        """Answer the held requests that now have an answer. Asking also shows that their devices are there."""
+        self._epoch = self.coordinator.epoch
+        for device, held in list(self._held.items()):
+            reply = self.coordinator.handle(device, held.request, now)
+            if not isinstance(reply, m.Wait) or now >= held.until:
+                self._release(device, reply)
+
+    def _settle(self, now: float) -> None:
         self.coordinator.advance(now)
-        while refresh or self._epoch != self.coordinator.epoch:
-            refresh, self._epoch = False, self.coordinator.epoch
-            for device, held in list(self._held.items()):
-                reply = self.coordinator.handle(device, held.request, now)
-                if not isinstance(reply, m.Wait) or now >= held.until:
-                    self._release(device, reply)
+        while self._epoch != self.coordinator.epoch:
+            self._ask_again(now)
         if self.coordinator.closing:
             self._closing.set()
 
-    async def keep_time(self) -> None:
-        period, refreshed = min(self.coordinator.settings.rounds.silence / 4, 5.0), clock()
-        while True:
+    async def _keep_time(self) -> None:
+        period, asked = min(self.coordinator.settings.rounds.silence / 4, 5.0), clock()
+        while not self.coordinator.draining or self.coordinator.publication:
             await asyncio.sleep(min(_TICK_SECONDS, period))
-            refresh = (now := clock()) - refreshed >= period
-            refreshed = now if refresh else refreshed
-            self._settle(now, refresh=refresh)
-
-    async def keep_status(self) -> None:
-        noted = None
-        while True:
-            if (activity := self.coordinator.activity) != noted:
-                await asyncio.to_thread(self.store.note_activity, self.name, noted := activity)
-                if self.coordinator.finished:
-                    log.info("%s: %s", self.name, activity)
-            await asyncio.sleep(_ACTIVITY_SECONDS)
-
-    async def close_rounds(self) -> None:
-        while True:
-            await self._closing.wait()
-            result = await asyncio.to_thread(self._close)
-            self._closing.clear()
-            self.coordinator.finish(result, now := clock())
+            if (now := clock()) - asked >= period:
+                self._ask_again(asked := now)
             self._settle(now)
 
-    def _close(self) -> Result:
+    async def _keep_status(self) -> None:
+        noted = None
+        while True:
+            if (activity := self.activity) != noted:
+                with suppress(StorageError):
+                    await asyncio.to_thread(self._plans.note_activity, self._lease, activity)
+                    noted = activity
+                    if self.coordinator.finished:
+                        event("finished", f"{self._lease.plan}: {activity}", plan=self._lease.plan)
+            await asyncio.sleep(_ACTIVITY_SECONDS)
+
+    async def _close_rounds(self) -> None:
+        coordinator, plan = self.coordinator, self._lease.plan
+        while True:
+            await self._closing.wait()
+            assert coordinator.publication
+            attempt = coordinator.publication.announcement.attempt
+            if spending := coordinator.spending():
+                await self._insist(self._history.spend, plan, spending)
+            result = await asyncio.to_thread(self._open)
+            await self._insist(self._history.commit, self._lease, attempt, result, coordinator.settings.rounds.rounds)
+            _log(plan, result.report)
+            self._closing.clear()
+            coordinator.finish(result, now := clock())
+            self._settle(now)
+
+    def _open(self) -> Result:
         with single_threaded():
-            result = self.coordinator.close(clock())
-        self.store.commit(self.name, result)
-        report = result.report
-        if report.committed:
-            log.info(
-                "round %d: %d devices, loss %.4f, %.1f s",
-                report.round,
-                report.contributors,
-                report.loss,
-                report.seconds,
-            )
-        else:
-            log.warning("round %d abandoned: %s", report.round, report.abandoned)
-        return result
+            return self.coordinator.close(clock())
+
+    async def _insist(self, write: Callable[..., None], *arguments: object) -> None:
+        """Try until the storage works again. Devices wait meanwhile, so nothing is lost and nothing more is spent."""
+        delay = 0.25
+        while True:
+            try:
+                await asyncio.to_thread(write, *arguments)
+            except StorageError as error:
+                if self.problem is None:
+                    text = f"{self._lease.plan}: {error}; the round is kept, and stored as soon as that is mended"
+                    event("storage_failed", text, logging.ERROR, plan=self._lease.plan)
+                self.problem = str(error)
+                await asyncio.sleep(delay := min(2 * delay, _MAX_STORE_BACKOFF))
+            else:
+                self.problem = None
+                return
+
+
+def _log(plan: str, report: RoundReport) -> None:
+    figures = {"plan": plan, **dataclasses.asdict(report)}
+    if report.abandoned:
+        event("abandoned", f"{plan}: round {report.round} abandoned: {report.abandoned}", logging.WARNING, **figures)
+    elif report.evaluation_only:
+        event("evaluated", f"{plan}: round {report.round - 1} evaluated by {report.contributors} devices", **figures)
+    else:
+        text = f"{plan}: round {report.round}: {report.contributors} devices, loss {report.loss:.4f}"
+        event("committed", f"{text}, {report.seconds:.1f} s", **figures)

@@ -1,62 +1,118 @@
 """Starting and stopping the server."""
 
 import asyncio
+import dataclasses
+import gc
+import signal
 import socket
-from contextlib import closing
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AsyncExitStack, closing
+from dataclasses import dataclass
 from pathlib import Path
 
-from edge_sdk.files import lock_folder
+from edge_sdk.errors import StateError
+from edge_sdk.files import lock_folder, read_record, write_record
 from edge_sdk.plan import Plan
-from edge_sdk.wire.lines import ShufflerAddress, from_line
+from edge_sdk.wire.records import root
+from edge_server.access import Access
+from edge_server.api import OperatorRoutes
+from edge_server.control import Operator
+from edge_server.hosting import Host
+from edge_server.listener import TlsServer, listen, public_address
+from edge_server.logs import event
+from edge_server.metrics import Metrics
 from edge_server.routes import DeviceRoutes
-from edge_server.run import Run, log
-from edge_server.storage import Store
-from edge_server.web import TlsServer, application, listen, public_address
+from edge_server.run import first_of
+from edge_server.storage import Services, Store
+from edge_server.web import application
 
-DEFAULT_PORT = 8443
+LEASE_SECONDS = 10.0
 _LINGER_SECONDS = 3.0
+_THREADS = 12
+
+
+@root(52)
+@dataclass(frozen=True)
+class Network:
+    """Where a server is. Invites carry that, so its folder remembers it."""
+
+    host: str = "127.0.0.1"
+    port: int = 8443
+    address: str = ""
+    """Where devices call, if not at this machine's own address."""
+    replica_address: str = ""
+    """Where other replicas call, if not at this machine's own address."""
 
 
 def serve(
-    plan: Plan,
+    plan: Plan | None,
     folder: Path,
     *,
-    host: str | None = None,
-    port: int | None = None,
-    address: str | None = None,
+    services: Services | None = None,
+    lease_seconds: float = LEASE_SECONDS,
     exit_when_done: bool = False,
+    **network: str | int | None,
 ) -> None:
-    """Serve until stopped, going on from the folder's last committed round.
+    """Serve the folder's plans, and `plan`, until stopped. Each goes on from its last committed round.
 
-    Invites carry the address, so what is left out is as it was last time; at first, loopback and port 8443.
+    `network` changes fields of `Network`; those that are left out or None are as they were last time.
     """
-    for line in plan.settings.aggregation.shufflers:
-        from_line(line, ShufflerAddress)
+    if not 1 <= lease_seconds <= 3600:
+        raise StateError(f"a lease lasts from 1 to 3,600 seconds, not {lease_seconds:g}")
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with lock_folder(folder), closing(Store(folder, create=True)) as store:
-        host = host or store.setting("host") or "127.0.0.1"
-        address = address or store.setting("name") or ""
-        with listen(host, int(store.setting("port") or DEFAULT_PORT) if port is None else port) as listener:
-            store.publish(plan)
-            url = public_address(listener, address)
-            store.remember(host=host, port=str(listener.getsockname()[1]), name=address, address=url)
-            log.info("listening on %s; `edgefed invite --state %s` prints an invite", url, folder)
-            asyncio.run(_serve(store, plan.name, listener, exit_when_done))
+    with lock_folder(folder), closing(Store(folder, create=True, services=services)) as store:
+        changes = {name: value for name, value in network.items() if value is not None}
+        place = dataclasses.replace(read_record(folder / "network", Network) or Network(), **changes)  # type: ignore[arg-type]
+        with listen(place.host, place.port) as listener, store.show_serving():
+            url = _address_for_invites(store, listener, place.address)
+            if plan:
+                Operator(store).add(plan)
+                store.checkpoint(plan.name)  # Damage is better found now than in a log.
+            write_record(folder / "network", dataclasses.replace(place, port=listener.getsockname()[1]))
+            store.remember(address=url)
+            own = public_address(listener, place.replica_address)
+            if store.database.shared:
+                text = f"listening on {own}, as a replica behind {url}"
+            else:
+                text = f"listening on {url}; `edgefed invite --state {folder}` prints an invite"
+            event(
+                "listening", f"{text}; `edgefed dashboard --state {folder}` shows the dashboard", address=url, own=own
+            )
+            asyncio.run(_serve(Host(store, own, lease_seconds), listener, exit_when_done))
 
 
-async def _serve(store: Store, name: str, listener: socket.socket, exit_when_done: bool) -> None:
-    run = Run(store, name)
-    server = TlsServer(application(DeviceRoutes(store, {name: run}).routes), store.keys, run.release_all)
+def _address_for_invites(store: Store, listener: socket.socket, name: str) -> str:
+    if name or not store.database.shared:
+        return public_address(listener, name)
+    if known := store.setting("address"):
+        return known
+    raise StateError("the first replica needs --address, which is where devices reach the load balancer")
 
-    async def until_done() -> None:
-        while not (exit_when_done and run.coordinator.finished):
-            await asyncio.sleep(0.1)
-        await asyncio.sleep(_LINGER_SECONDS)  # Devices come straight back, and should hear that it is over.
 
-    serving = asyncio.create_task(server.serve([listener]))
-    jobs = [asyncio.create_task(job()) for job in (run.keep_time, run.keep_status, run.close_rounds, until_done)]
-    done, _ = await asyncio.wait([serving, *jobs], return_when=asyncio.FIRST_COMPLETED)
-    server.should_exit = True
-    await serving
-    for task in done:
-        task.result()
+async def _serve(host: Host, listener: socket.socket, exit_when_done: bool) -> None:
+    asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_THREADS))
+    async with AsyncExitStack() as stack:
+        relay = None
+        if host.store.database.shared:
+            from edge_server.relay import Relay
+
+            relay = Relay(host.store.keys.pin)
+            stack.push_async_callback(relay.close)
+        access, metrics = Access(host), Metrics(host)
+        routes = DeviceRoutes(host, access, relay).routes + OperatorRoutes(host, access, metrics).routes
+        server = TlsServer(metrics.counting(application(routes)), host.store.keys, host.release_all)
+        metrics.connections = lambda: len(server.server_state.connections)
+
+        async def until_done() -> None:
+            while not (exit_when_done and host.finished):
+                await asyncio.sleep(0.1)
+            await asyncio.sleep(_LINGER_SECONDS)  # Devices come straight back, and should hear that it is over.
+            server.should_exit = True
+            await asyncio.Event().wait()
+
+        # uvicorn raises a signal again once it has stopped, and leases are yet to be given up then.
+        signal.signal(signal.SIGTERM, lambda *_: None)
+        # Thousands of held requests are many objects and little garbage: look at them seldom, and at the code never.
+        gc.freeze()
+        gc.set_threshold(20_000, 10, 50)
+        await first_of(server.serve([listener]), host.serve(), until_done())

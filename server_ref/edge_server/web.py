@@ -1,128 +1,144 @@
-"""What the server and the shuffler share: bounded messages over HTTP, and a TLS listener."""
+"""Messages over HTTP, for the server and the shuffler: bounded bodies in, and answers and refusals out."""
 
+import asyncio
 import random
 import re
-import socket
-from collections.abc import Callable, Sequence
+import shutil
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
-import psutil
-import uvicorn
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
-from starlette.responses import Response
+from starlette.responses import JSONResponse, Response
 from starlette.routing import BaseRoute
+from starlette.types import Receive, Scope, Send
 
-from edge_sdk.errors import EdgefedError, InviteError, NetworkError, StateError
+from edge_sdk.errors import EdgefedError, InviteError, StateError
 from edge_sdk.wire import messages as m
 from edge_sdk.wire.codec import decode, encode
-from edge_server.keys import Keys
+from edge_server import limits
+from edge_server.errors import StorageError
 
+OPERATOR_PATH = "/v1/operator"
+RELAYED = "edgefed-relayed"
+"""The header of a request that a replica has passed on, which none passes on again."""
+CHUNK_BYTES = 32 << 10
+_CHUNKS_A_TURN = 8
 _RANGE = re.compile(r"bytes=(\d{1,18})-(\d{0,18})")
 
 
 def reply(message: object, status: int = 200) -> Response:
+    return Response(encode(message), status, _headers(status))
+
+
+def _headers(status: int) -> dict[str, str] | None:
     # A random wait keeps those who were refused together from returning together.
-    headers = {"Retry-After": str(random.randint(1, 5))} if status in (429, 503) else None
-    return Response(encode(message), status, headers)
+    if status in (429, 503):
+        return {"Retry-After": str(random.randint(1, 5))}
+    return {"WWW-Authenticate": "Bearer"} if status == 401 else None
 
 
-def download(request: Request, content: bytes) -> Response:
+class Download(Response):
+    """Sent piece by piece as the caller takes it, so that all callers share one copy."""
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await send({"type": "http.response.start", "status": self.status_code, "headers": self.raw_headers})
+        for count, start in enumerate(range(0, len(self.body), CHUNK_BYTES), 1):
+            await send(
+                {"type": "http.response.body", "body": self.body[start : start + CHUNK_BYTES], "more_body": True}
+            )
+            if count % _CHUNKS_A_TURN == 0:
+                await asyncio.sleep(0)
+        await send({"type": "http.response.body"})
+
+
+def download(request: Request, sha256: bytes, content: bytes, seconds: int) -> Response:
     """All of `content`, or the one range that is asked for. Other forms of `Range` are ignored, as HTTP allows."""
+    headers = {"ETag": f'"{sha256.hex()}"', "Cache-Control": f"max-age={seconds}, immutable", "Accept-Ranges": "bytes"}
+    if request.headers.get("if-none-match") == headers["ETag"]:
+        return Response(None, 304, headers)
     asked = _RANGE.fullmatch(request.headers.get("range", ""))
     if not asked:
-        return Response(content, headers={"Accept-Ranges": "bytes"})
+        return Download(content, 200, headers)
     first, last = int(asked[1]), min(int(asked[2] or len(content)), len(content) - 1)
     if first > last:
         raise HTTPException(416, f"the range is outside the part's {len(content):,} bytes")
-    return Response(
-        memoryview(content)[first : last + 1], 206, {"Content-Range": f"bytes {first}-{last}/{len(content)}"}
-    )
+    headers["Content-Range"] = f"bytes {first}-{last}/{len(content)}"
+    return Download(memoryview(content)[first : last + 1], 206, headers)
 
 
-async def read_message(request: Request, expected: object, limit: int) -> tuple[Any, int]:
-    """The message and its size. One that is too large is refused before it is read."""
+def stated_length(request: Request, limit: int) -> int:
+    """A body that is too large is refused before it is read."""
     length = request.headers.get("content-length", "")
     if not length.isdecimal():
         raise HTTPException(411, "a message needs a Content-Length")
     if int(length) > limit:
         raise HTTPException(413, f"the message has {int(length):,} bytes and the limit is {limit:,}")
-    body = b"".join([chunk async for chunk in request.stream()])
+    return int(length)
+
+
+async def read_body(request: Request, limit: int) -> bytes:
+    stated_length(request, limit)
+    return b"".join([chunk async for chunk in request.stream()])
+
+
+async def read_message(request: Request, expected: object, limit: int) -> tuple[Any, int]:
+    """The message and its size."""
+    body = await read_body(request, limit)
     return decode(body, expected), len(body)
 
 
-async def _refuse(_: Request, error: Exception) -> Response:
+class Arrivals:
+    """Reads bodies of which thousands may be under way at once, in bounded memory.
+
+    An upload can only be added to a sum once it is whole, and making slow devices queue would cost them the round.
+    So what does not fit in memory arrives in a file without a name, which is gone as soon as it is whole.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self._folder, self._in_memory, self._on_disk = folder, 0, 0
+
+    async def read(self, request: Request, limit: int) -> bytes:
+        length = stated_length(request, limit)
+        if length <= limits.SMALL_BODY_BYTES or self._in_memory + length <= limits.BODIES_IN_MEMORY_BYTES:
+            self._in_memory += length
+            try:
+                return await read_body(request, limit)
+            finally:
+                self._in_memory -= length
+        if self._on_disk + length > shutil.disk_usage(self._folder).free:
+            raise HTTPException(503, "it has no room for more uploads at once")
+        self._on_disk += length
+        try:
+            with tempfile.TemporaryFile(dir=self._folder, buffering=0) as file:
+                async for chunk in request.stream():
+                    file.write(chunk)
+                file.seek(0)
+                return file.read()
+        finally:
+            self._on_disk -= length
+
+
+async def _refuse(request: Request, error: Exception) -> Response:
+    operator = request.scope["path"].startswith((OPERATOR_PATH, "/metrics"))
     if isinstance(error, HTTPException):
-        return reply(m.Refusal(error.detail), error.status_code)
-    if isinstance(error, ClientDisconnect):
-        return reply(m.Refusal("the message is truncated: the connection closed"), 400)
-    if isinstance(error, StateError | OSError):
-        return reply(m.Refusal("its storage has failed"), 503)
-    return reply(m.Refusal(str(error)), 403 if isinstance(error, InviteError) else 400)
+        status, reason = error.status_code, error.detail
+    elif isinstance(error, ClientDisconnect):
+        status, reason = 400, "the message is truncated: the connection closed"
+    elif isinstance(error, StorageError | OSError) or (isinstance(error, StateError) and not operator):
+        status, reason = 503, str(error) if operator and "operator" in request.scope else "its storage has failed"
+    else:
+        status, reason = 403 if isinstance(error, InviteError) else 400, str(error)
+    # A caller's text may hold half of a surrogate pair, which UTF-8 cannot carry.
+    reason = reason.encode(errors="replace").decode()
+    return JSONResponse({"error": reason}, status, _headers(status)) if operator else reply(m.Refusal(reason), status)
 
 
 def application(routes: Sequence[BaseRoute]) -> Starlette:
     handled = (HTTPException, ClientDisconnect, EdgefedError, OSError)
-    return Starlette(routes=routes, exception_handlers=dict.fromkeys(handled, _refuse))
-
-
-def listen(host: str, port: int) -> socket.socket:
-    try:
-        family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        listener = socket.create_server((host, port), family=family, backlog=4096)
-    except (OSError, OverflowError) as error:
-        cause = (getattr(error, "strerror", None) or str(error)).partition(" (while")[0]
-        raise NetworkError(f"cannot listen on {host} port {port}: {cause}") from None
-    # Accepted sockets inherit this; without it, a reply's body waits 40 ms behind its headers.
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return listener
-
-
-def public_address(listener: socket.socket, name: str | None) -> str:
-    """The address that callers use: `name` (a host, with or without a port), or else this machine's own."""
-    host, port = listener.getsockname()[:2]
-    if name:
-        name = name.removeprefix("https://").rstrip("/")
-        return f"https://{name}" if name.rpartition(":")[2].isdecimal() and ":" in name else f"https://{name}:{port}"
-    if host in ("0.0.0.0", "::"):
-        up = {link for link, state in psutil.net_if_stats().items() if state.isup and "running" in state.flags}
-        found = [
-            entry.address
-            for link, entries in psutil.net_if_addrs().items()
-            for entry in entries
-            if link in up and entry.family == socket.AF_INET and not entry.address.startswith("127.")
-        ]
-        host = found[0] if found else "127.0.0.1"
-    return f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"
-
-
-class TlsServer(uvicorn.Server):
-    """`on_shutdown` lets held requests go, so that stopping does not wait for them."""
-
-    def __init__(self, app: Starlette, keys: Keys, on_shutdown: Callable[[], None] = lambda: None) -> None:
-        config = uvicorn.Config(
-            app,
-            ssl_certfile=keys.tls_file,
-            http="httptools",
-            ws="none",
-            lifespan="off",
-            log_config=None,
-            log_level="error",
-            access_log=False,
-            proxy_headers=False,
-            server_header=False,
-            date_header=False,
-            backlog=4096,
-            timeout_keep_alive=30,
-            timeout_graceful_shutdown=1,
-        )
-        super().__init__(config)
-        self._on_shutdown = on_shutdown
-
-    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        self._on_shutdown()
-        # An idle TLS connection would otherwise wait for a goodbye that its sleeping peer never sends.
-        for connection in list(self.server_state.connections):
-            connection.transport.abort()
-        await super().shutdown(sockets)
+    app = Starlette(routes=routes, exception_handlers=dict.fromkeys(handled, _refuse))
+    app.router.redirect_slashes = False
+    return app

@@ -2,13 +2,27 @@
 
 import json
 import sys
-from collections.abc import Iterable
-from contextlib import nullcontext
+from collections.abc import Iterable, Iterator
+from contextlib import nullcontext, suppress
 from itertools import chain
 
 from tqdm import tqdm
 
+from edge_sdk.errors import NetworkError
+from edge_sdk.plan import Plan
 from edge_tools.emulator import Report
+
+
+def on_dashboard(reports: Iterable[Report], plan: Plan) -> Iterator[Report]:
+    """The same reports, also shown at a link that is printed with the first."""
+    from edge_server.dashboard.local import Feed, LocalDashboard
+
+    feed = Feed(plan.manifest)
+    for count, report in enumerate(feed.watching(reports)):
+        if count == 0:
+            with suppress(NetworkError):  # A machine without loopback can still train.
+                print(f"Dashboard: {LocalDashboard(feed.view).in_background().link}", file=sys.stderr)
+        yield report
 
 
 def follow(reports: Iterable[Report], rounds: int, *, as_json: bool) -> Report:

@@ -4,6 +4,7 @@ Invariants:
 - A selected device is in exactly one of `training` and `_sum_of`, or has an entry in `gone`.
 - Devices train first and join a sum afterwards, so slow training is never a dropout from a sum.
 - A phase ends when nobody is awaited or at its deadline. A device that falls silent is no longer awaited.
+- A plan's named members are never dropped for silence. Until all are there and have joined, each may start again.
 """
 
 import random
@@ -34,6 +35,8 @@ class Attempt:
         self._filling: Collector | None = None
         self._deadlines: dict[Collector, float] = {}
         self._gathering = True
+        self._members = bool(settings.rounds.members)
+        self._keys: dict[bytes, m.Keys] = {}
 
     @property
     def over(self) -> bool:
@@ -41,17 +44,43 @@ class Attempt:
 
     def admit(self, device: bytes, now: float) -> bool:
         """Select a device if there is room, which there is again when a selected one has gone."""
+        self._start_again(device)
         if device in self.training:  # It never got its assignment, or has restarted.
             self.seen[device] = now
             return True
         if device in self.seen:
-            self.drop(device, "restarted")
+            self.leave(device, "restarted")
             return False
         if not self._gathering or len(self.training) + len(self._sum_of) >= self._settings.rounds.selected:
             return False
         self.training.add(device)
         self.seen[device] = now
         return True
+
+    def _start_again(self, member: bytes) -> None:
+        """A member that has restarted has lost its keys. Nobody else has seen them yet, so it can bring new ones."""
+        if self._gathering and member not in self.gone and self._keys.pop(member, None):
+            del self._sum_of[member]
+            self.training.add(member)
+            self._filling = self._new_sum()
+            for other, keys in self._keys.items():
+                self._filling.join(other, keys)
+                self._sum_of[other] = self._filling
+
+    def leave(self, device: bytes, reason: str) -> None:
+        """A device has given up its part. A member can still come back in time."""
+        self._start_again(device)
+        if not (self._members and self._gathering):
+            self.drop(device, reason)
+
+    def awaited(self, now: float) -> set[bytes]:
+        """Whom the attempt cannot go on without."""
+        if self._gathering:
+            return self.training | self._away(now)
+        return {device for one in self._deadlines for device in one.awaited}
+
+    def _away(self, now: float) -> set[bytes]:
+        return {member for member in self._keys if now - self.seen[member] > self._settings.rounds.silence}
 
     def drop(self, device: bytes, reason: str) -> None:
         if device in self.seen:
@@ -66,6 +95,8 @@ class Attempt:
             self._filling.join(device, message)
             self.training.remove(device)
             self._sum_of[device] = self._filling
+            if self._members and isinstance(message, m.Keys):
+                self._keys[device] = message
         elif device in self._sum_of:
             self._sum_of[device].receive(device, message)
 
@@ -73,7 +104,7 @@ class Attempt:
         return self._sum_of[device].instruction(device) if device in self._sum_of else None
 
     def drop_silent(self, now: float) -> None:
-        for device, seen in self.seen.items():
+        for device, seen in () if self._members else self.seen.items():
             if now - seen > self._settings.rounds.silence and device not in self.gone:
                 self.drop(device, f"silent at {self._sum_of[device].phase if device in self._sum_of else 'training'}")
 
@@ -82,13 +113,16 @@ class Attempt:
         rounds, due = self._settings.rounds, []
         if self._gathering:
             full = len(self._sum_of) >= rounds.cohort
-            self._gathering = not full and bool(self.training) and now < self.started + rounds.training_deadline
-            if self._filling and (not self._gathering or len(self._filling.members) >= self._settings.group_size):
+            overdue = now >= self.started + rounds.training_deadline
+            waiting = (not self.gone and self.awaited(now)) if self._members else (not full and self.training)
+            self._gathering = bool(waiting) and not overdue
+            room = self._keys or (self._filling and len(self._filling.members) < self._settings.group_size)
+            if self._filling and not (self._gathering and room):
                 due.append(self._filling)
                 self._filling = None
             if not self._gathering:
                 for device in list(self.training):
-                    self.drop(device, LATE if full else "missed the deadline at training")
+                    self.drop(device, "missed the deadline at training" if overdue and not full else LATE)
                 if not due and not self._deadlines:
                     return True
         due += [one for one, deadline in self._deadlines.items() if not one.awaited or now >= deadline]

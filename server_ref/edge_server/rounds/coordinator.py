@@ -1,7 +1,7 @@
 """One plan's rounds, from check-in to checkpoint.
 
 The caller passes each request to `handle`, and calls `advance` after it and a few times a second. When `closing`, it
-calls `close` (the heavy part, safe in another thread), stores the result durably, and then calls `finish`.
+stores `spending`, calls `close` (the heavy part, safe in another thread), stores the result, and then calls `finish`.
 """
 
 import dataclasses
@@ -17,7 +17,6 @@ from edge_sdk.identity import Signer
 from edge_sdk.keystream import Keystream, derive
 from edge_sdk.plan import Manifest
 from edge_sdk.plan.manifest import Part
-from edge_sdk.privacy.accounting import epsilon_for
 from edge_sdk.secure_sum.collector import Collector
 from edge_sdk.secure_sum.fragments import FragmentCollector, Shuffler
 from edge_sdk.secure_sum.pairwise_server import PairwiseCollector
@@ -30,19 +29,21 @@ from edge_server.rounds.attempt import LATE, Attempt
 from edge_server.rounds.checkpoint import Checkpoint
 from edge_server.rounds.combine import combine
 from edge_server.rounds.coordinates import select
-from edge_server.rounds.lobby import MAX_RETRY, MEETING_PERIOD, Lobby
+from edge_server.rounds.lobby import MAX_RETRY, Lobby
+from edge_server.rounds.participations import Participations, epsilon_after
 from edge_server.rounds.report import RoundReport
 from edge_server.rounds.step import next_checkpoint
 
 _SWEEPS_PER_SILENCE = 12
 _MAX_BACKOFF = 60.0
+_EVALUATION_TRIES = 3
 
 
 @dataclass(frozen=True)
 class Result:
     report: RoundReport
     checkpoint: Checkpoint | None
-    """None if the attempt was abandoned."""
+    """None if the attempt was abandoned, or only evaluated."""
     contributors: frozenset[bytes]
     participations: Mapping[bytes, int]
     """Under DP, the new count of each device that uploaded, whether or not the round commits."""
@@ -62,6 +63,7 @@ class Publication:
     path: UpdatePath
     secret: bytes
     checked_in: int
+    evaluation_only: bool = False
 
 
 class Coordinator:
@@ -81,7 +83,12 @@ class Coordinator:
         self.manifest, self.checkpoint, self.publisher = manifest, checkpoint, publisher
         self.settings = manifest.settings
         self.enrolled = 0
-        self.paused = False
+        self.paused = self.stopped = self.draining = False
+        """Each lets the running attempt end and starts no round. Devices are told to return, told that training is
+        finished, or left to wait."""
+        self.evaluates_last = self.evaluated = False
+        """Whether an evaluation-only round follows training, and whether the checkpoint has had one."""
+        self.members: Mapping[bytes, str] = {}
         self.epoch = 0
         """Rises whenever a waiting device might have a new answer."""
         self.publication: Publication | None = None
@@ -92,21 +99,29 @@ class Coordinator:
         self._lobby = Lobby(self.settings.rounds, random.Random(seed) if seed else random.SystemRandom())
         self._attempt: Attempt | None = None
         self._failures = 0
-        self._next_sweep = -math.inf
+        self._now = self._next_sweep = -math.inf
         self._farewells: deque[tuple[bytes, dict[bytes, m.Dismissed]]] = deque(maxlen=4)
-        self._participations: dict[bytes, int] = {}
-        self._most_participations = self._exhausted = 0
-        for device, count in (participations or {}).items():
-            self._count(device, count)
+        self._spent = Participations(manifest, participations or {})
 
     @property
     def finished(self) -> str | None:
         """Why no more rounds will run, if none will."""
+        if self._attempt:
+            return None
+        if self._spent.exhausted and self.enrolled - self._spent.exhausted < self.settings.rounds.minimum:
+            return self._trained or "the privacy budget is spent"
+        owed = self.evaluates_last and self.checkpoint.round and not self.evaluated
+        return None if owed and self._failures < _EVALUATION_TRIES else self._trained
+
+    @property
+    def _trained(self) -> str | None:
         if self.checkpoint.round >= self.settings.rounds.rounds:
             return f"all {self.settings.rounds.rounds} rounds are done"
-        if not self._attempt and self._exhausted and self.enrolled - self._exhausted < self.settings.rounds.minimum:
-            return "the privacy budget is spent"
-        return None
+        return "the operator has ended training" if self.stopped else None
+
+    @property
+    def waiting(self) -> int:
+        return len(self._lobby)
 
     @property
     def closing(self) -> bool:
@@ -115,12 +130,21 @@ class Coordinator:
     @property
     def activity(self) -> str:
         """What is going on, in a few words for an operator."""
-        if self._attempt:
-            return f"round {self.checkpoint.round + 1} is running with {len(self._attempt.seen)} devices"
+        if self._attempt and self.publication:
+            number = self.checkpoint.round
+            work = f"the evaluation of round {number}" if self.publication.evaluation_only else f"round {number + 1}"
+            awaited = sorted(self.members[one] for one in self._attempt.awaited(self._now) & self.members.keys())
+            running = f"{work} is running with {len(self._attempt.seen)} devices"
+            return f"{running}; waiting for {', '.join(awaited)}" if awaited else running
         if self.finished or self.paused:
             return f"finished: {self.finished}" if self.finished else "paused"
         declined = ", ".join(f"{reason.replace('_', ' ')} ({count})" for reason, count in self.excuses.most_common())
         waiting = f"waiting for devices: {len(self._lobby)} of the {self.settings.rounds.minimum} needed are here"
+        if members := self.settings.rounds.members:
+            here = {name for device, name in self.members.items() if device in self._lobby}
+            waiting = f"waiting for {', '.join(name for name in members if name not in here) or 'the next round'}"
+        if self._trained:
+            waiting = f"round {self.checkpoint.round} is the last, and is yet to be evaluated; {waiting}"
         return f"{waiting}; declined: {declined}" if declined else waiting
 
     def handle(self, device: bytes, request: m.Request, now: float, size: int = 0) -> m.Reply:
@@ -132,7 +156,7 @@ class Coordinator:
             self.excuses[request.reason] += 1
             self.disconnected(device)
             if attempt and not attempt.over:
-                attempt.drop(device, f"left: {request.reason}")
+                attempt.leave(device, f"left: {request.reason}")
             return m.Dismissed("finished" if self.finished else "not_needed", 0.0, self.finished or "")
         if not (attempt and publication and request.attempt == publication.announcement.attempt):
             farewell = next((given for past, given in self._farewells if past == request.attempt), {}).get(device)
@@ -154,36 +178,37 @@ class Coordinator:
         """A device that hangs up while it waits for a round is not selected."""
         self._lobby.leave(device)
 
+    def revoke(self, device: bytes) -> None:
+        """Stop counting on a device. What it has already uploaded stays in the sum."""
+        self._lobby.leave(device)
+        if self._attempt and not self._attempt.over:
+            self._attempt.drop(device, "revoked")
+        self._spent.revoke(device)
+
     def _check_in(self, device: bytes, request: m.CheckIn, now: float) -> m.Reply:
         if self.finished:
             return m.Dismissed("finished", MAX_RETRY, self.finished)
         if request.manifest != self.manifest.sha256:
             return self._offer
-        if self._count(device, request.participations) >= self.settings.participations:
+        if not self._spent.report(device, request.participations):
             return m.Dismissed("budget_spent", MAX_RETRY)
         attempt = self._attempt
-        if attempt and self.publication and not attempt.over and attempt.admit(device, now):
+        if attempt and self.publication and not attempt.over and self._admit(attempt, device, now):
             self._lobby.leave(device)
             attempt.sent[device] = len(encode(request))
             return self.publication.assignment
         if self.paused:
             self._lobby.leave(device)
-            return m.Dismissed("paused", MEETING_PERIOD - now % MEETING_PERIOD)
+            return m.Dismissed("paused", self._lobby.next_meeting(now, self.enrolled))
         return self._lobby.enter(device, now, round_running=attempt is not None) or m.Wait()
 
-    def _count(self, device: bytes, participations: int) -> int:
-        """Raise a device's count to at least `participations`. Only a plan with noise keeps counts."""
-        if self.settings.privacy.epsilon is None:
-            return 0
-        limit, known = self.settings.participations, self._participations.get(device, 0)
-        count = max(known, min(participations, limit))
-        if count > known:
-            self._participations[device] = count
-            self._most_participations = max(self._most_participations, count)
-            self._exhausted += count == limit
-        return count
+    def _admit(self, attempt: Attempt, device: bytes, now: float) -> bool:
+        if admitted := attempt.admit(device, now):
+            self._spent.select(device)
+        return admitted
 
     def advance(self, now: float) -> None:
+        self._now = now
         if now >= self._next_sweep:
             self._next_sweep = now + self.settings.rounds.silence / _SWEEPS_PER_SILENCE
             self._lobby.forget_silent(now)
@@ -192,7 +217,9 @@ class Coordinator:
         if self._attempt:
             while self._attempt.advance(now):
                 self.epoch += 1
-        elif not (self.finished or self.paused) and self._lobby.ready(now, self.enrolled - self._exhausted):
+        elif not (self.finished or self.paused or self.draining) and self._lobby.ready(
+            now, self.enrolled - self._spent.exhausted
+        ):
             self._begin(now)
 
     def _begin(self, now: float) -> None:
@@ -208,7 +235,7 @@ class Coordinator:
             os.urandom(16),
             Part.of("model", model),
             seed,
-            rate * training.learning_rate_decay**checkpoint.round,
+            0.0 if self._trained else rate * training.learning_rate_decay**checkpoint.round,
             checkpoint.clip_norm,
             checkpoint.weight_cap,
         )
@@ -216,7 +243,9 @@ class Coordinator:
         context = hashlib.sha256(encoded).digest()
         path = UpdatePath(manifest, announcement, selection)
         assignment = m.Assignment(encoded, self.publisher.sign("round", context))
-        self.publication = Publication(announcement, assignment, model, path, secret, len(self._lobby))
+        self.publication = Publication(
+            announcement, assignment, model, path, secret, len(self._lobby), bool(self._trained)
+        )
         rules, mode = path.rules(context, self.publisher.public), self.settings.aggregation.aggregation
 
         def new_sum() -> Collector:
@@ -230,19 +259,20 @@ class Coordinator:
 
         self._attempt = Attempt(self.settings, new_sum, random.Random(secret), now)
         for device in self._lobby.select():
-            self._attempt.admit(device, now)
+            self._admit(self._attempt, device, now)
         self.excuses.clear()
         self.epoch += 1
+
+    def spending(self) -> dict[bytes, int]:
+        """When `closing`, the counts of participations to store before the sum is opened."""
+        assert self._attempt
+        return self._spent.to_store(self._attempt.uploaded)
 
     def close(self, now: float) -> Result:
         """Open the sums and take the step. Nothing that devices can see changes until `finish`."""
         attempt, publication, checkpoint = self._attempt, self.publication, self.checkpoint
         assert attempt and attempt.over and publication
-        counts, epsilon, privacy = {}, None, self.settings.privacy
-        if privacy.epsilon is not None:
-            counts = {device: self._participations.get(device, 0) + 1 for device in attempt.uploaded}
-            most = max([self._most_participations, *counts.values()])
-            epsilon = epsilon_for(most * self.manifest.encoding.cost, privacy.delta)
+        counts = self._spent.after(attempt.uploaded)
         report = RoundReport(
             checkpoint.round + 1,
             None,
@@ -254,11 +284,14 @@ class Coordinator:
             dropped=dict(Counter(why for device, why in attempt.gone.items() if device not in attempt.uploaded)),
             download_bytes=len(publication.model),
             clip_norm=checkpoint.clip_norm,
-            epsilon=epsilon,
+            epsilon=epsilon_after(self.manifest, max([self._spent.most, *counts.values()])),
+            evaluation_only=publication.evaluation_only,
         )
         try:
             mean, contributors = self._open(attempt, publication)
-            following = next_checkpoint(self.manifest, checkpoint, mean, publication.path.selection)
+            following = None
+            if not publication.evaluation_only:
+                following = next_checkpoint(self.manifest, checkpoint, mean, publication.path.selection)
         except Abandoned as error:
             return Result(report, None, frozenset(), counts).abandoned(str(error))
         report = dataclasses.replace(
@@ -292,9 +325,9 @@ class Coordinator:
         attempt, publication, reason = self._attempt, self.publication, result.report.abandoned
         assert attempt and publication
         self.checkpoint = result.checkpoint or self.checkpoint
+        self.evaluated = self.evaluated if reason else publication.evaluation_only
         self._failures = self._failures + 1 if reason else 0
-        for device, count in result.participations.items():
-            self._count(device, count)
+        self._spent.adopt(result.participations)
         self._attempt = self.publication = None
         self._lobby.round_ended(now - attempt.started, now)
         # Rounds that fail again and again must not keep a fleet training at full speed for nothing.

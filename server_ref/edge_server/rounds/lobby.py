@@ -9,6 +9,7 @@ from edge_sdk.wire.messages import Dismissed
 MEETING_PERIOD = 60.0
 MAX_RETRY = 86_400.0
 _PATIENCE = 30.0
+_RETURNS_A_SECOND = 500  # The most that return times add up to, however large the fleet.
 _SPARE = 2  # The lobby holds this many selections, and invites devices back at this multiple of the rate it needs.
 
 
@@ -37,14 +38,13 @@ class Lobby:
         waited = now - max(self._arrived.setdefault(device, now), self._idle_since)
         self._seen[device] = now
         if (
-            not round_running
+            not (round_running or self._rounds.members)
             and len(self) < self._rounds.minimum
             and waited > self._rounds.selection_window + _PATIENCE
         ):
             detail = f"{len(self)} of the {self._rounds.minimum} devices that a round needs are here"
             self.leave(device)
-            # Everyone is sent to the same moment, so that a small fleet meets.
-            return Dismissed("too_few", MEETING_PERIOD - now % MEETING_PERIOD, detail)
+            return Dismissed("too_few", self.next_meeting(now, self._rounds.minimum), detail)
         return None
 
     def leave(self, device: bytes) -> None:
@@ -81,13 +81,18 @@ class Lobby:
         self._idle_since = now
         self.expected = set()
 
+    def next_meeting(self, now: float, devices: int) -> float:
+        """A small fleet is sent to one moment, so that it meets. A large one is spread over the time after it."""
+        spread = self._rng.uniform(0, min(devices / _RETURNS_A_SECOND, MAX_RETRY / 2))
+        return MEETING_PERIOD - now % MEETING_PERIOD + spread
+
     def comeback(self, now: float) -> float:
         """When a device that has just worked should return: at once, unless others can fill the next round."""
         return self._next_slot(now) if len(self) >= self._rounds.selected else 0.0
 
     def _next_slot(self, now: float) -> float:
         """Return times are handed out one after another, at the rate that rounds use devices up."""
-        spacing = self._round_seconds / (_SPARE * self._rounds.selected)
+        spacing = max(self._round_seconds / (_SPARE * self._rounds.selected), 1 / _RETURNS_A_SECOND)
         slot = max(self._last_slot, now + self._round_seconds / 2) + spacing
         if slot - now > MAX_RETRY:
             return self._rng.uniform(MAX_RETRY / 2, MAX_RETRY)

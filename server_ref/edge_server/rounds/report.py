@@ -1,5 +1,6 @@
 """What an operator learns of one attempt at a round. Nothing in it describes a single device's data."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 
 
@@ -27,7 +28,15 @@ class RoundReport:
     """This and the accuracy are those of the model that the round started from, on the devices' own examples."""
     accuracy: float | None = None
     accuracy_histogram: tuple[int, ...] = ()
+    evaluation_only: bool = False
+    """It followed the last round, to evaluate that round's checkpoint, and took no step."""
 
     @property
     def committed(self) -> bool:
-        return self.abandoned is None
+        return self.abandoned is None and not self.evaluation_only
+
+    def totals(self) -> Counter[str]:
+        """What this attempt adds to a run's running totals."""
+        outcome = "abandoned" if self.abandoned else "committed" if self.committed else "evaluated"
+        traffic = {"uploaded": self.upload_bytes * self.contributors, "downloaded": self.download_bytes * self.selected}
+        return Counter({outcome: 1, **traffic, **{f"dropped: {why}": count for why, count in self.dropped.items()}})

@@ -1,5 +1,5 @@
-"""A server's durable state: a database, and files named by their content."""
+"""A server's durable state: a database, and blobs named by their content."""
 
-from edge_server.storage.store import Store
+from edge_server.storage.store import Services, Store
 
-__all__ = ["Store"]
+__all__ = ["Services", "Store"]

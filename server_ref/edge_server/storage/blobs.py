@@ -1,31 +1,74 @@
-"""Files named by their SHA-256. One is written in full before the database refers to it."""
+"""Content named by its SHA-256, on shelves. A blob is written in full before the database refers to it."""
 
 import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Protocol
 
-from edge_sdk.errors import StateError
 from edge_sdk.files import write_atomically
+from edge_server.errors import StorageError
+
+PARTS = "parts"
+"""The shelf of what devices download: plans' and releases' parts. Nothing is ever deleted from it."""
+
+
+class Place(Protocol):
+    """A folder or a bucket. Every failure is a `StorageError`."""
+
+    def write(self, key: str, content: bytes) -> None: ...
+    def read(self, key: str) -> bytes: ...
+    def delete(self, key: str) -> None: ...
+    def names(self, shelf: str) -> list[str]: ...
+
+
+class Folder:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    @contextmanager
+    def _path(self, action: str, key: str) -> Iterator[Path]:
+        try:
+            yield self._folder / key
+        except OSError as error:
+            raise StorageError(f"cannot {action} {self._folder / key}: {error.strerror}") from None
+
+    def write(self, key: str, content: bytes) -> None:
+        with self._path("write", key) as path:
+            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            write_atomically(path, content)
+
+    def read(self, key: str) -> bytes:
+        with self._path("read", key) as path:
+            return path.read_bytes()
+
+    def delete(self, key: str) -> None:
+        with self._path("delete", key) as path:
+            path.unlink(missing_ok=True)
+
+    def names(self, shelf: str) -> list[str]:
+        with self._path("list", shelf) as path:
+            return [entry.name for entry in path.glob("*")]
 
 
 class Blobs:
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        folder.mkdir(mode=0o700, exist_ok=True)
+    def __init__(self, place: Place) -> None:
+        self._place = place
 
-    def put(self, content: bytes) -> bytes:
+    def put(self, shelf: str, content: bytes) -> bytes:
         sha256 = hashlib.sha256(content).digest()
-        write_atomically(self._folder / sha256.hex(), content)
+        self._place.write(f"{shelf}/{sha256.hex()}", content)
         return sha256
 
-    def get(self, sha256: bytes) -> bytes:
-        path = self._folder / sha256.hex()
-        try:
-            content = path.read_bytes()
-        except OSError as error:
-            raise StateError(f"cannot read {path}: {error.strerror}") from None
+    def get(self, shelf: str, sha256: bytes) -> bytes:
+        content = self._place.read(key := f"{shelf}/{sha256.hex()}")
         if hashlib.sha256(content).digest() != sha256:
-            raise StateError(f"{path} is damaged: restore it from a backup")
+            raise StorageError(f"the blob {key} is damaged: restore it from a backup")
         return content
 
-    def delete(self, sha256: bytes) -> None:
-        (self._folder / sha256.hex()).unlink(missing_ok=True)
+    def names(self, shelf: str) -> list[str]:
+        """Hashes in hexadecimal, and whatever a crash left half written."""
+        return self._place.names(shelf)
+
+    def delete(self, shelf: str, name: str) -> None:
+        self._place.delete(f"{shelf}/{name}")

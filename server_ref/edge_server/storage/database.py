@@ -1,45 +1,103 @@
-"""Opening the database, and bringing it up to this version's tables."""
+"""SQLite or PostgreSQL: opening it, bringing it up to this version's tables, and transactions."""
 
+import time
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import URL, Connection, Engine, create_engine, event, inspect, text
-from sqlalchemy.exc import DatabaseError
+from sqlalchemy import URL, Connection, Engine, create_engine, event, inspect, make_url, text
+from sqlalchemy.exc import ArgumentError, DBAPIError, TimeoutError
 
 from edge_sdk.errors import StateError
+from edge_server.errors import StorageError
 from edge_server.storage.tables import REVISION
 
+_WRITERS_LOCK = 0x65646765666564
 
-def open_database(path: Path) -> Engine:
-    if not path.exists():
-        path.touch(mode=0o600)
-    engine = create_engine(URL.create("sqlite", database=str(path)), connect_args={"timeout": 30})
-    event.listen(engine, "connect", _configure)
-    event.listen(engine, "begin", _begin)
-    try:
-        with engine.connect() as connection:
+
+class Database:
+    """A file, or a `postgresql://` URL."""
+
+    def __init__(self, place: Path | str) -> None:
+        self.shared = isinstance(place, str)
+        self._engine = _postgresql(place) if isinstance(place, str) else _sqlite(place)
+        self._writer = self._engine.execution_options(writes=True)
+        with self.read() as connection:
             current = _revision(connection) == REVISION
         if not current:
-            with writing(engine).begin() as connection:
+            with self.write(alone=True) as connection:
                 _migrate(connection)
-    except DatabaseError as error:
-        raise StateError(f"cannot open {path}: {error.orig}") from None
+
+    def close(self) -> None:
+        self._engine.dispose()
+
+    def read(self) -> AbstractContextManager[Connection]:
+        return self._transaction(self._engine)
+
+    @contextmanager
+    def write(self, *, alone: bool = False) -> Iterator[Connection]:
+        """All or nothing. Lock a row before relying on it; where there is none yet, ask to be `alone`."""
+        with self._transaction(self._writer) as connection:
+            if alone and self.shared:
+                connection.execute(text(f"SELECT pg_advisory_xact_lock({_WRITERS_LOCK})"))
+            yield connection
+
+    def now(self, connection: Connection) -> float:
+        """One clock for all replicas."""
+        if self.shared:
+            return float(connection.execute(text("SELECT extract(epoch FROM clock_timestamp())")).scalar_one())
+        return time.time()
+
+    @contextmanager
+    def _transaction(self, engine: Engine) -> Iterator[Connection]:
+        try:
+            with engine.begin() as connection:
+                yield connection
+        except (DBAPIError, TimeoutError) as error:
+            cause = str(getattr(error, "orig", error)).partition("\n")[0]
+            raise StorageError(f"the database {engine.url.database} has failed: {cause}") from None
+
+
+def _sqlite(path: Path) -> Engine:
+    def configure(connection: Any, _: object) -> None:
+        connection.isolation_level = None  # The driver's own transactions leave out reads and changes to tables.
+        for pragma in ("journal_mode = WAL", "synchronous = FULL", "foreign_keys = ON"):
+            connection.execute(f"PRAGMA {pragma}")
+
+    def begin(connection: Connection) -> None:
+        # Writers queue for the lock at their start, so none fails halfway.
+        connection.exec_driver_sql("BEGIN IMMEDIATE" if connection.get_execution_options().get("writes") else "BEGIN")
+
+    if not path.exists():
+        path.touch(mode=0o600)
+    engine = create_engine(URL.create("sqlite", database=str(path)), connect_args={"timeout": 30}, max_overflow=-1)
+    event.listen(engine, "connect", configure)
+    event.listen(engine, "begin", begin)
     return engine
 
 
-def writing(engine: Engine) -> Engine:
-    """The engine for transactions that write. They queue for the lock at their start, so none fails halfway."""
-    return engine.execution_options(writes=True)
+def _postgresql(address: str) -> Engine:
+    def configure(connection: Any, _: object) -> None:
+        # A replica that freezes inside a transaction must not keep its locks.
+        connection.execute("SET idle_in_transaction_session_timeout = '5s'")
+        connection.commit()
 
-
-def _configure(connection: Any, _: object) -> None:
-    connection.isolation_level = None  # The driver's own transactions leave out reads and changes to tables.
-    for pragma in ("journal_mode = WAL", "synchronous = FULL", "foreign_keys = ON"):
-        connection.execute(f"PRAGMA {pragma}")
-
-
-def _begin(connection: Connection) -> None:
-    connection.exec_driver_sql("BEGIN IMMEDIATE" if connection.get_execution_options().get("writes") else "BEGIN")
+    try:
+        url = make_url(address)
+    except (ArgumentError, ValueError):
+        url = None
+    if url is None or url.get_backend_name() not in ("postgresql", "postgres"):
+        raise StateError("the database's URL must look like postgresql://USER:PASSWORD@HOST/NAME")
+    limits = {"connect_timeout": 10, "tcp_user_timeout": 10_000, "keepalives_idle": 5}
+    try:
+        engine = create_engine(
+            url.set(drivername="postgresql+psycopg"), connect_args=limits, pool_size=12, pool_pre_ping=True
+        )
+    except ImportError:
+        raise StateError("replicas need the extra `replicas`: pip install '.[replicas]'") from None
+    event.listen(engine, "connect", configure)
+    return engine
 
 
 def _revision(connection: Connection) -> str | None:
@@ -49,6 +107,8 @@ def _revision(connection: Connection) -> str | None:
 
 
 def _migrate(connection: Connection) -> None:
+    if connection.dialect.name == "postgresql":
+        connection.execute(text("SET LOCAL idle_in_transaction_session_timeout = '5min'"))
     # Alembic takes longer to import than most commands take to run.
     from alembic import command, config, util
 

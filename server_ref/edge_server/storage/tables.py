@@ -18,9 +18,16 @@ plans = Table(
     metadata,
     Column("name", String, primary_key=True),
     Column("manifest", LargeBinary, nullable=False),
+    Column("state", String, nullable=False),
+    Column("revision", Integer, nullable=False),
     Column("round", Integer, nullable=False),
-    Column("checkpoint", LargeBinary, nullable=False),
+    Column("devices", Integer, nullable=False),
+    Column("most_participations", Integer, nullable=False),
+    Column("totals", JSON, nullable=False),
     Column("activity", String, nullable=False),
+    Column("fence", Integer, nullable=False),
+    Column("owner", String),
+    Column("lease_until", Double, nullable=False),
 )
 
 attempts = Table(
@@ -28,11 +35,36 @@ attempts = Table(
     metadata,
     Column("id", Integer, primary_key=True),
     Column("plan", String, ForeignKey("plans.name"), nullable=False),
+    Column("attempt", LargeBinary, nullable=False, unique=True),
     Column("round", Integer, nullable=False),
     Column("committed", Boolean, nullable=False),
     Column("report", JSON, nullable=False),
-    Column("checkpoint", LargeBinary),
-    Index("attempts_by_plan", "plan", "committed", "round"),
+    Index("attempts_by_plan", "plan", "id"),
+    Index("attempts_by_round", "plan", "committed", "round"),
+)
+
+checkpoints = Table(
+    "checkpoints",
+    metadata,
+    Column("plan", String, ForeignKey("plans.name"), primary_key=True),
+    Column("round", Integer, primary_key=True),
+    Column("blob", LargeBinary, nullable=False),
+    Column("kept", Boolean, nullable=False),
+    Column("evaluation", JSON(none_as_null=True)),
+)
+
+releases = Table(
+    "releases",
+    metadata,
+    Column("plan", String, ForeignKey("plans.name"), primary_key=True),
+    Column("sequence", Integer, primary_key=True),
+    Column("signed", LargeBinary, nullable=False),
+    Column("round", Integer, nullable=False),
+    Column("int8", Boolean, nullable=False),
+    Column("accuracy", Double),
+    Column("created", Double, nullable=False),
+    Column("previous", Integer),
+    Column("restores", Integer),
 )
 
 invites = Table(
@@ -41,6 +73,11 @@ invites = Table(
     Column("token_hash", LargeBinary, primary_key=True),
     Column("plan", String, ForeignKey("plans.name"), nullable=False),
     Column("created", Double, nullable=False),
+    Column("expires", Double, nullable=False),
+    Column("uses", Integer, nullable=False),
+    Column("used", Integer, nullable=False),
+    Column("revoked", Boolean, nullable=False),
+    Column("member", String),
 )
 
 devices = Table(
@@ -48,8 +85,11 @@ devices = Table(
     metadata,
     Column("identity", LargeBinary, primary_key=True),
     Column("access_hash", LargeBinary, nullable=False, unique=True),
-    Column("plan", String, ForeignKey("plans.name"), nullable=False, index=True),
+    Column("plan", String, ForeignKey("plans.name"), nullable=False),
     Column("invite", LargeBinary, ForeignKey("invites.token_hash"), nullable=False),
     Column("enrolled", Double, nullable=False),
     Column("participations", Integer, nullable=False),
+    Column("revoked", Boolean, nullable=False),
+    Column("member", String),
+    Index("devices_by_plan", "plan", "revoked"),
 )

@@ -60,8 +60,12 @@ def load_plan(options: Options) -> "Plan":
         plan = demo_plan()
     else:
         plan = Plan.load(options.plan)
+    return plan.with_settings(**changed_settings(options))
+
+
+def changed_settings(options: Options) -> dict[str, Any]:
     shortcuts = {name: getattr(options, name) for name in _SHORTCUTS if getattr(options, name) is not None}
-    return plan.with_settings(**dict(options.set) | shortcuts)
+    return dict(options.set) | shortcuts
 
 
 def _setting(text: str) -> tuple[str, object]:
@@ -69,8 +73,8 @@ def _setting(text: str) -> tuple[str, object]:
     if not equals:
         raise argparse.ArgumentTypeError(f"{text!r} is not NAME=VALUE")
     name = name.lower().replace("-", "_")
-    if name == "shufflers":
-        return name, [line for line in value.split(",") if line]
+    if name in ("shufflers", "members"):
+        return name, [item.strip() for item in value.split(",") if item.strip()]
     try:
         return name, None if value.lower() == "none" else json.loads(value.lower())
     except ValueError:

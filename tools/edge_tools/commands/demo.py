@@ -12,6 +12,7 @@ def add_to(commands: Commands) -> None:
     parser.set_defaults(plan="demo")
     add_settings(parser)
     parser.add_argument("--seed", type=int, default=0, metavar="S", help="the same seed gives the same weights")
+    parser.add_argument("--no-dashboard", dest="dashboard", action="store_false", help="serve no dashboard on loopback")
     parser.add_argument("--json", action="store_true", help="print one JSON object for each committed round")
 
 
@@ -20,7 +21,7 @@ def demo(options: Options) -> None:
     from edge_models import keyboard
     from edge_sdk.training import Trainer
     from edge_tools.emulator import simulate
-    from edge_tools.progress import follow, summary
+    from edge_tools.progress import follow, on_dashboard, summary
 
     plan, out = load_plan(options), sys.stderr if options.json else sys.stdout
     vocabulary = keyboard.Vocabulary.from_plan(plan)
@@ -42,7 +43,7 @@ def demo(options: Options) -> None:
     start, before = top1(trainer), suggestions(trainer)
     every = max(rounds.rounds // 4, 10)
     reports = simulate(plan, list(corpus.train.values()), test=top1, test_every=every, seed=options.seed)
-    last = follow(reports, rounds.rounds, as_json=options.json)
+    last = follow(on_dashboard(reports, plan) if options.dashboard else reports, rounds.rounds, as_json=options.json)
     trainer.load(last.weights)
 
     width = max(map(len, before)) + 3

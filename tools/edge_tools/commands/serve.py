@@ -1,36 +1,52 @@
-"""`edgefed serve`, `invite` and `publisher`."""
+"""`edgefed serve` and `publisher`."""
 
+import os
 from contextlib import closing
 
-from edge_tools.commands import Commands, Options, add_plan, add_state, command, load_plan
+from edge_sdk.errors import StateError
+from edge_tools.commands import Commands, Options, add_settings, add_state, changed_settings, command, load_plan
 
 
 def add_to(commands: Commands) -> None:
     parser = command(commands, "serve", serve)
-    add_plan(parser)
+    parser.add_argument("plan", nargs="?", metavar="PLAN", help="a plan file or `demo`, to serve beside the folder's")
+    add_settings(parser)
     add_state(parser, "server")
     parser.add_argument("--host", help="the interface to listen on: loopback at first; 0.0.0.0 lets devices in")
     parser.add_argument("--port", type=int, metavar="P", help="8443 at first, and 0 for any free one")
     parser.add_argument("--address", metavar="HOST[:PORT]", help="where invites send devices, if not to this machine")
-    parser.add_argument("--exit-when-done", action="store_true", help="stop after the last round")
-    add_state(command(commands, "invite", invite), "server")
+    parser.add_argument("--exit-when-done", action="store_true", help="stop after the last round of every plan")
+    parser.add_argument("--log-json", action="store_true", help="log one JSON object a line")
+    replicas = parser.add_argument_group("as one of several replicas")
+    replicas.add_argument("--database", metavar="URL", help="PostgreSQL; or set EDGEFED_DATABASE")
+    replicas.add_argument("--blobs", metavar="URL", help="an S3-compatible bucket; or set EDGEFED_BLOBS")
+    replicas.add_argument("--replica-address", metavar="HOST[:PORT]", help="where the others reach this replica")
+    replicas.add_argument("--lease", type=float, default=10.0, metavar="S", help="seconds until a takeover (10)")
     add_state(command(commands, "publisher", publisher), "server")
 
 
 def serve(options: Options) -> None:
-    """run a server for a plan, or resume one"""
-    from edge_server import service
+    """run a server, or resume one"""
+    from edge_server import logs, service
+    from edge_server.storage import Services
 
-    network = {name: getattr(options, name) for name in ("host", "port", "address")}
-    service.serve(load_plan(options), options.state, exit_when_done=options.exit_when_done, **network)
-
-
-def invite(options: Options) -> None:
-    """print an invite, with which devices enrol"""
-    from edge_server.storage import Store
-
-    with closing(Store(options.state)) as store:
-        print(store.invite())
+    if options.log_json:
+        logs.log_as_json()
+    database, blobs = (
+        getattr(options, name) or os.environ.get(f"EDGEFED_{name.upper()}") for name in ("database", "blobs")
+    )
+    if bool(database) != bool(blobs):
+        raise StateError("replicas share a database and a blob store: give both --database and --blobs")
+    if options.plan is None and changed_settings(options):
+        raise StateError("settings belong to a plan: name the PLAN that they are for")
+    service.serve(
+        load_plan(options) if options.plan else None,
+        options.state,
+        services=Services(database, blobs) if database and blobs else None,
+        lease_seconds=options.lease,
+        exit_when_done=options.exit_when_done,
+        **{name: getattr(options, name) for name in ("host", "port", "address", "replica_address")},
+    )
 
 
 def publisher(options: Options) -> None:

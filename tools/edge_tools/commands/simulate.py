@@ -44,6 +44,7 @@ def add_to(commands: Commands) -> None:
     add("--state", type=Path, metavar="DIR", help="keep the run here; the same command then resumes it")
     add = parser.add_argument_group("results").add_argument
     add("--json", action="store_true", help="print one JSON object for each committed round")
+    add("--no-dashboard", dest="dashboard", action="store_false", help="serve no dashboard on loopback")
     add("--central", action="store_true", help="also train on all examples in one place, and show the gap")
     add("--report", type=Path, metavar="FILE", help="write an HTML report")
     add("--save", type=Path, metavar="FILE", help="write the plan with its trained weights")
@@ -58,7 +59,7 @@ def simulate(options: Options) -> None:
     from edge_tools import emulator
     from edge_tools.data import read_examples
     from edge_tools.emulator.findings import as_text
-    from edge_tools.progress import follow
+    from edge_tools.progress import follow, on_dashboard
 
     plan = load_plan(options)
     if options.central and not options.test:
@@ -79,7 +80,7 @@ def simulate(options: Options) -> None:
         **{name: getattr(options, name) for name in running},
     )
     with closing(run):
-        follow(run, plan.settings.rounds.rounds, as_json=options.json)
+        follow(on_dashboard(run, plan) if options.dashboard else run, plan.settings.rounds.rounds, as_json=options.json)
     if options.save:
         run.trained_plan().save(options.save)
     if options.json and not (options.central or options.state or options.report):

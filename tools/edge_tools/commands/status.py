@@ -1,28 +1,53 @@
-"""`edgefed status`."""
+"""Seeing into a server: `edgefed status`, `dashboard` and `token`."""
 
 import json
 from contextlib import closing
+from functools import partial
 
-from edge_tools.commands import Commands, Options, add_state, command
+from edge_tools.commands import Commands, Options
+from edge_tools.operating import operating, server_command, shown
+
+_LINES = ("plan", "round", "rounds", "activity", "owner", "address", "devices", "epsilon", "abandoned")
 
 
 def add_to(commands: Commands) -> None:
-    parser = command(commands, "status", status)
-    add_state(parser, "server")
-    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    server_command(commands, status, as_json=True)
+    parser = server_command(commands, dashboard, plan=False)
+    parser.add_argument("--port", type=int, default=0, metavar="P", help="on loopback (default: any free one)")
+    parser = server_command(commands, token, plan=False)
+    parser.add_argument("--metrics", action="store_true", help="the token that can only read metrics")
+    parser.add_argument("--renew", action="store_true", help="make a new one, and shut out the old")
 
 
 def status(options: Options) -> None:
-    """show how far a server has come, and what it is waiting for"""
-    from edge_server.storage import Store
-
-    with closing(Store(options.state)) as store:
-        figures = store.status()
+    """show how far a server has come with a plan, and what it is waiting for"""
+    with operating(options) as operator:
+        figures = operator.status(options.plan)
     if options.json:
         print(json.dumps(figures))
         return
-    last_round = figures.pop("last_round") or {}
-    figures |= {name: last_round.get(name) for name in ("contributors", "loss", "accuracy")}
-    for name, value in figures.items():
+    last_round, release = figures["last_round"] or {}, figures["release"]
+    lines = {name: figures[name] for name in _LINES}
+    lines |= {name: last_round.get(name) for name in ("contributors", "loss", "accuracy")}
+    lines["checkpoints"] = ", ".join(map(str, figures["checkpoints"]))
+    lines["release"] = release and f"{release['sequence']}, from round {release['round']}"
+    for name, value in lines.items():
         if value is not None:
-            print(f"{name:<14}{value:.4g}" if isinstance(value, float) else f"{name:<14}{value}")
+            print(f"{name:<14}{shown(name, value)}")
+
+
+def dashboard(options: Options) -> None:
+    """show a server's dashboard on this machine, at the link that it prints"""
+    from edge_server.dashboard.local import LocalDashboard
+    from edge_server.dashboard.stored import stored_view
+    from edge_server.storage import Store
+
+    with closing(Store(options.state)) as store, LocalDashboard(partial(stored_view, store), options.port) as local:
+        print(local.link, flush=True)
+        local.serve_forever()
+
+
+def token(options: Options) -> None:
+    """print the operator's token, for a server's API and its own dashboard"""
+    with operating(options) as operator:
+        print(operator.token("metrics" if options.metrics else "operator", renew=options.renew))

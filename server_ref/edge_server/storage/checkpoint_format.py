@@ -1,5 +1,6 @@
-"""A checkpoint as bytes."""
+"""A checkpoint as bytes, and where it is kept."""
 
+import hashlib
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,7 +23,7 @@ class Arrays:
         return cls(tensors, pack_tensors(tensors, arrays))
 
 
-@root(6)
+@root(51)
 @dataclass(frozen=True)
 class StoredCheckpoint:
     round: int
@@ -31,12 +32,14 @@ class StoredCheckpoint:
     clip_norm: float
     weight_cap: float
     memory: Arrays
+    origin: bytes
+    """What made it. No two share a blob, so deleting one can never harm another."""
 
 
-def to_bytes(checkpoint: Checkpoint) -> bytes:
+def to_bytes(checkpoint: Checkpoint, origin: bytes) -> bytes:
     shared, buffers, memory = checkpoint.shared.tobytes(), Arrays.of(checkpoint.buffers), Arrays.of(checkpoint.memory)
     return encode(
-        StoredCheckpoint(checkpoint.round, shared, buffers, checkpoint.clip_norm, checkpoint.weight_cap, memory)
+        StoredCheckpoint(checkpoint.round, shared, buffers, checkpoint.clip_norm, checkpoint.weight_cap, memory, origin)
     )
 
 
@@ -45,3 +48,7 @@ def from_bytes(data: bytes) -> Checkpoint:
     buffers, memory = (unpack_tensors(arrays.tensors, arrays.values) for arrays in (stored.buffers, stored.memory))
     shared = np.frombuffer(stored.shared, np.float32)
     return Checkpoint(stored.round, shared, buffers, stored.clip_norm, stored.weight_cap, memory)
+
+
+def shelf(plan: str) -> str:
+    return f"checkpoints/{hashlib.sha256(plan.encode()).hexdigest()[:32]}"

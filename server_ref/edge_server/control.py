@@ -1,0 +1,152 @@
+"""What an operator can do. The command line and the API both call this, and get plain data back."""
+
+import math
+import os
+from typing import Any, Literal
+
+from edge_sdk.errors import StateError
+from edge_sdk.keystream import derive
+from edge_sdk.plan import Plan
+from edge_sdk.privacy.terms import Terms
+from edge_sdk.release import Release
+from edge_sdk.wire.lines import Invite, ShufflerAddress, from_line, to_line
+from edge_server.gate import choose_round
+from edge_server.rounds.participations import epsilon_after
+from edge_server.storage import Store
+from edge_server.storage.plans import State
+
+INVITE_SECONDS = 7 * 86400.0
+INVITE_USES = 1000
+_MAX_INVITE_SECONDS = 3650 * 86400
+_MAX_INVITE_USES = 10**9
+_PAGE = 1000
+
+Data = dict[str, Any]
+
+
+class Operator:
+    """`plan` is a plan's name, and may be left out while the server has only one."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    def token(self, role: Literal["operator", "metrics"] = "operator", *, renew: bool = False) -> str:
+        """Renewing a role's token shuts out everyone who has the old one."""
+        if renew:
+            self._store.remember(**{f"{role} salt": os.urandom(16).hex()})
+        salt = self._store.setting(f"{role} salt") or ""
+        return derive(self._store.keys.seed, b"token", role.encode(), salt.encode()).hex()
+
+    def plans(self) -> list[Data]:
+        return [self.status(head.name) for head in self._store.plans.heads()]
+
+    def status(self, plan: str | None = None) -> Data:
+        store, head = self._store, self._store.plans.head(plan)
+        manifest, serving = store.plans.manifest(head.name), store.is_served(head)
+        attempts, releases = store.history.latest(head.name, 1), store.releases.listed(head.name, 1)
+        rounds = store.history.rounds(head.name, range(head.round, head.round + 1))
+        known = serving or head.activity.startswith(("finished", "held up"))
+        return {
+            "plan": head.name,
+            "state": head.state,
+            "round": head.round,
+            "rounds": manifest.settings.rounds.rounds,
+            "activity": head.activity if known else "no server is running this plan",
+            "serving": serving,
+            "owner": head.owner if store.database.shared else None,
+            "address": store.setting("address"),
+            "devices": head.devices,
+            "epsilon": epsilon_after(manifest, head.most_participations),
+            "abandoned": attempts[0]["abandoned"] if attempts else None,
+            "last_round": rounds[0] if rounds else None,
+            "totals": head.totals,
+            "checkpoints": list(store.history.evaluations(head.name)),
+            "release": releases[0] if releases else None,
+        }
+
+    def add(self, plan: Plan) -> Data:
+        for line in plan.settings.aggregation.shufflers:
+            from_line(line, ShufflerAddress)
+        self._store.plans.publish(plan)
+        return self.status(plan.name)
+
+    def pause(self, plan: str | None = None) -> Data:
+        return self._set_state(plan, "paused")
+
+    def resume(self, plan: str | None = None) -> Data:
+        return self._set_state(plan, "running")
+
+    def finish(self, plan: str | None = None) -> Data:
+        return self._set_state(plan, "finished")
+
+    def _set_state(self, plan: str | None, state: State) -> Data:
+        self._store.plans.set_state(name := self._store.plans.head(plan).name, state)
+        return self.status(name)
+
+    def invite(
+        self,
+        plan: str | None = None,
+        seconds: float = INVITE_SECONDS,
+        uses: int | None = None,
+        member: str | None = None,
+    ) -> Data:
+        manifest, address, keys = self._store.manifest(plan), self._store.setting("address"), self._store.keys
+        if address is None:
+            raise StateError("the server has no address yet: wait until `edgefed serve` says that it is listening")
+        members = {name.strip().casefold(): name for name in manifest.settings.rounds.members}
+        named = members.get((member or "").strip().casefold())
+        if members and not named:
+            raise StateError(f"say with --member which of these the invite is for: {', '.join(members.values())}")
+        if member is not None and not members:
+            raise StateError(f"{manifest.name!r} has no members: only a cross-silo plan names them")
+        if named and uses not in (None, 1):
+            raise StateError("a member's invite enrols one device")
+        uses = (1 if named else INVITE_USES) if uses is None else uses
+        if not (0 < seconds <= _MAX_INVITE_SECONDS and 1 <= uses <= _MAX_INVITE_USES):
+            raise StateError(f"an invite lasts more than 0 s and up to ten years, for 1 to {_MAX_INVITE_USES:,} uses")
+        token, invite_id = self._store.fleet.new_invite(manifest.name, seconds, uses, named)
+        invite = Invite(address, keys.pin, keys.publisher.public, manifest.name, Terms.of(manifest.settings), token)
+        return {"invite": to_line(invite), "id": invite_id, "seconds": seconds, "uses": uses}
+
+    def invites(self, plan: str | None = None) -> list[Data]:
+        return self._store.fleet.invites(self._store.plans.head(plan).name)
+
+    def devices(self, plan: str | None = None, after: str | None = None) -> list[Data]:
+        """A page of devices; the next one comes `after` the last id on it."""
+        return self._store.fleet.devices(self._store.plans.head(plan).name, after, _PAGE)
+
+    def revoke(self, device: str | None = None, invite: str | None = None, with_devices: bool = False) -> Data:
+        if device is not None and invite is None and not with_devices:
+            self._store.fleet.revoke_device(device)
+            return {"invites": 0, "devices": 1}
+        if invite is not None and device is None:
+            return {"invites": 1, "devices": self._store.fleet.revoke_invite(invite, with_devices=with_devices)}
+        raise StateError("revoke either one device, or one invite with or without its devices")
+
+    def release(
+        self,
+        plan: str | None = None,
+        round: int | None = None,
+        int8: bool = False,
+        min_accuracy: float | None = None,
+        max_loss: float | None = None,
+    ) -> Data:
+        if not (0 <= (min_accuracy or 0) <= 1 and math.isfinite(max_loss or 0)):
+            raise StateError("the least accuracy is a share from 0 to 1, and the greatest loss a finite number")
+        store = self._store
+        loaded = store.plans.load(name := store.plans.head(plan).name)
+        evaluations = store.history.evaluations(name)
+        round = choose_round(loaded.settings, evaluations, round, min_accuracy, max_loss)
+        weights = store.history.checkpoint(name, round).weights(loaded.model)
+        built = Release.build(loaded, weights, publisher=store.keys.publisher, round=round, int8=int8)
+        evaluation = evaluations.get(round) if loaded.settings.training.holdout else None
+        return store.releases.add(built, evaluation["accuracy"] if evaluation else None)
+
+    def rollback(self, plan: str | None = None, to: int | None = None) -> Data:
+        return self._store.releases.roll_back(self._store.plans.head(plan).name, to)
+
+    def newest_release(self, plan: str | None = None) -> Release:
+        return self._store.releases.load(self._store.plans.head(plan).name)
+
+    def releases(self, plan: str | None = None) -> list[Data]:
+        return self._store.releases.listed(self._store.plans.head(plan).name)

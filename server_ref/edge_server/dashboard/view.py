@@ -1,0 +1,151 @@
+"""One plan's run as HTML: the same for a server and for the emulator."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+from urllib.parse import quote
+
+from markupsafe import Markup
+
+from edge_sdk.plan import Manifest
+from edge_sdk.privacy.report import privacy_report
+from edge_server.dashboard import charts
+from edge_server.dashboard.page import card, row, table, tile
+
+Figures = Mapping[str, Any]
+
+RECENT = 8
+"""How many attempts the funnel shows."""
+
+
+@dataclass(frozen=True)
+class View:
+    """Rounds are `RoundReport`s as dictionaries; the emulator's may also have `test_accuracy` and `test_loss`."""
+
+    manifest: Manifest
+    activity: str
+    round: int
+    epsilon: float | None
+    totals: Mapping[str, int]
+    curve: Sequence[Figures]
+    """Committed rounds in order: all, or an even sample that ends with the last."""
+    recent: Sequence[Figures]
+    """The last attempts, newest first."""
+    devices: int | None = None
+    releases: Sequence[Figures] | None = None
+    plans: Sequence[str] = ()
+
+
+def render(view: View) -> Markup:
+    measured = [*view.curve, *(attempt for attempt in view.recent[:1] if attempt["evaluation_only"])]
+    evaluated = [figures for figures in measured if figures["accuracy"] is not None]
+    whose = "held-out" if view.manifest.settings.training.holdout else "training"
+    # A round evaluates the model that it starts from, which is that of the round before.
+    losses = {"training": _points(view.curve, "loss"), "test set": _points(view.curve, "test_loss")}
+    if whose == "held-out":
+        losses["held out"] = _points(measured, "evaluation_loss", -1)
+    accuracies = {"on devices": _points(measured, "accuracy", -1), "test set": _points(view.curve, "test_accuracy")}
+    blocks = [
+        _header(view),
+        row("tiles", _tiles(view, evaluated[-1] if evaluated else None, whose)),
+        row(
+            "charts",
+            [
+                card("Loss", charts.line_chart(losses), "By round, from inside the sum"),
+                card("Accuracy", charts.line_chart(accuracies, charts.percent), f"On devices’ {whose} examples"),
+                _spread(evaluated[-1] if evaluated else None, noised=view.epsilon is not None),
+            ],
+        ),
+        row("charts", [_funnel(view)]),
+        row("halves", [_privacy(view), *([] if view.releases is None else [_releases(view.releases)])]),
+    ]
+    return Markup().join(blocks)
+
+
+def _points(rounds: Sequence[Figures], name: str, shift: int = 0) -> charts.Points:
+    return [(figures["round"] + shift, figures[name]) for figures in rounds if figures.get(name) is not None]
+
+
+def _header(view: View) -> Markup:
+    name, activity = view.manifest.name, view.activity
+    links = Markup().join(
+        Markup('<a href="?plan={}"{}>{}</a>').format(quote(plan, ""), " aria-current" if plan == name else "", plan)
+        for plan in (view.plans if len(view.plans) > 1 else ())
+    )
+    moods = {"held up": "bad", "no server": "bad", "waiting": "s2", "paused": "s2", "finished": "s0"}
+    mood = next((mood for start, mood in moods.items() if activity.startswith(start)), "s1")
+    frame = Markup(
+        '<nav><span class="brand">edgefed</span>{}<button id="logout">Log out</button></nav>'
+        '<header><h1>{}</h1><p class="activity {}">{}</p></header>'
+    )
+    return frame.format(links, name, mood, activity)
+
+
+def _tiles(view: View, evaluated: Figures | None, whose: str) -> list[Markup]:
+    settings, last = view.manifest.settings, view.curve[-1] if view.curve else None
+    planned, budget, of = settings.rounds.rounds, settings.privacy.epsilon, Markup("{} <small>{}</small>")
+    up, down = (charts.size(view.totals.get(way, 0)) for way in ("uploaded", "downloaded"))
+    tiles = [
+        tile("Round", of.format(f"{view.round:,}", f"of {planned:,}"), charts.meter({"s0": view.round}, planned)),
+        tile("Loss", charts.number(last["loss"]) if last else "none yet", "in training, last round"),
+        tile("Accuracy", charts.percent(evaluated["accuracy"]) if evaluated else "none yet", f"on {whose} examples"),
+    ]
+    if view.devices is not None:
+        tiles.append(tile("Devices", f"{view.devices:,}", f"enrolled; {settings.rounds.cohort:,} make a round"))
+    tiles.append(tile("Traffic", of.format(up, "up"), f"and {down} down"))
+    if budget is None or view.epsilon is None:
+        return [*tiles, tile("Privacy spent", "no noise", "the plan sets no epsilon")]
+    spent = of.format(f"ε {view.epsilon:.3g}", f"of {budget:g}")
+    return [*tiles, tile("Privacy spent", spent, charts.meter({"s2": view.epsilon}, budget))]
+
+
+def _spread(evaluated: Figures | None, *, noised: bool) -> Markup:
+    bins = evaluated["accuracy_histogram"] if evaluated else ()
+    bars = {f"{100 * index // len(bins)}+": float(count) for index, count in enumerate(bins)}
+    note = f"After round {evaluated['round'] - 1:,}{', noised' if noised else ''}" if evaluated else "Over devices"
+    return card("Who the model fails", charts.bar_chart(bars, "devices, by their own accuracy in %"), note)
+
+
+def _funnel(view: View) -> Markup:
+    def line(attempt: Figures) -> list[object]:
+        selected, summed, dropped = attempt["selected"], attempt["contributors"], sum(attempt["dropped"].values())
+        why: object = ", ".join(f"{reason} ({count:,})" for reason, count in sorted(attempt["dropped"].items()))
+        if attempt["abandoned"]:
+            why = Markup('<span class="bad">Abandoned: {}.</span> {}').format(attempt["abandoned"], why)
+        shares = {"s1": summed, "s2": dropped, "bad": max(selected - summed - dropped, 0)}
+        return [
+            "evaluation" if attempt["evaluation_only"] else f"{attempt['round']:,}",
+            charts.meter(shares, attempt["checked_in"]),
+            *(f"{count:,}" for count in (attempt["checked_in"], selected, dropped, summed)),
+            *(charts.size(attempt[way]).replace(" ", "\xa0") for way in ("upload_bytes", "download_bytes")),
+            f"{attempt['seconds']:,.1f}\xa0s",
+            why,
+        ]
+
+    columns = ["Round", "", "Checked in", "Selected", "Dropped", "Summed", "Up", "Down", "Time", "Why"]
+    counts = f"{view.totals.get('committed', 0):,} committed, {view.totals.get('abandoned', 0):,} abandoned"
+    content = table(columns, map(line, view.recent)) if view.recent else charts.nothing("No round has ended yet.")
+    return card("Rounds", content, f"{counts}. Bytes are those of one device.")
+
+
+def _privacy(view: View) -> Markup:
+    answers = (Markup("<dt>{}</dt><dd>{}</dd>").format(*answer) for answer in privacy_report(view.manifest))
+    return card("Privacy report", Markup("<dl>{}</dl>").format(Markup().join(answers)), "From the plan’s settings")
+
+
+def _releases(releases: Sequence[Figures]) -> Markup:
+    lines = [
+        [
+            Markup('<span class="key {}">{}</span>').format("idle" if index else "s1", release["sequence"]),
+            f"{release['round']:,}",
+            "int8" if release["int8"] else "float32",
+            "" if release["accuracy"] is None else charts.percent(release["accuracy"]),
+            datetime.fromtimestamp(release["created"], UTC).strftime("%Y-%m-%d %H:%M"),
+            f"rollback to {release['restores']}" if release["restores"] else "",
+        ]
+        for index, release in enumerate(releases)
+    ]
+    content = table(["Release", "Round", "Weights", "Accuracy", "Made (UTC)", ""], lines)
+    nothing = charts.nothing(Markup("None yet: <code>edgefed release</code> makes one."))
+    return card("Releases", content if lines else nothing, "Devices predict with the newest")

@@ -1,0 +1,11 @@
+"""Failures of a server's own, apart from a caller's mistakes."""
+
+from edge_sdk.errors import StateError
+
+
+class StorageError(StateError):
+    """The database or the blob store has failed. Trying again may help."""
+
+
+class Fenced(StateError):
+    """This process no longer owns the plan, so nothing that it computed may be stored."""

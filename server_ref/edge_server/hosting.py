@@ -1,0 +1,222 @@
+"""The plans as this process sees them. It follows the database, and runs the rounds of each plan that it owns.
+
+Commands and the API only ever write to the database, so they work alike on one machine and on many, and whether or
+not a server is running. A lone server owns every plan. A replica owns one while it keeps renewing the lease.
+"""
+
+import asyncio
+import logging
+import math
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+
+from edge_sdk.errors import EdgefedError
+from edge_sdk.plan import Manifest
+from edge_sdk.release import describe
+from edge_sdk.wire.messages import SignedRelease
+from edge_server.errors import Fenced, StorageError
+from edge_server.logs import event, log
+from edge_server.run import Run, first_of
+from edge_server.storage import Store
+from edge_server.storage.plans import Head, Lease
+
+_POLL_SECONDS = 0.25
+_LEAST_POLL_SECONDS = 0.02
+_RESTART_SECONDS = 2.0
+_STALE_SECONDS = 10.0
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What changes only with a plan's revision."""
+
+    manifest: Manifest
+    revoked: frozenset[bytes]
+    members: dict[bytes, str]
+    release: SignedRelease | None
+    parts: frozenset[bytes]
+    """The hashes that the plan's devices may download, apart from a round's model."""
+
+    @classmethod
+    def read(cls, store: Store, name: str) -> "Facts":
+        manifest, release = store.plans.manifest(name), store.releases.newest(name)
+        parts = manifest.parts + (describe(release, store.keys.publisher.public).manifest.parts if release else ())
+        members = store.fleet.members(name) if manifest.settings.rounds.members else {}
+        return cls(manifest, store.fleet.revoked(name), members, release, frozenset(part.sha256 for part in parts))
+
+
+class Hosted:
+    def __init__(self, head: Head, facts: Facts) -> None:
+        self.head, self.facts = head, facts
+        self.problem: str | None = None
+        """Why the plan cannot be run here."""
+        self.owned_until = 0.0
+        self.handover: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        """Done when the owner that `head` names now has lost the plan."""
+        self._run: Run | None = None
+
+    @property
+    def run(self) -> Run | None:
+        """None at once when the lease may have run out, as after a freeze."""
+        return self._run if time.monotonic() < self.owned_until else None
+
+    @property
+    def round(self) -> int:
+        return self._run.coordinator.checkpoint.round if self._run else self.head.round
+
+    def follow(self, head: Head, facts: Facts) -> None:
+        if (head.fence, head.owner) != (self.head.fence, self.head.owner):
+            self.handover.set_result(None)
+            self.handover = asyncio.get_running_loop().create_future()
+        revoked = facts.revoked - self.facts.revoked if facts is not self.facts else frozenset()
+        self.head, self.facts = head, facts
+        self._steer(revoked)
+
+    async def serve(self, run: Run) -> None:
+        self._run, self.problem = run, None
+        try:
+            self._steer(self.facts.revoked)
+            await run.serve()
+        finally:
+            self._run = None
+
+    def _steer(self, revoked: frozenset[bytes]) -> None:
+        if self._run is None:
+            return
+        coordinator, state = self._run.coordinator, self.head.state
+        coordinator.enrolled, coordinator.members = self.head.devices, self.facts.members
+        coordinator.draining = coordinator.manifest.sha256 != self.facts.manifest.sha256
+        if (coordinator.paused, coordinator.stopped) != (wanted := (state == "paused", state == "finished")):
+            coordinator.paused, coordinator.stopped = wanted
+            coordinator.epoch += 1
+        for device in revoked:
+            self._run.revoke(device)
+
+
+class Host:
+    """`address` is where other replicas reach this one."""
+
+    def __init__(self, store: Store, address: str, lease_seconds: float) -> None:
+        self.store, self.address, self._lease_seconds = store, address, lease_seconds
+        self.plans: dict[str, Hosted] = {}
+        self._shared = store.database.shared
+        self._read_at = time.monotonic()
+        self._wanted = asyncio.Event()
+        self._next_read = asyncio.Event()
+        # Leases must not queue behind downloads and sums.
+        self._renewals = ThreadPoolExecutor(2)
+
+    @property
+    def problem(self) -> str | None:
+        if time.monotonic() - self._read_at > _STALE_SECONDS:
+            return "the database cannot be read"
+        if any(hosted.problem or (hosted.run and hosted.run.problem) for hosted in self.plans.values()):
+            return "a plan is held up"
+        return None
+
+    @property
+    def finished(self) -> bool:
+        activities = (hosted.run.activity if hosted.run else hosted.head.activity for hosted in self.plans.values())
+        return bool(self.plans) and all(activity.startswith("finished") for activity in activities)
+
+    def release_all(self) -> None:
+        for hosted in self.plans.values():
+            if hosted.run:
+                hosted.run.release_all()
+
+    async def refresh(self) -> None:
+        """Return once all that was committed before this call is known here, or reading it has failed."""
+        self._wanted.set()
+        await self._next_read.wait()
+
+    async def serve(self) -> None:
+        failing = False
+        async with asyncio.TaskGroup() as owners:
+            while True:
+                self._wanted.clear()
+                this_read, self._next_read = self._next_read, asyncio.Event()
+                try:
+                    for head, facts in await asyncio.to_thread(self._read):
+                        if head.name not in self.plans:
+                            self.plans[head.name] = Hosted(head, facts)
+                            owners.create_task(self._contend(self.plans[head.name]))
+                        self.plans[head.name].follow(head, facts)
+                    self._read_at, failing = time.monotonic(), False
+                except StorageError as error:
+                    if not failing:
+                        event("storage_failed", str(error), logging.ERROR)
+                    failing = True
+                this_read.set()
+                await asyncio.sleep(_LEAST_POLL_SECONDS)
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(_POLL_SECONDS):
+                        await self._wanted.wait()
+
+    def _read(self) -> list[tuple[Head, Facts]]:
+        def facts(head: Head) -> Facts:
+            known = self.plans.get(head.name)
+            if known is None or known.head.revision != head.revision:
+                return Facts.read(self.store, head.name)
+            joined = known.head.devices != head.devices and known.facts.manifest.settings.rounds.members
+            return Facts.read(self.store, head.name) if joined else known.facts
+
+        return [(head, facts(head)) for head in self.store.plans.heads()]
+
+    async def _contend(self, hosted: Hosted) -> None:
+        """Own the plan whenever nobody else does. Whatever goes wrong with it leaves the other plans alone."""
+        name = hosted.head.name
+        while True:
+            if self._shared and hosted.head.owner:
+                if hosted.head.owner != self.address:
+                    hosted.problem = None
+                await asyncio.shield(hosted.handover)
+                continue
+            try:
+                await self._own(hosted)
+            except Fenced as error:
+                event("lease_lost", f"{name}: {error}", logging.WARNING, plan=name)
+            except Exception as error:
+                if hosted.problem != (problem := str(error) or type(error).__name__):
+                    fields = {"fields": {"event": "plan_failed", "plan": name}}
+                    log.error("%s: %s", name, problem, exc_info=not isinstance(error, EdgefedError), extra=fields)
+                hosted.problem = problem
+                await asyncio.sleep(_RESTART_SECONDS)
+            await self.refresh()
+
+    async def _own(self, hosted: Hosted) -> None:
+        name, plans, seconds, asked = hosted.head.name, self.store.plans, self._lease_seconds, time.monotonic()
+        lease = await asyncio.to_thread(plans.acquire, name, self.address, seconds, force=not self._shared)
+        if lease is None:
+            return
+        hosted.owned_until = asked + seconds if self._shared else math.inf
+        try:
+            if self._shared:
+                event("lease_taken", f"{name}: this replica now owns the plan", plan=name, fence=lease.fence)
+            await first_of(self._run(hosted, lease), *([self._renew(hosted, lease)] if self._shared else []))
+        finally:
+            hosted.owned_until = 0.0
+            if self._shared:
+                with suppress(Fenced, StorageError):
+                    await asyncio.to_thread(plans.renew, lease, 0)
+
+    async def _run(self, hosted: Hosted, lease: Lease) -> None:
+        try:
+            run = await asyncio.to_thread(Run, self.store, lease, hosted.facts.manifest)
+        except EdgefedError as error:
+            with suppress(StorageError):
+                await asyncio.to_thread(self.store.plans.note_activity, lease, f"held up: {error}")
+            raise
+        await hosted.serve(run)
+
+    async def _renew(self, hosted: Hosted, lease: Lease) -> None:
+        loop, seconds = asyncio.get_running_loop(), self._lease_seconds
+        while (left := hosted.owned_until - time.monotonic()) > 0:
+            with suppress(StorageError, TimeoutError):
+                async with asyncio.timeout(left):
+                    await asyncio.sleep(seconds / 4)
+                    asked = time.monotonic()
+                    await loop.run_in_executor(self._renewals, self.store.plans.renew, lease, seconds)
+                    hosted.owned_until = asked + seconds
+        raise Fenced("this replica's lease has run out")

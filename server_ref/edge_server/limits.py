@@ -1,0 +1,16 @@
+"""What the server refuses beyond. docs/server.md states each; a plan's own limits are in `edge_sdk.plan.manifest`."""
+
+MAX_PLANS = 100
+MAX_CONNECTIONS = 16_000
+MAX_HEAD_BYTES = 16 << 10
+SMALL_BODY_BYTES = 16 << 10
+"""All that an enrolment, a release query or an operator's command may take."""
+SHARES_BYTES = 1 << 19
+"""What a round's message may take beyond the plan's upload: room for the shares of the largest complete group."""
+BODIES_IN_MEMORY_BYTES = 64 << 20
+STALL_SECONDS = 30.0
+"""For a request's head to arrive, and for the next byte of its body or its answer to move."""
+DEVICE_REQUESTS_A_SECOND = 100
+DEVICE_REQUESTS_AT_ONCE = 8
+BAD_CREDENTIALS_A_SECOND = 50
+"""From one address."""

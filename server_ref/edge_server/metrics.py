@@ -1,0 +1,81 @@
+"""Prometheus metrics. A plan's come from the database, so they outlive restarts and every replica gives the same."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from edge_server.control import Operator
+from edge_server.hosting import Host
+
+CONTENT_TYPE = "text/plain; version=0.0.4"
+
+_GAUGES = {
+    "round": ("round", "The last committed round"),
+    "rounds": ("planned_rounds", "The rounds that the plan asks for"),
+    "devices": ("devices", "Enrolled devices that are not revoked"),
+    "epsilon": ("epsilon", "Privacy spent by the device that has uploaded most often"),
+    "loss": ("loss", "Training loss in the last committed round"),
+    "accuracy": ("accuracy", "Devices' mean accuracy at the start of the last committed round"),
+    "contributors": ("contributors", "Devices in the last committed round's sum"),
+    "seconds": ("round_seconds", "How long the last committed round took"),
+    "sequence": ("release", "The sequence number of the newest release"),
+    "waiting": ("waiting_devices", "Devices that wait for a round, at the plan's owner"),
+    "owned": ("owner", "1 where this process runs the plan's rounds"),
+}
+
+
+class Metrics:
+    def __init__(self, host: Host) -> None:
+        self._host = host
+        self._requests: Counter[tuple[str, int]] = Counter()
+        self._plans: list[dict[str, Any]] = []
+        self.connections: Callable[[], int] = int
+        self._registry = CollectorRegistry()
+        self._registry.register(self)
+        ProcessCollector(registry=self._registry)
+
+    def counting(self, app: ASGIApp) -> ASGIApp:
+        async def counted(scope: Scope, receive: Receive, send: Send) -> None:
+            async def sending(message: Message) -> None:
+                if "status" in message:
+                    self._requests[getattr(scope.get("endpoint"), "__name__", "none"), message["status"]] += 1
+                await send(message)
+
+            await app(scope, receive, sending)
+
+        return counted
+
+    async def text(self) -> bytes:
+        self._plans = await asyncio.to_thread(Operator(self._host.store).plans)
+        return generate_latest(self._registry)
+
+    def collect(self) -> Iterator[Metric]:
+        requests = CounterMetricFamily("edgefed_requests", "Answered requests", labels=["route", "status"])
+        for (route, status), count in self._requests.items():
+            requests.add_metric([route, str(status)], count)
+        gauges = {key: GaugeMetricFamily(f"edgefed_{n}", text, labels=["plan"]) for key, (n, text) in _GAUGES.items()}
+        attempts = CounterMetricFamily("edgefed_attempts", "Attempts at a round", labels=["plan", "outcome"])
+        traffic = CounterMetricFamily("edgefed_round_bytes", "Updates and round models", labels=["plan", "direction"])
+        dropped = CounterMetricFamily("edgefed_dropped", "Selected devices not in a sum", labels=["plan", "reason"])
+        for plan in self._plans:
+            name, totals, hosted = plan["plan"], plan["totals"], self._host.plans.get(plan["plan"])
+            run = hosted.run if hosted else None
+            figures = (plan["release"] or {}) | {"accuracy": None} | (plan["last_round"] or {}) | plan
+            figures |= {"owned": run is not None, "waiting": run.coordinator.waiting if run else None}
+            for key, gauge in gauges.items():
+                if figures.get(key) is not None:
+                    gauge.add_metric([name], figures[key])
+            for outcome in ("committed", "abandoned", "evaluated"):
+                attempts.add_metric([name, outcome], totals.get(outcome, 0))
+            for direction in ("uploaded", "downloaded"):
+                traffic.add_metric([name, direction], totals.get(direction, 0))
+            for key, count in totals.items():
+                if key.startswith("dropped: "):
+                    dropped.add_metric([name, key.removeprefix("dropped: ")], count)
+        yield GaugeMetricFamily("edgefed_connections", "Open connections", self.connections())
+        yield from (requests, attempts, traffic, dropped, *gauges.values())

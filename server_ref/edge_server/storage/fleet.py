@@ -1,0 +1,152 @@
+"""Invites, and the devices that enrolled with them. Of tokens and secrets, only hashes are kept."""
+
+import hashlib
+import os
+import re
+import time
+from typing import Any, NamedTuple
+
+from sqlalchemy import Column, Connection, Row, bindparam, insert, select, update
+
+from edge_sdk.errors import InviteError, StateError
+from edge_server.storage.database import Database
+from edge_server.storage.plans import change, lock, revise
+from edge_server.storage.tables import devices, invites, plans
+
+_ID_BYTES = 8
+
+
+class Device(NamedTuple):
+    identity: bytes
+    plan: str
+
+
+def short_id(key: bytes) -> str:
+    return key[:_ID_BYTES].hex()
+
+
+class Fleet:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._by_access = select(devices.c.identity, devices.c.plan).where(devices.c.access_hash == bindparam("hash"))
+
+    def new_invite(self, plan: str, seconds: float, uses: int, member: str | None = None) -> tuple[bytes, str]:
+        """The token, and the id that the invite is listed and revoked by."""
+        token, now = os.urandom(16), time.time()
+        token_hash = hashlib.sha256(token).digest()
+        limits = {"expires": now + seconds, "uses": uses, "used": 0, "revoked": False, "member": member}
+        with self._database.write() as connection:
+            connection.execute(insert(invites).values(token_hash=token_hash, plan=plan, created=now, **limits))
+        return token, short_id(token_hash)
+
+    def enrol(self, token: bytes, identity: bytes, access_hash: bytes) -> tuple[str, bool]:
+        """The plan that the invite is for, and whether the device is new. A repeat uses nothing up."""
+        token_hash = hashlib.sha256(token).digest()
+        this_invite = invites.c.token_hash == token_hash
+        with self._database.read() as connection:
+            plan = connection.scalar(select(invites.c.plan).where(this_invite))
+        if plan is None:
+            raise InviteError("this invite was not made by this server")
+        with self._database.write() as connection:
+            lock(connection, plan)
+            same = (devices.c.identity == identity) | (devices.c.access_hash == access_hash)
+            if known := connection.execute(select(devices).where(same)).first():
+                if (known.identity, known.access_hash, known.plan) != (identity, access_hash, plan):
+                    raise InviteError("this key is already enrolled in another way")
+                if known.revoked:
+                    raise InviteError("this device has been revoked")
+                return plan, False
+            invite = connection.execute(select(invites).where(this_invite)).one()
+            if (state := _state(invite)) != "open":
+                raise InviteError(f"this invite is {state}: ask the server's operator for a new one")
+            if invite.member and invite.member in _members(connection, plan).values():
+                raise InviteError(f"{invite.member} has enrolled already: the operator must revoke that device first")
+            row = {"identity": identity, "access_hash": access_hash, "invite": token_hash, "member": invite.member}
+            start = {"enrolled": time.time(), "participations": 0, "revoked": False}
+            connection.execute(insert(devices).values(plan=plan, **row, **start))
+            connection.execute(update(invites).where(this_invite).values(used=invite.used + 1))
+            change(connection, plan, devices=plans.c.devices + 1)
+        return plan, True
+
+    def device(self, access_hash: bytes) -> Device | None:
+        """Who calls with this secret, revoked or not."""
+        with self._database.read() as connection:
+            row = connection.execute(self._by_access, {"hash": access_hash}).first()
+        return Device(*row) if row else None
+
+    def revoked(self, plan: str) -> frozenset[bytes]:
+        theirs = (devices.c.plan == plan) & devices.c.revoked.is_(True)
+        with self._database.read() as connection:
+            return frozenset(connection.scalars(select(devices.c.identity).where(theirs)))
+
+    def members(self, plan: str) -> dict[bytes, str]:
+        with self._database.read() as connection:
+            return _members(connection, plan)
+
+    def revoke_device(self, device: str) -> None:
+        with self._database.write() as connection:
+            row = _find(connection, devices.c.identity, "device", device)
+            _revoke(connection, row.plan, devices.c.identity == row.identity)
+
+    def revoke_invite(self, invite: str, *, with_devices: bool) -> int:
+        """Returns how many devices were revoked with it."""
+        with self._database.write() as connection:
+            row = _find(connection, invites.c.token_hash, "invite", invite)
+            lock(connection, row.plan)
+            connection.execute(update(invites).where(invites.c.token_hash == row.token_hash).values(revoked=True))
+            return _revoke(connection, row.plan, devices.c.invite == row.token_hash) if with_devices else 0
+
+    def invites(self, plan: str) -> list[dict[str, Any]]:
+        with self._database.read() as connection:
+            rows = connection.execute(select(invites).where(invites.c.plan == plan).order_by(invites.c.created)).all()
+        shown = ("used", "uses", "expires", "member")
+        return [
+            {"id": short_id(row.token_hash), "state": _state(row)} | {name: getattr(row, name) for name in shown}
+            for row in rows
+        ]
+
+    def devices(self, plan: str, after: str | None, limit: int) -> list[dict[str, Any]]:
+        """One page, in the order of their ids."""
+        following = devices.c.identity > (b"" if after is None else _id_range("device", after)[1])
+        page = select(devices).where(devices.c.plan == plan, following).order_by(devices.c.identity).limit(limit)
+        with self._database.read() as connection:
+            rows = connection.execute(page).all()
+        shown = ("enrolled", "participations", "revoked", "member")
+        return [
+            {"id": short_id(row.identity), "invite": short_id(row.invite)}
+            | {name: getattr(row, name) for name in shown}
+            for row in rows
+        ]
+
+
+def _state(invite: Row[Any]) -> str:
+    if invite.revoked:
+        return "revoked"
+    if invite.used >= invite.uses:
+        return "used up"
+    return "expired" if time.time() >= invite.expires else "open"
+
+
+def _members(connection: Connection, plan: str) -> dict[bytes, str]:
+    active = (devices.c.plan == plan) & ~devices.c.revoked & devices.c.member.is_not(None)
+    return {row.identity: row.member for row in connection.execute(select(devices).where(active))}
+
+
+def _id_range(kind: str, text: str) -> tuple[bytes, bytes]:
+    if not re.fullmatch(f"([0-9a-fA-F]{{2}}){{{_ID_BYTES},32}}", text.strip()):
+        raise StateError(f"{text!r:.80} is not an id: `edgefed {kind}s` lists them")
+    return (prefix := bytes.fromhex(text)), prefix + b"\xff" * 32
+
+
+def _find(connection: Connection, key: Column[bytes], kind: str, text: str) -> Row[Any]:
+    rows = connection.execute(select(key.table).where(key.between(*_id_range(kind, text))).limit(2)).all()
+    if len(rows) != 1:
+        raise StateError(f"{'several' if rows else 'no'} {kind}s have the id {text}: `edgefed {kind}s` lists them")
+    return rows[0]
+
+
+def _revoke(connection: Connection, plan: str, which: Any) -> int:
+    lock(connection, plan)
+    count = connection.execute(update(devices).where(which, ~devices.c.revoked).values(revoked=True)).rowcount
+    revise(connection, plan, devices=plans.c.devices - count)
+    return count

@@ -1,0 +1,118 @@
+"""What rounds leave behind: privacy spent, reports, checkpoints and their evaluations."""
+
+import dataclasses
+import math
+from collections import Counter
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from sqlalchemy import bindparam, delete, insert, select, update
+
+from edge_sdk.errors import StateError
+from edge_server.errors import StorageError
+from edge_server.rounds import Checkpoint, Result
+from edge_server.storage import checkpoint_format
+from edge_server.storage.blobs import Blobs
+from edge_server.storage.checkpoint_format import shelf
+from edge_server.storage.database import Database
+from edge_server.storage.plans import Lease, change, lock, lock_owned
+from edge_server.storage.tables import attempts, checkpoints, devices
+
+LAST_KEPT = 5
+MILESTONES = 10
+
+Figures = dict[str, Any]
+"""A `RoundReport` as JSON holds it."""
+
+
+class History:
+    def __init__(self, database: Database, blobs: Blobs) -> None:
+        self._database, self._blobs = database, blobs
+
+    def spend(self, plan: str, participations: Mapping[bytes, int]) -> None:
+        """Counts only rise, and need no lease: privacy is spent whoever owns the plan and whatever is committed."""
+        lower = (devices.c.identity == bindparam("device")) & (devices.c.participations < bindparam("count"))
+        with self._database.write() as connection:
+            most = max(lock(connection, plan).most_participations, *participations.values())
+            change(connection, plan, most_participations=most)
+            connection.execute(
+                update(devices).where(lower).values(participations=bindparam("count")),
+                [{"device": device, "count": count} for device, count in participations.items()],
+            )
+
+    def participations(self, plan: str) -> dict[bytes, int]:
+        counted = (devices.c.plan == plan) & (devices.c.participations > 0)
+        with self._database.read() as connection:
+            rows = connection.execute(select(devices.c.identity, devices.c.participations).where(counted))
+            return {row.identity: row.participations for row in rows}
+
+    def commit(self, lease: Lease, attempt: bytes, result: Result, planned_rounds: int) -> None:
+        """Record an attempt, all or nothing, and prune. After a failure of any kind, call it again.
+
+        Only the plan's latest owner can commit, and a round can only follow the one before it.
+        """
+        plan, report, pruned = lease.plan, result.report, []
+        figures, of_plan = dataclasses.asdict(report), checkpoints.c.plan == plan
+        if result.checkpoint:
+            blob = self._blobs.put(shelf(plan), checkpoint_format.to_bytes(result.checkpoint, attempt))
+        with self._database.write() as connection:
+            row = lock_owned(connection, lease)
+            if connection.scalar(select(attempts.c.id).where(attempts.c.attempt == attempt)):
+                return
+            if report.round != row.round + 1:
+                raise StateError(f"round {report.round} does not follow round {row.round}, the last that is committed")
+            record = {"attempt": attempt, "round": report.round, "committed": report.committed, "report": figures}
+            connection.execute(insert(attempts).values(plan=plan, **record))
+            totals = dict(Counter(row.totals) + report.totals())
+            change(connection, plan, totals=totals, round=row.round + report.committed)
+            if not report.abandoned:
+                started_from = of_plan & (checkpoints.c.round == row.round)
+                connection.execute(update(checkpoints).where(started_from).values(evaluation=figures))
+            if result.checkpoint:
+                milestone = report.round % max(10, math.ceil(planned_rounds / MILESTONES)) == 0
+                connection.execute(insert(checkpoints).values(plan=plan, round=report.round, blob=blob, kept=milestone))
+                old = of_plan & (checkpoints.c.round <= report.round - LAST_KEPT) & ~checkpoints.c.kept
+                pruned = list(connection.scalars(select(checkpoints.c.blob).where(old)))
+                connection.execute(delete(checkpoints).where(old))
+        with suppress(StorageError):  # The next sweep gets what is left.
+            for blob in pruned:
+                self._blobs.delete(shelf(plan), blob.hex())
+
+    def sweep(self, lease: Lease) -> None:
+        """Delete the checkpoints that earlier owners wrote and never committed. Call it before the first round."""
+        # The lease is checked after the listing, so nothing that is listed can be a later owner's.
+        present = set(self._blobs.names(shelf(lease.plan)))
+        with self._database.write() as connection:
+            lock_owned(connection, lease)
+            wanted = connection.scalars(select(checkpoints.c.blob).where(checkpoints.c.plan == lease.plan)).all()
+        for name in present - {blob.hex() for blob in wanted}:
+            self._blobs.delete(shelf(lease.plan), name)
+
+    def evaluations(self, plan: str) -> dict[int, Figures | None]:
+        """Each checkpoint that is kept, by round, with the report of the attempt that evaluated it."""
+        kept = select(checkpoints).where(checkpoints.c.plan == plan).order_by(checkpoints.c.round)
+        with self._database.read() as connection:
+            return {row.round: row.evaluation for row in connection.execute(kept)}
+
+    def checkpoint(self, plan: str, round: int | None = None) -> Checkpoint:
+        """The checkpoint after a round, or the latest."""
+        kept = select(checkpoints.c.round, checkpoints.c.blob).where(checkpoints.c.plan == plan)
+        with self._database.read() as connection:
+            blobs = {row.round: row.blob for row in connection.execute(kept)}
+        if round is not None and round not in blobs:
+            rounds = ", ".join(map(str, sorted(blobs)))
+            raise StateError(f"there is no checkpoint of round {round}; these rounds have one: {rounds}")
+        return checkpoint_format.from_bytes(self._blobs.get(shelf(plan), blobs[max(blobs) if round is None else round]))
+
+    def latest(self, plan: str, count: int) -> list[Figures]:
+        """The last attempts, newest first."""
+        reports = select(attempts.c.report).where(attempts.c.plan == plan).order_by(attempts.c.id.desc()).limit(count)
+        with self._database.read() as connection:
+            return list(connection.scalars(reports))
+
+    def rounds(self, plan: str, numbers: range) -> list[Figures]:
+        """The reports of those of these rounds that are committed, in order."""
+        wanted = (attempts.c.plan == plan) & attempts.c.committed.is_(True) & attempts.c.round.in_(numbers)
+        with self._database.read() as connection:
+            return list(connection.scalars(select(attempts.c.report).where(wanted).order_by(attempts.c.round)))

@@ -1,0 +1,84 @@
+"""Each plan's sequence of releases. A rollback is a new entry that restores an earlier one."""
+
+import time
+from typing import Any
+
+from sqlalchemy import Connection, Row, insert, select, update
+
+from edge_sdk.errors import StateError
+from edge_sdk.identity import Signer
+from edge_sdk.release import Release, describe, reissue
+from edge_sdk.wire.codec import decode, encode
+from edge_sdk.wire.messages import SignedRelease
+from edge_server.storage.blobs import PARTS, Blobs
+from edge_server.storage.database import Database
+from edge_server.storage.plans import lock, revise
+from edge_server.storage.tables import checkpoints, releases
+
+_LISTED = ("sequence", "round", "int8", "accuracy", "created", "restores")
+
+
+class Releases:
+    def __init__(self, database: Database, blobs: Blobs, publisher: Signer) -> None:
+        self._database, self._blobs, self._publisher = database, blobs, publisher
+
+    def add(self, release: Release, accuracy: float | None) -> dict[str, Any]:
+        """Make it the plan's newest, under the next sequence number. Its checkpoint is kept from now on."""
+        plan, known = release.description.manifest.name, set(self._blobs.names(PARTS))
+        for sha256, content in release.by_hash().items():
+            if sha256.hex() not in known:
+                self._blobs.put(PARTS, content)
+        with self._database.write() as connection:
+            lock(connection, plan)
+            source = (checkpoints.c.plan == plan) & (checkpoints.c.round == release.round)
+            connection.execute(update(checkpoints).where(source).values(kept=True))
+            last = _entry(connection, plan)
+            facts = {"round": release.round, "int8": release.description.int8, "accuracy": accuracy, "restores": None}
+            return self._append(connection, plan, release.signed, previous=last and last.sequence, **facts)
+
+    def roll_back(self, plan: str, to: int | None = None) -> dict[str, Any]:
+        """Restore release `to`, or the one that the newest replaced. Each rollback goes one step further back."""
+        with self._database.write() as connection:
+            lock(connection, plan)
+            last = _entry(connection, plan)
+            if last is None or (to is None and last.previous is None):
+                raise StateError(f"{plan!r} has no earlier release to go back to")
+            if to is not None and not 1 <= to <= last.sequence:
+                raise StateError(f"there is no release {to}: {plan!r} has releases 1 to {last.sequence}")
+            earlier = _entry(connection, plan, to or last.previous)
+            assert earlier
+            facts = {name: getattr(earlier, name) for name in ("round", "int8", "accuracy", "previous")}
+            signed = decode(earlier.signed, SignedRelease)
+            return self._append(connection, plan, signed, restores=earlier.restores or earlier.sequence, **facts)
+
+    def _append(self, connection: Connection, plan: str, signed: SignedRelease, **facts: Any) -> dict[str, Any]:
+        last = _entry(connection, plan)
+        facts |= {"sequence": last.sequence + 1 if last else 1, "created": time.time()}
+        encoded = encode(reissue(signed, self._publisher, facts["sequence"]))
+        connection.execute(insert(releases).values(plan=plan, signed=encoded, **facts))
+        revise(connection, plan)
+        return {name: facts[name] for name in _LISTED}
+
+    def newest(self, plan: str) -> SignedRelease | None:
+        with self._database.read() as connection:
+            row = _entry(connection, plan)
+        return decode(row.signed, SignedRelease) if row else None
+
+    def load(self, plan: str) -> Release:
+        """The newest, with its parts."""
+        if (signed := self.newest(plan)) is None:
+            raise StateError(f"{plan!r} has no release yet: `edgefed release` makes one")
+        description = describe(signed, self._publisher.public)
+        parts = {part.name: self._blobs.get(PARTS, part.sha256) for part in description.manifest.parts}
+        return Release(signed, description, parts)
+
+    def listed(self, plan: str, limit: int | None = None) -> list[dict[str, Any]]:
+        """Newest first."""
+        entries = select(*(releases.c[name] for name in _LISTED)).where(releases.c.plan == plan).limit(limit)
+        with self._database.read() as connection:
+            return [dict(row) for row in connection.execute(entries.order_by(releases.c.sequence.desc())).mappings()]
+
+
+def _entry(connection: Connection, plan: str, sequence: int | None = None) -> Row[Any] | None:
+    entries = select(releases).where(releases.c.plan == plan).order_by(releases.c.sequence.desc()).limit(1)
+    return connection.execute(entries.where(releases.c.sequence == sequence) if sequence else entries).first()

@@ -1,0 +1,67 @@
+"""Who may take part: `edgefed invite`, `invites`, `devices` and `revoke`."""
+
+import argparse
+import re
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+from edge_tools.commands import Commands, Options
+from edge_tools.operating import operating, print_rows, server_command
+
+_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+
+
+def add_to(commands: Commands) -> None:
+    parser = server_command(commands, invite)
+    parser.add_argument("--expires", type=_seconds, metavar="TIME", help="such as 30m, 12h or 90d (default: 7d)")
+    parser.add_argument("--uses", type=int, metavar="N", help="how many devices it can enrol (default: 1000)")
+    parser.add_argument("--member", metavar="NAME", help="the member of a cross-silo plan that it is for")
+    server_command(commands, invites, as_json=True)
+    server_command(commands, devices, as_json=True)
+    parser = server_command(commands, revoke, plan=False)
+    parser.add_argument("--device", metavar="ID", help="from `edgefed devices`")
+    parser.add_argument("--invite", metavar="ID", help="from `edgefed invites`")
+    parser.add_argument("--with-devices", action="store_true", help="and every device that enrolled with the invite")
+
+
+def invite(options: Options) -> None:
+    """print an invite, with which devices enrol"""
+    lifetime = {} if options.expires is None else {"seconds": options.expires}
+    with operating(options) as operator:
+        made = operator.invite(options.plan, uses=options.uses, member=options.member, **lifetime)
+    print(made["invite"])
+    if sys.stdout.isatty():
+        print(f"Its id is {made['id']}; uses: {made['uses']:,}; days: {made['seconds'] / 86400:.3g}", file=sys.stderr)
+
+
+def invites(options: Options) -> None:
+    """list a plan's invites"""
+    with operating(options) as operator:
+        print_rows(operator.invites(options.plan), options, "id", "state", "used", "uses", "expires", "member")
+
+
+def devices(options: Options) -> None:
+    """list a plan's devices"""
+
+    def rows() -> Iterator[dict[str, Any]]:
+        page = operator.devices(options.plan)
+        while page:
+            yield from page
+            page = operator.devices(options.plan, page[-1]["id"])
+
+    with operating(options) as operator:
+        print_rows(rows(), options, "id", "invite", "enrolled", "revoked", "member")
+
+
+def revoke(options: Options) -> None:
+    """shut a device out, or stop an invite from enrolling more"""
+    with operating(options) as operator:
+        counts = operator.revoke(options.device, options.invite, options.with_devices)
+    print(f"revoked: invites {counts['invites']}, devices {counts['devices']:,}")
+
+
+def _seconds(text: str) -> float:
+    if not (match := re.fullmatch(r"(\d+\.?\d*) ?([smhd])", text.strip().lower())):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a time such as 45s, 30m, 12h or 90d")
+    return float(match[1]) * _UNITS[match[2]]

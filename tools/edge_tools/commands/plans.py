@@ -1,0 +1,43 @@
+"""A server's plans: `edgefed plans`, `add`, `pause`, `resume` and `finish`."""
+
+from edge_tools.commands import Commands, Options, add_plan, load_plan
+from edge_tools.operating import operating, print_rows, server_command
+
+
+def add_to(commands: Commands) -> None:
+    server_command(commands, plans, plan=False, as_json=True)
+    add_plan(server_command(commands, add, plan=False))
+    for run in (pause, resume, finish):
+        server_command(commands, run)
+
+
+def plans(options: Options) -> None:
+    """list a server's plans"""
+    with operating(options) as operator:
+        print_rows(operator.plans(), options, "plan", "round", "rounds", "devices", "activity")
+
+
+def add(options: Options) -> None:
+    """give a server another plan, or new settings for one that it has"""
+    with operating(options) as operator:
+        status = operator.add(load_plan(options))
+    print(f"{status['plan']} is at round {status['round']} of {status['rounds']}")
+
+
+def pause(options: Options) -> None:
+    """start no more rounds of a plan until it is resumed"""
+    with operating(options) as operator:
+        print(f"{operator.pause(options.plan)['plan']} is paused; a round that has begun runs to its end")
+
+
+def resume(options: Options) -> None:
+    """go on with a plan that was paused or finished"""
+    with operating(options) as operator:
+        status = operator.resume(options.plan)
+    print(f"{status['plan']} goes on from round {status['round']} of {status['rounds']}")
+
+
+def finish(options: Options) -> None:
+    """end a plan's training early; its releases are still served"""
+    with operating(options) as operator:
+        print(f"{operator.finish(options.plan)['plan']} is finished; a round that has begun runs to its end")

@@ -1,0 +1,56 @@
+"""What comes of training: `edgefed release`, `rollback`, `releases` and `weights`."""
+
+from contextlib import closing
+from pathlib import Path
+
+from edge_tools.commands import Commands, Options
+from edge_tools.operating import operating, print_rows, server_command
+
+
+def add_to(commands: Commands) -> None:
+    parser = server_command(commands, release)
+    parser.add_argument("--round", type=int, metavar="N", help="default: the last, or with a gate the last evaluated")
+    parser.add_argument("--int8", action="store_true", help="round the weights to 8 bits")
+    parser.add_argument("--min-accuracy", type=float, metavar="A", help="only if held-out accuracy is at least A, of 1")
+    parser.add_argument("--max-loss", type=float, metavar="L", help="only if held-out loss is at most L")
+    parser = server_command(commands, rollback)
+    parser.add_argument("--to", type=int, metavar="N", help="a release's number (default: the one before)")
+    parser = server_command(commands, releases, as_json=True)
+    parser.add_argument("--save", type=Path, metavar="FILE", help="also write the newest to a file, for a Predictor")
+    parser = server_command(commands, weights)
+    parser.add_argument("file", type=Path, metavar="FILE", help="the .npz file to write")
+    parser.add_argument("--round", type=int, metavar="N", help="default: the last")
+
+
+def release(options: Options) -> None:
+    """sign a checkpoint as the model that devices predict with"""
+    with operating(options) as operator:
+        made = operator.release(options.plan, options.round, options.int8, options.min_accuracy, options.max_loss)
+    accuracy = "" if made["accuracy"] is None else f", with held-out accuracy {made['accuracy']:.1%}"
+    print(f"release {made['sequence']} is round {made['round']}{' in int8' if made['int8'] else ''}{accuracy}")
+
+
+def rollback(options: Options) -> None:
+    """send devices back to an earlier release"""
+    with operating(options) as operator:
+        made = operator.rollback(options.plan, options.to)
+    print(f"release {made['sequence']} restores release {made['restores']}, which is round {made['round']}")
+
+
+def releases(options: Options) -> None:
+    """list a plan's releases, newest first"""
+    with operating(options) as operator:
+        if options.save:
+            operator.newest_release(options.plan).save(options.save)
+        listed = operator.releases(options.plan)
+    print_rows(listed, options, "sequence", "round", "int8", "accuracy", "created", "restores")
+
+
+def weights(options: Options) -> None:
+    """write a checkpoint's weights to a file, for `edge_server.load_weights` or NumPy"""
+    from edge_sdk.files import write_atomically
+    from edge_server.storage import Store
+    from edge_server.weights import state_dict, to_npz
+
+    with closing(Store(options.state)) as store:
+        write_atomically(options.file, to_npz(state_dict(store, options.plan, options.round)))
