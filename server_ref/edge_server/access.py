@@ -72,7 +72,7 @@ class Access:
         """Let in the operator's token, and those of the `others` roles."""
         self.check_failures(request)
         operator = Operator(self._store)
-        tokens = await asyncio.to_thread(lambda: [operator.token(role) for role in ("operator", *others)])
+        tokens = await asyncio.to_thread(lambda: [operator.token(), *map(operator.token, others)])
         if not any(hmac.compare_digest(_token(request).encode(), token.encode()) for token in tokens):
             self.count_failure(request)
             raise HTTPException(401, "this needs the operator's token, which `edgefed token` prints")

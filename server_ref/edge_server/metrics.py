@@ -68,8 +68,8 @@ class Metrics:
             figures = (plan["release"] or {}) | {"accuracy": None} | (plan["last_round"] or {}) | plan
             figures |= {"owned": run is not None, "waiting": run.coordinator.waiting if run else None}
             for key, gauge in gauges.items():
-                if figures.get(key) is not None:
-                    gauge.add_metric([name], figures[key])
+                if (value := figures.get(key)) is not None:
+                    gauge.add_metric([name], value)
             for outcome in ("committed", "abandoned", "evaluated"):
                 attempts.add_metric([name, outcome], totals.get(outcome, 0))
             for direction in ("uploaded", "downloaded"):

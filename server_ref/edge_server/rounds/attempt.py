@@ -59,8 +59,8 @@ class Attempt:
 
     def _start_again(self, member: bytes) -> None:
         """A member that has restarted has lost its keys. Nobody else has seen them yet, so it can bring new ones."""
-        if self._gathering and member not in self.gone and self._keys.pop(member, None):
-            del self._sum_of[member]
+        if self._gathering and member not in self.gone and member in self._keys:
+            del self._keys[member], self._sum_of[member]
             self.training.add(member)
             self._filling = self._new_sum()
             for other, keys in self._keys.items():
