@@ -14,7 +14,8 @@ import numpy as np
 
 from tests import toy
 
-EDGEFED = (sys.executable, "-m", "edge_tools")
+# The Android bridge's tests run in an environment that has no server, and name another.
+EDGEFED = (os.environ.get("EDGEFED_PYTHON", sys.executable), "-m", "edge_tools")
 
 
 def wait_for(condition, seconds=90, what="the condition"):

@@ -120,7 +120,7 @@ def attempt(run: Callable[..., Any], *arguments: Any) -> Any:
         raise DataError(f"the model cannot run on this batch: {reason(error)}") from None
 
 
-def reason(error: Exception) -> str:
+def reason(error: Exception | str) -> str:
     return " ".join(str(error).split())[-240:]
 
 
@@ -141,12 +141,16 @@ def session_options(threads: int) -> Any:
     return options
 
 
+def has_fixed_sizes(graph: bytes) -> bool:
+    """Memory laid out ahead for each input shape is wasted where sizes depend on the data."""
+    return b"NonZero" not in graph
+
+
 def _session(graph: bytes, threads: int) -> Any:
     onnxruntime, options = import_onnxruntime(), session_options(threads)
     # Export lists operators in an order that frees large arrays early. This setting keeps to it.
     options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
-    # Memory laid out ahead for each input shape is wasted where sizes depend on the data.
-    options.enable_mem_pattern = b"NonZero" not in graph
+    options.enable_mem_pattern = has_fixed_sizes(graph)
     try:
         return onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"], enable_fallback=False)
     except Exception as error:
