@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from edge_sdk.device.client import Client as Client
+    from edge_sdk.device.conditions import Policy as Policy
+    from edge_sdk.device.conditions import Readings as Readings
     from edge_sdk.device.outcome import Outcome as Outcome
     from edge_sdk.device.store import ExampleStore as ExampleStore
     from edge_sdk.errors import EdgefedError as EdgefedError
@@ -14,6 +16,8 @@ if TYPE_CHECKING:
 # Loaded on first use, so that a command pays only for the parts that it runs.
 _HOMES = {
     "Client": "device.client",
+    "Policy": "device.conditions",
+    "Readings": "device.conditions",
     "Outcome": "device.outcome",
     "ExampleStore": "device.store",
     "EdgefedError": "errors",

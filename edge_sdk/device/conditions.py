@@ -1,46 +1,87 @@
-"""Whether the device may work now: on power, on an unmetered network, and idle."""
+"""Whether the device may work now. The plan asks, and the owner can be stricter; both must be content."""
 
-import os
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
-import psutil
+from edge_sdk.device.folder import POLICY
+from edge_sdk.files import read_record
+from edge_sdk.plan.settings import Conditions, between
+from edge_sdk.plan.window import is_within
+from edge_sdk.wire.records import root
 
-from edge_sdk.plan.settings import Conditions
-
-_CELLULAR = ("wwan", "wwp", "ppp", "rmnet")
-_BUSY_SHARE = 0.5
-_SAMPLE_SECONDS = 0.2
+METERED = "the network is metered"
 
 
 @dataclass(frozen=True)
 class Readings:
+    """What a device's sensors say. The default of each is what a missing sensor means: no objection."""
+
     powered: bool = True
     unmetered: bool = True
     idle: bool = True
+    battery: float | None = None
+    """In percent."""
+    temperature: float | None = None
+    """Of the processor, in degrees Celsius."""
+    throttled: bool = False
+    free_memory_mb: float | None = None
+    free_disk_mb: float | None = None
+    clock_set: bool = True
 
 
 Sensors = Callable[[], Readings]
 
 
-def read_sensors() -> Readings:
-    battery = psutil.sensors_battery()
-    links = [name for name, link in psutil.net_if_stats().items() if link.isup and "loopback" not in link.flags]
-    own = time.process_time()
-    busy = psutil.cpu_percent(_SAMPLE_SECONDS) / 100
-    busy -= (time.process_time() - own) / _SAMPLE_SECONDS / (os.cpu_count() or 1)
-    return Readings(
-        powered=battery is None or battery.power_plugged is not False,
-        unmetered=not links or not all(name.startswith(_CELLULAR) for name in links),
-        idle=busy < _BUSY_SHARE,
-    )
+@root(40)
+@dataclass(frozen=True)
+class Policy(Conditions):
+    """The owner's rules. Its conditions start from asking nothing, and can only add to a plan's."""
+
+    require_power: bool = False
+    require_unmetered: bool = False
+    require_idle: bool = False
+    require_unthrottled: bool = False
+    min_battery: float = between(0, 100, default=0.0)
+    max_temperature: float | None = between(0, 150, default=None)
+    min_free_memory_mb: float = between(0, 1e9, default=0.0)
+    min_free_disk_mb: float = between(0, 1e9, default=0.0)
+    daily_mb: float = between(0, 1e9, default=2000.0)
+    """The most that may travel, up and down together, in any 24 hours."""
+    threads: int = between(1, 256, default=1)
+
+    @property
+    def has_conditions(self) -> bool:
+        return any(getattr(self, name) != getattr(Policy, name) for name in Conditions.__dataclass_fields__)
 
 
-def unmet(conditions: Conditions, readings: Readings) -> list[str]:
+def stored_policy(folder: Path) -> Policy:
+    return read_record(folder / POLICY, Policy) or Policy()
+
+
+def unmet(conditions: Conditions, readings: Readings, minute: int) -> list[str]:
+    """What stands in the way, at this minute of the local day."""
+    asked, hottest = conditions, conditions.max_temperature
     problems = {
-        "on battery": conditions.require_power and not readings.powered,
-        "the network is metered": conditions.require_unmetered and not readings.unmetered,
-        "the device is in use": conditions.require_idle and not readings.idle,
+        "on battery": asked.require_power and not readings.powered,
+        f"the battery is below {asked.min_battery:g}%": _below(readings.battery, asked.min_battery),
+        METERED: asked.require_unmetered and not readings.unmetered,
+        "the device is in use": asked.require_idle and not readings.idle,
+        f"the processor is above {hottest or 0:g} degrees": _below(hottest, readings.temperature),
+        "the processor is throttled, by heat or a weak power supply": asked.require_unthrottled and readings.throttled,
+        f"less than {asked.min_free_memory_mb:g} MB of memory is free": _below(
+            readings.free_memory_mb, asked.min_free_memory_mb
+        ),
+        f"less than {asked.min_free_disk_mb:g} MB of disk is free": _below(
+            readings.free_disk_mb, asked.min_free_disk_mb
+        ),
+        "the clock is not set, so the hour is unknown": asked.window and not readings.clock_set,
+        f"outside the hours {asked.window}": asked.window
+        and readings.clock_set
+        and not is_within(asked.window, minute),
     }
     return [problem for problem, present in problems.items() if present]
+
+
+def _below(value: float | None, limit: float | None) -> bool:
+    return value is not None and limit is not None and value < limit

@@ -3,6 +3,7 @@
 import os
 from contextlib import suppress
 from pathlib import Path
+from typing import IO
 
 ENROLMENT = "enrolment"
 LEDGER = "ledger"
@@ -21,6 +22,14 @@ _BLOCK = 1 << 20
 
 def has_opted_out(folder: Path) -> bool:
     return (folder / OPTED_OUT).exists()
+
+
+def is_device_folder(folder: Path) -> bool:
+    return any((folder / name).exists() for name in (ENROLMENT, EXAMPLES, PERSONAL, OPTED_OUT))
+
+
+def open_private(path: Path, mode: str) -> IO[bytes]:
+    return open(path, mode, opener=lambda name, flags: os.open(name, flags, 0o600))
 
 
 def shred(path: Path) -> None:

@@ -5,7 +5,7 @@ from typing import Literal
 
 from edge_sdk.wire.messages import Excuse, Farewell
 
-Status = Excuse | Farewell | Literal["unreachable"]
+Status = Excuse | Farewell | Literal["unreachable", "opted_out"]
 
 _MEANINGS: dict[Status, str] = {
     "contributed": "contributed",
@@ -21,6 +21,7 @@ _MEANINGS: dict[Status, str] = {
     "bad_examples": "the examples do not fit the plan",
     "refused": "refused",
     "stopped": "stopped",
+    "opted_out": "this device has opted out",
     "failed": "the round failed",
     "unreachable": "will try again",
 }
@@ -43,7 +44,7 @@ class Outcome:
     @property
     def final(self) -> bool:
         """Whether no later visit can contribute."""
-        return self.status in ("finished", "budget_spent")
+        return self.status in ("finished", "budget_spent", "opted_out")
 
     def __str__(self) -> str:
         parts = [f"round {self.round}" if self.round else "", _MEANINGS[self.status], self.detail]

@@ -1,29 +1,51 @@
-"""A plan's graphs and frozen weights on a device: each is downloaded once, when first needed."""
+"""A plan's graphs, frozen weights and assets on a device. Each is downloaded once, and resumes after any cut."""
 
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
-from edge_sdk.files import write_atomically
+from edge_sdk.device.folder import open_private
+from edge_sdk.errors import ProtocolError
+from edge_sdk.plan.file import ASSETS, FEDERATED_WEIGHTS, FROZEN_WEIGHTS, INFERENCE_GRAPH
 from edge_sdk.plan.manifest import Manifest, Part
+
+Stream = Callable[[Part, int, Callable[[bytes], object]], None]
+"""Passes on a part's bytes, from an offset."""
 
 
 class CachedParts(Mapping[str, bytes]):
-    def __init__(self, manifest: Manifest, folder: Path, download: Callable[[Part], bytes]) -> None:
-        self._parts, self._folder, self._download = {part.name: part for part in manifest.parts}, folder, download
+    """Files are named by their hash and checked against it at each use, so a short one is an unfinished download."""
+
+    def __init__(self, manifest: Manifest, folder: Path, stream: Stream) -> None:
+        self._parts, self._folder, self._stream = {part.name: part for part in manifest.parts}, folder, stream
         folder.mkdir(mode=0o700, exist_ok=True)
         wanted = {part.sha256.hex() for part in manifest.parts}
         for path in folder.iterdir():
             if path.name not in wanted:
                 path.unlink()
 
+    def fetch_graphs(self) -> None:
+        """Get what training opens only once it has begun, so that no round waits for it."""
+        for name in self._parts.keys() - {FEDERATED_WEIGHTS, FROZEN_WEIGHTS, INFERENCE_GRAPH}:
+            if not name.startswith(ASSETS):
+                self[name]
+
     def __getitem__(self, name: str) -> bytes:
         part = self._parts[name]
+        if not part.size:
+            return b""
         path = self._folder / part.sha256.hex()
-        if path.exists() and part.matches(content := path.read_bytes()):
-            return content
-        content = self._download(part)
-        write_atomically(path, content)
-        return content
+        while True:
+            with open_private(path, "ab") as file:
+                start = file.tell()
+                self._stream(part, start, file.write)
+            if part.matches(content := path.read_bytes()):
+                return content
+            path.unlink()
+            if not start:
+                raise ProtocolError(f"the download of {name} does not match its signed hash")
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._parts
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._parts)

@@ -136,7 +136,7 @@ class ExampleStore:
         return self._select("count(*)", lambda cursor: cursor.fetchone()[0]) or 0
 
     def expire(self) -> None:
-        """Erase what is past the limits. `append` does so too, and a running `Client` at each visit."""
+        """Erase what is past the limits. `append` does so too, and a running `Client` every ten minutes."""
         if self.path.exists():
             with self._writing() as db:
                 moment = clock.now()

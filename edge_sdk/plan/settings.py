@@ -9,6 +9,7 @@ from typing import Any, Literal, TypeVar
 
 from edge_sdk.errors import PlanError
 from edge_sdk.plan.soundness import check_combination, check_request
+from edge_sdk.plan.window import parse_window
 from edge_sdk.wire.records import fields_of
 
 T = TypeVar("T")
@@ -133,6 +134,17 @@ class Conditions(Group):
     require_power: bool = True
     require_unmetered: bool = True
     require_idle: bool = True
+    require_unthrottled: bool = True
+    min_battery: float = between(0, 100, default=20.0)
+    max_temperature: float | None = between(0, 150, default=80.0)
+    min_free_memory_mb: float = between(0, 1e9, default=64.0)
+    min_free_disk_mb: float = between(0, 1e9, default=64.0)
+    window: str = ""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.window:
+            parse_window(self.window)
 
 
 @dataclass(frozen=True)

@@ -24,10 +24,21 @@ class Enrol:
     signature: bytes
 
 
+@root(13)
+@dataclass(frozen=True)
+class Offer:
+    """The current manifest, signed, for a device that checked in under another or none."""
+
+    manifest: bytes
+    signature: bytes
+
+
 @root(11)
 @dataclass(frozen=True)
 class Enrolled:
     certificate: bytes
+    offer: Offer | None = None
+    """The plan, which the device reads before it stores anything."""
 
 
 @root(12)
@@ -37,15 +48,6 @@ class CheckIn:
 
     manifest: bytes
     participations: int = 0
-
-
-@root(13)
-@dataclass(frozen=True)
-class Offer:
-    """The current manifest, signed, for a device that checked in under another or none."""
-
-    manifest: bytes
-    signature: bytes
 
 
 @root(14)

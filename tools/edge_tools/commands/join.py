@@ -1,43 +1,161 @@
-"""`edgefed join`."""
+"""`edgefed join`, `forget` and `unit`, and a device's part of `edgefed status`."""
 
+import argparse
+import dataclasses
+import json
 import logging
-import time
-from contextlib import closing
+import signal
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from edge_sdk.errors import DataError, NetworkError
-from edge_tools.commands import Commands, Options, add_state, command
+from edge_sdk.errors import DataError, EdgefedError, StateError
+from edge_tools.commands import Commands, Options, add_columns, add_state, command
+
+if TYPE_CHECKING:
+    from edge_sdk.device.client import Client
 
 log = logging.getLogger("edgefed.device")
+
+_SWITCHES = {
+    "require_power": "work only on mains power",
+    "require_unmetered": "work only on an unmetered network",
+    "require_idle": "work only while other programs are quiet",
+    "require_unthrottled": "work only while the processor is not throttled",
+}
+_LIMITS = {
+    "window": (str, "22:00-06:00", "work only in these local hours; '' for any"),
+    "min_battery": (float, "PERCENT", "work only at or above this charge"),
+    "max_temperature": (float, "CELSIUS", "work only at or below this processor temperature"),
+    "min_free_memory_mb": (float, "MB", "work only with this much memory free"),
+    "min_free_disk_mb": (float, "MB", "work only with this much disk free"),
+    "daily_mb": (float, "MB", "the most traffic in any 24 hours (2000 at first)"),
+    "threads": (int, "N", "threads for training (1 at first)"),
+}
 
 
 def add_to(commands: Commands) -> None:
     parser = command(commands, "join", join)
-    parser.add_argument("invite", metavar="INVITE", help="the line that `edgefed invite` prints")
-    add_state(parser, "device")
-    parser.add_argument("--data", type=Path, required=True, metavar="FILE", help="this device's examples")
-    parser.add_argument("--ignore-conditions", action="store_true", help="work on battery, metered or in use")
+    parser.add_argument("invite", nargs="?", metavar="INVITE", help="the line from `edgefed invite`; needed once")
+    _add_work(parser)
     parser.add_argument("--accept-exposure", action="store_true", help="accept terms that expose this device's update")
+    parser.add_argument("--opt-in", action="store_true", help="take part again after `edgefed forget`")
     parser.add_argument("--once", action="store_true", help="visit the server once; exit with 3 unless it contributed")
+    rules = parser.add_argument_group("the owner's rules", "They add to the plan's, and the folder remembers them.")
+    for name, text in _SWITCHES.items():
+        rules.add_argument(f"--{name.replace('_', '-')}", action=argparse.BooleanOptionalAction, help=text)
+    for name, (kind, metavar, text) in _LIMITS.items():
+        rules.add_argument(f"--{name.replace('_', '-')}", type=kind, metavar=metavar, help=text)
+    add_state(command(commands, "forget", forget), "device")
+    _add_work(command(commands, "unit", unit))
+
+
+def _add_work(parser: argparse.ArgumentParser) -> None:
+    add_state(parser, "device")
+    parser.add_argument("--data", type=Path, metavar="FILE", help="examples; without it, those that apps store in DIR")
+    add_columns(parser)
+    parser.add_argument("--ignore-conditions", action="store_true", help="waive the plan's conditions, not the owner's")
 
 
 def join(options: Options) -> int:
     """enrol this device, and take part in rounds until training is finished"""
     from edge_sdk.device.client import Client
+    from edge_sdk.device.conditions import stored_policy
+    from edge_sdk.device.folder import has_opted_out
     from edge_tools.data import example_file
 
-    examples = example_file(options.data)
-    choices = {name: getattr(options, name) for name in ("ignore_conditions", "accept_exposure")}
-    with closing(Client(options.invite, options.state, examples, **choices)) as client:
-        said = None
-        while True:
-            outcome = client.run_once()
-            if not client.enrolled or (options.once and outcome.status == "unreachable"):
-                raise NetworkError(outcome.detail)
-            if outcome.status == "bad_examples":
-                raise DataError(outcome.detail)
-            if str(outcome) != said:
-                log.info("%s", said := str(outcome))
-            if outcome.final or options.once:
-                return 0 if outcome.contributed or not options.once else 3
-            time.sleep(outcome.retry_after)
+    rules = {name: value for name in _SWITCHES | _LIMITS if (value := getattr(options, name)) is not None}
+    with Client(
+        options.invite,
+        options.state,
+        example_file(options.data, columns=options.columns) if options.data else None,
+        policy=dataclasses.replace(stored_policy(options.state), **rules),
+        ignore_conditions=options.ignore_conditions,
+        accept_exposure=options.accept_exposure,
+    ) as client:
+        if options.opt_in:
+            client.opt_in()
+        elif has_opted_out(options.state):
+            log.info("this device has opted out; `edgefed join --opt-in` takes part again")
+            return 3
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, lambda *_: client.stop())
+        return _take_part(client, once=options.once, from_file=options.data is not None)
+
+
+def _take_part(client: "Client", *, once: bool, from_file: bool) -> int:
+    """A file that is wrong from the start ends the command. Later it may be half written, so the device waits."""
+    said, has_read = None, False
+    for outcome in [client.run_once()] if once else client.run():
+        if outcome.status in ("unreachable", "failed") and (once or not client.enrolled):
+            raise EdgefedError(outcome.detail)
+        if outcome.status == "bad_examples" and (once or (from_file and not has_read)):
+            raise DataError(outcome.detail)
+        has_read = has_read or outcome.status not in ("conditions", "unreachable")
+        if str(outcome) != said:
+            log.info("%s", said := str(outcome))
+    return 3 if once and not outcome.contributed else 0
+
+
+def forget(options: Options) -> None:
+    """opt this device out, and erase its examples and what it learnt from them"""
+    from edge_sdk.device import consent
+
+    consent.forget(_device_folder(options.state))
+    print("Opted out. The stored examples, local parameters and personal model are erased; the privacy ledger stays.")
+    print("A file given with --data is yours, and was not touched.")
+
+
+def unit(options: Options) -> None:
+    """print a systemd unit that keeps an enrolled device running"""
+    from edge_tools.systemd import device_unit
+
+    arguments = ["--data", str(options.data.absolute())] if options.data else []
+    arguments += ["--columns", options.columns] if options.columns else []
+    arguments += ["--ignore-conditions"] if options.ignore_conditions else []
+    print(device_unit(_device_folder(options.state).absolute(), arguments), end="")
+
+
+def _device_folder(folder: Path) -> Path:
+    from edge_sdk.device.folder import is_device_folder
+
+    if not is_device_folder(folder):
+        raise StateError(f"{folder} is not a device's folder: `edgefed join INVITE --state DIR` makes one")
+    return folder
+
+
+def show_device(folder: Path, *, as_json: bool) -> None:
+    from edge_sdk.device.status import device_status
+
+    status = device_status(folder)
+    if as_json:
+        print(json.dumps(status))
+        return
+    last = f", the last in round {status['round']}" if status["round"] else ""
+    lines = {
+        "plan": f"{status['plan']} at {status['server']}" if status["plan"] else "not enrolled",
+        "now": status["activity"] if status["running"] else f"not running (last: {status['activity']})",
+        "examples": f"{status['examples']:,} in the store",
+        "updates": f"{status['contributions']:,} contributed{last}",
+        "sent": _size(status["sent_bytes"]),
+        "received": _size(status["received_bytes"]),
+        "last 24 hours": f"{_size(status['bytes_today'])} of {_size(status['daily_cap_bytes'])}",
+        "privacy": _privacy(status) if status["plan"] else "",
+        "owner's rules": ", ".join(f"{name}={value}" for name, value in status["policy"].items()),
+        "predicts with": "a personal model" if status["personal_model"] else "a release" if status["release"] else "",
+    }
+    for name, text in lines.items():
+        if text:
+            print(f"{name:<15}{text}")
+
+
+def _size(count: int) -> str:
+    return f"{count / 1e6:,.1f} MB" if count >= 1e6 else f"{count / 1e3:.1f} kB"
+
+
+def _privacy(status: dict[str, Any]) -> str:
+    plain = status["aggregation"] == "plain"
+    seen = "the server sees each update" if plain else f"updates hide in sums of {status['smallest_sum']} or more"
+    if status["epsilon"] is None:
+        return f"{seen}; no noise is added, so there is no epsilon"
+    budget = f" of {status['epsilon_budget']:g}" if status["epsilon_budget"] else ""
+    return f"{seen}; epsilon {status['epsilon']:.3g}{budget} spent, at delta {status['delta']:g}"

@@ -1,0 +1,33 @@
+"""Opting out, and back in."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from edge_sdk.device.folder import LOCAL, OPTED_OUT, PERSONAL, shred
+from edge_sdk.device.journal import Journal
+from edge_sdk.device.store import ExampleStore
+from edge_sdk.files import PARTIAL_SUFFIX, sync_folder
+
+
+def forget(folder: Path) -> None:
+    """Stop taking part, and erase the examples, the local parameters and the personal model.
+
+    A running client sees the mark within a second. Identity and ledger stay, so that coming back resets no budget.
+    """
+    with suppress(OSError):  # A disk too full for even an empty file has room once the rest is gone.
+        _mark(folder)
+    for home in {folder, Path(Journal(folder).entry.store or folder)}:
+        ExampleStore(home).erase()
+    for name in (LOCAL, PERSONAL):
+        for path in (folder / name, *folder.glob(f".{name}.*{PARTIAL_SUFFIX}")):
+            shred(path)
+    _mark(folder)
+
+
+def opt_in(folder: Path) -> None:
+    (folder / OPTED_OUT).unlink(missing_ok=True)
+
+
+def _mark(folder: Path) -> None:
+    (folder / OPTED_OUT).touch(0o600)
+    sync_folder(folder)

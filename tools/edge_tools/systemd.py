@@ -1,0 +1,46 @@
+"""The systemd unit of a device. It holds no invite and no secret."""
+
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+# The device stays stopped once training is finished (status 0) or its owner has opted out (3).
+_UNIT = """\
+[Unit]
+Description=edgefed device
+After=network-online.target
+Wants=network-online.target
+StartLimitIntervalSec=0
+
+[Service]
+User={user}
+ExecStart={command}
+Restart=on-failure
+RestartSec=60
+SuccessExitStatus=3
+TimeoutStopSec=15
+Nice=19
+CPUWeight=1
+IOSchedulingClass=idle
+OOMScoreAdjust=900
+LimitCORE=0
+MemorySwapMax=0
+UMask=0077
+NoNewPrivileges=yes
+ProtectSystem=full
+
+[Install]
+WantedBy=multi-user.target
+"""
+
+
+def device_unit(folder: Path, arguments: Sequence[str]) -> str:
+    """It runs as the folder's owner, with this Python."""
+    words = [sys.executable, "-P", "-m", "edge_tools", "join", "--state", str(folder), *arguments]
+    return _UNIT.format(user=folder.stat().st_uid, command=" ".join(map(_quoted, words)))
+
+
+def _quoted(word: str) -> str:
+    """One word of a command line, in which systemd expands nothing."""
+    escaped = "".join(f"\\x{ord(c):02x}" if c in '"\\' or c < " " else c * 2 if c in "%$" else c for c in word)
+    return f'"{escaped}"'
