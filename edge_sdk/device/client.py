@@ -108,7 +108,7 @@ class Client:
         self._failures = self._failures + 1 if outcome.status in ("unreachable", "failed") else 0
         outcome = dataclasses.replace(
             outcome,
-            round=visit and visit.round,
+            round=visit.round if visit else None,
             upload_bytes=transport.sent - sent,
             download_bytes=transport.received - received,
         )

@@ -65,7 +65,7 @@ class Converter:
         assert self._encode
         pieces, repeated = [], []
         for owner, run in itertools.groupby(itertools.zip_longest(owners, rows), itemgetter(0)):
-            texts = []
+            texts: list[str] = []
             for _, (line, cells) in run:
                 said = cells[place] if isinstance(cells[place], list) else [cells[place] or ""]
                 if not all(isinstance(text, str) for text in said):

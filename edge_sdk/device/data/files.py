@@ -130,6 +130,7 @@ def _lines(file: IO[str]) -> Iterator[str]:
 
 def _read_arrays(path: Path, request: Request) -> Dataset:
     with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
+        assert archive.zip
         if sum(member.file_size for member in archive.zip.infolist()) > MAX_BYTES:
             raise DataError(f"its arrays take more than the limit of {MAX_BYTES >> 30} GiB")
         names = archive.files

@@ -4,7 +4,9 @@ import json
 from contextlib import closing
 from functools import partial
 
+from edge_sdk.device.folder import is_device_folder
 from edge_tools.commands import Commands, Options
+from edge_tools.commands.join import show_device
 from edge_tools.operating import operating, server_command, shown
 
 _LINES = ("plan", "round", "rounds", "activity", "owner", "address", "devices", "epsilon", "abandoned")
@@ -20,7 +22,10 @@ def add_to(commands: Commands) -> None:
 
 
 def status(options: Options) -> None:
-    """show how far a server has come with a plan, and what it is waiting for"""
+    """show how far a server or a device has come, and what it is waiting for"""
+    if options.state and is_device_folder(options.state):
+        show_device(options.state, as_json=options.json)
+        return
     with operating(options) as operator:
         figures = operator.status(options.plan)
     if options.json:
