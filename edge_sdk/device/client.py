@@ -34,6 +34,7 @@ from edge_sdk.wire.lines import Invite, from_line
 _TICK = 0.2
 _SENSE_SECONDS = 0.35
 _PARTING_SECONDS = 0.25
+_LEAVE_SECONDS = 5.0
 _NEWS_SECONDS = 1.0
 _EXPIRY_SECONDS = 600.0
 _CONDITIONS_RETRY = 15.0
@@ -286,13 +287,13 @@ class Client:
                 write_record(self.folder / ENROLMENT, self._enrolment)
                 self._moved = False
         excuse = "stopped" if outcome.status == "opted_out" else outcome.status
-        if excuse in typing.get_args(m.Excuse) and not visit.dismissed:
+        if excuse in typing.get_args(m.Excuse):
             farewell = threading.Thread(
                 target=_say, args=(self._enrolment, m.Leave(typing.cast(m.Excuse, excuse))), daemon=True
             )
             self._transport.overhead += CONNECTION_OVERHEAD + REQUEST_OVERHEAD
             farewell.start()
-            farewell.join(_PARTING_SECONDS if excuse in ("stopped", "conditions") else 5.0)
+            farewell.join(_PARTING_SECONDS if visit.called_off else _LEAVE_SECONDS)
 
     def _sleep(self, seconds: float) -> None:
         end = time.monotonic() + seconds
@@ -312,5 +313,5 @@ class _Accepted(Exception):
 
 
 def _say(enrolment: Enrolment, leave: m.Leave) -> None:
-    with suppress(EdgefedError), closing(enrolment.connect(timeout=5.0, tries=1)) as transport:
+    with suppress(EdgefedError), closing(enrolment.connect(timeout=_LEAVE_SECONDS, tries=1)) as transport:
         transport.call(m.ROUND_PATH, leave, m.Dismissed)

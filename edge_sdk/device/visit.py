@@ -33,7 +33,7 @@ class Visit:
         self.stage: Stage = "preparing"
         self.round: int | None = None
         self.done = threading.Event()
-        self.over = self.dismissed = False
+        self.over = self.called_off = False
         self._endings: list[BaseException] = []
         self._attempt, self._period = b"", 0.0
         self._heard = 0.0
@@ -60,7 +60,7 @@ class Visit:
     def call_off(self, cause: Exception) -> None:
         if not self.over:
             self._endings.append(cause)
-            self.over = True
+            self.over = self.called_off = True
             self.transport.abort()
 
     def take_ending(self) -> BaseException:
@@ -68,7 +68,6 @@ class Visit:
 
         It is not kept, since its traceback holds the round's model and the examples.
         """
-        self.dismissed = isinstance(self._endings[0], Released)
         return self._endings.pop(0)
 
     def checkpoint(self) -> None:

@@ -21,6 +21,7 @@ from edge_server.access import Access, from_hex
 from edge_server.errors import StorageError
 from edge_server.hosting import Host, Hosted
 from edge_server.parts import PartCache
+from edge_server.rounds.coordinator import make_offer
 from edge_server.run import Run
 from edge_server.storage.blobs import PARTS
 from edge_server.web import RELAYED, Arrivals, download, read_message, reply, stated_length
@@ -67,7 +68,9 @@ class DeviceRoutes:
             raise
         if new and plan in self._host.plans and (run := self._host.plans[plan].run):
             run.coordinator.enrolled += 1
-        return reply(m.Enrolled(certify(self._store.keys.publisher, identity)))
+        publisher, hosted = self._store.keys.publisher, self._host.plans.get(plan)
+        offer = make_offer(hosted.facts.manifest, publisher) if hosted else None
+        return reply(m.Enrolled(certify(publisher, identity), offer))
 
     async def release(self, request: Request) -> Response:
         _, hosted = await self._access.device(request)

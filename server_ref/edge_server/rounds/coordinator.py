@@ -66,6 +66,10 @@ class Publication:
     evaluation_only: bool = False
 
 
+def make_offer(manifest: Manifest, publisher: Signer) -> m.Offer:
+    return m.Offer(manifest.encoded, publisher.sign("plan", manifest.sha256))
+
+
 class Coordinator:
     """Devices are known by their public keys. `seed` and `collector` are for the emulator alone."""
 
@@ -95,7 +99,7 @@ class Coordinator:
         self.excuses: Counter[str] = Counter()
         """Why devices have declined to work since the last round began."""
         self._shufflers, self._collector, self._seed = shufflers, collector, seed
-        self._offer = m.Offer(manifest.encoded, publisher.sign("plan", manifest.sha256))
+        self._offer = make_offer(manifest, publisher)
         self._lobby = Lobby(self.settings.rounds, random.Random(seed) if seed else random.SystemRandom())
         self._attempt: Attempt | None = None
         self._failures = 0

@@ -6,7 +6,7 @@ import re
 import time
 from typing import Any, NamedTuple
 
-from sqlalchemy import Column, Connection, Row, bindparam, insert, select, update
+from sqlalchemy import Column, Connection, Row, bindparam, delete, insert, select, update
 
 from edge_sdk.errors import InviteError, StateError
 from edge_server.storage.database import Database
@@ -14,11 +14,14 @@ from edge_server.storage.plans import change, lock, revise
 from edge_server.storage.tables import devices, invites, plans
 
 _ID_BYTES = 8
+ARRIVAL_SECONDS = 15.0
+"""A device calls straight after enrolling. One that has not by then never got the answer, and its place is free."""
 
 
 class Device(NamedTuple):
     identity: bytes
     plan: str
+    arrived: bool
 
 
 def short_id(key: bytes) -> str:
@@ -28,7 +31,7 @@ def short_id(key: bytes) -> str:
 class Fleet:
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._by_access = select(devices.c.identity, devices.c.plan).where(devices.c.access_hash == bindparam("hash"))
+        self._by_access = select(*devices.c[Device._fields]).where(devices.c.access_hash == bindparam("hash"))
 
     def new_invite(self, plan: str, seconds: float, uses: int, member: str | None = None) -> tuple[bytes, str]:
         """The token, and the id that the invite is listed and revoked by."""
@@ -57,12 +60,14 @@ class Fleet:
                     raise InviteError("this device has been revoked")
                 return plan, False
             invite = connection.execute(select(invites).where(this_invite)).one()
+            if (invite.used >= invite.uses or invite.member) and _take_back_a_lost_use(connection, invite):
+                invite = connection.execute(select(invites).where(this_invite)).one()
             if (state := _state(invite)) != "open":
                 raise InviteError(f"this invite is {state}: ask the server's operator for a new one")
             if invite.member and invite.member in _members(connection, plan).values():
                 raise InviteError(f"{invite.member} has enrolled already: the operator must revoke that device first")
             row = {"identity": identity, "access_hash": access_hash, "invite": token_hash, "member": invite.member}
-            start = {"enrolled": time.time(), "participations": 0, "revoked": False}
+            start = {"enrolled": time.time(), "participations": 0, "revoked": False, "arrived": False}
             connection.execute(insert(devices).values(plan=plan, **row, **start))
             connection.execute(update(invites).where(this_invite).values(used=invite.used + 1))
             change(connection, plan, devices=plans.c.devices + 1)
@@ -73,6 +78,13 @@ class Fleet:
         with self._database.read() as connection:
             row = connection.execute(self._by_access, {"hash": access_hash}).first()
         return Device(*row) if row else None
+
+    def arrive(self, device: Device) -> bool:
+        """Make an enrolment final, unless its place has been given away."""
+        with self._database.write() as connection:
+            lock(connection, device.plan)
+            final = update(devices).where(devices.c.identity == device.identity).values(arrived=True)
+            return bool(connection.execute(final).rowcount)
 
     def revoked(self, plan: str) -> frozenset[bytes]:
         theirs = (devices.c.plan == plan) & devices.c.revoked.is_(True)
@@ -125,6 +137,18 @@ def _state(invite: Row[Any]) -> str:
     if invite.used >= invite.uses:
         return "used up"
     return "expired" if time.time() >= invite.expires else "open"
+
+
+def _take_back_a_lost_use(connection: Connection, invite: Row[Any]) -> bool:
+    theirs = (devices.c.plan == invite.plan) & (devices.c.invite == invite.token_hash)
+    overdue = ~devices.c.arrived & ~devices.c.revoked & (devices.c.enrolled < time.time() - ARRIVAL_SECONDS)
+    if lost := connection.scalar(select(devices.c.identity).where(theirs, overdue).limit(1)):
+        connection.execute(delete(devices).where(devices.c.identity == lost))
+        connection.execute(
+            update(invites).where(invites.c.token_hash == invite.token_hash).values(used=invite.used - 1)
+        )
+        change(connection, invite.plan, devices=plans.c.devices - 1)
+    return bool(lost)
 
 
 def _members(connection: Connection, plan: str) -> dict[bytes, str]:

@@ -80,5 +80,6 @@ def upgrade() -> None:
         Column("participations", Integer, nullable=False),
         Column("revoked", Boolean, nullable=False),
         Column("member", String),
+        Column("arrived", Boolean, nullable=False),
         Index("devices_by_plan", "plan", "revoked"),
     )
