@@ -1,0 +1,124 @@
+"""Callers of a real server: raw HTTPS, its operator, and real clients in threads."""
+
+import dataclasses
+import hashlib
+import http.client
+import json
+import os
+import ssl
+import threading
+from contextlib import closing, contextmanager
+from urllib.parse import urlsplit
+
+from edge_sdk import Client
+from edge_sdk.identity import Signer
+from edge_sdk.plan import Plan
+from edge_sdk.wire import messages as m
+from edge_sdk.wire.codec import decode, encode
+from edge_sdk.wire.lines import Invite, from_line
+from edge_server.control import Operator
+from edge_server.storage import Store
+from tests import toy
+
+TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+TLS.check_hostname, TLS.verify_mode = False, ssl.CERT_NONE
+
+
+def renamed(plan, name):
+    return Plan(dataclasses.replace(plan.manifest, name=name), plan.parts)
+
+
+@contextmanager
+def operating(folder):
+    with closing(Store(folder)) as store:
+        yield Operator(store)
+
+
+def status(folder, plan=None):
+    with operating(folder) as operator:
+        return operator.status(plan)
+
+
+def invite(folder, plan=None, **limits):
+    with operating(folder) as operator:
+        return operator.invite(plan, **limits)["invite"]
+
+
+class Caller:
+    def __init__(self, address, token=None):
+        self.address, self.token = address, token
+        self.connection = http.client.HTTPSConnection(urlsplit(address).netloc, context=TLS, timeout=60)
+
+    def request(self, method, path, body=None, **headers):
+        headers |= {"Authorization": f"Bearer {self.token}"} if self.token else {}
+        self.connection.request(method, path, body, headers)
+        response = self.connection.getresponse()
+        response.content = response.read()
+        return response
+
+    def send(self, message, path=m.ROUND_PATH):
+        return decode(self.request("POST", path, encode(message)).content, m.Reply | m.ReleaseReply | m.Refusal)
+
+
+class Api(Caller):
+    def __init__(self, folder):
+        with closing(Store(folder)) as store:
+            super().__init__(store.setting("address"), Operator(store).token())
+
+    def get(self, path):
+        response = self.request("GET", f"/v1/operator/{path}")
+        assert response.status == 200, response.content
+        return json.loads(response.content)
+
+    def post(self, path, expect=200, **arguments):
+        response = self.request("POST", f"/v1/operator/{path}", json.dumps(arguments))
+        assert response.status == expect, response.content
+        return json.loads(response.content)
+
+
+class RawDevice(Caller):
+    """It enrols as a device does, and then sends whatever a test gives it."""
+
+    def __init__(self, line, signer=None):
+        self.invite, self.signer, secret = from_line(line, Invite), signer or Signer(), os.urandom(32)
+        super().__init__(self.invite.address, secret.hex())
+        token, access_hash = self.invite.token, hashlib.sha256(secret).digest()
+        signature = self.signer.sign("request to enrol", token, access_hash)
+        self.enrolment = m.Enrol(token, self.signer.public, access_hash, signature)
+        self.answer = self.enrol()
+
+    def enrol(self):
+        return decode(self.request("POST", "/v1/enrol", encode(self.enrolment)).content, m.Enrolled | m.Refusal)
+
+
+class Threads:
+    """Real clients that come back soon whatever they are told, until the test ends."""
+
+    def __init__(self, folder):
+        self._folder, self._done, self._count = folder, threading.Event(), 0
+
+    def start(self, line, count=3, examples=lambda number: toy.examples(40, seed=number), **options):
+        """Returns the list that their outcomes, and errors, are appended to."""
+        outcomes = []
+        for number in range(self._count, self._count + count):
+            client = Client(line, self._folder / f"thread{number}", examples(number), ignore_conditions=True, **options)
+            threading.Thread(target=self._visit, args=(client, outcomes), daemon=True).start()
+        self._count += count
+        return outcomes
+
+    def _visit(self, client, outcomes):
+        with closing(client):
+            while True:
+                try:
+                    outcomes.append(outcome := client.run_once())
+                except Exception as error:
+                    return outcomes.append(error)
+                if self._done.wait(0.05 if outcome.contributed else 0.3):
+                    return None
+
+    def stop(self):
+        self._done.set()
+
+
+def told(outcomes, what):
+    return [outcome for outcome in outcomes if getattr(outcome, "status", None) == what]
