@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from edge_sdk.device.store import ExampleStore as ExampleStore
     from edge_sdk.errors import EdgefedError as EdgefedError
     from edge_sdk.plan import Plan as Plan
+    from edge_sdk.prediction import Predictor as Predictor
+    from edge_sdk.release import Release as Release
     from edge_sdk.training import Trainer as Trainer
 
 # Loaded on first use, so that a command pays only for the parts that it runs.
@@ -22,6 +24,8 @@ _HOMES = {
     "ExampleStore": "device.store",
     "EdgefedError": "errors",
     "Plan": "plan",
+    "Predictor": "prediction",
+    "Release": "release",
     "Trainer": "training",
 }
 __all__ = list(_HOMES)

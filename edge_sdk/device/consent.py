@@ -16,12 +16,17 @@ def forget(folder: Path) -> None:
     """
     with suppress(OSError):  # A disk too full for even an empty file has room once the rest is gone.
         _mark(folder)
+    erase(folder)
+    _mark(folder)
+
+
+def erase(folder: Path) -> None:
+    """Erase what `forget` does, without opting out."""
     for home in {folder, Path(Journal(folder).entry.store or folder)}:
         ExampleStore(home).erase()
     for name in (LOCAL, PERSONAL):
         for path in (folder / name, *folder.glob(f".{name}.*{PARTIAL_SUFFIX}")):
             shred(path)
-    _mark(folder)
 
 
 def opt_in(folder: Path) -> None:

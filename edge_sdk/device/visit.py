@@ -20,6 +20,13 @@ NICENESS = 10
 Stage = Literal["preparing", "waiting for a round", "training", "sending its update"]
 
 
+def lower_priority() -> None:
+    """Of the calling thread."""
+    if sys.platform in ("linux", "android"):  # Elsewhere, priority belongs to the host's whole process.
+        with suppress(OSError):
+            os.nice(max(NICENESS - os.nice(0), 0))
+
+
 class Released(Exception):
     """The server has dismissed the device."""
 
@@ -46,9 +53,7 @@ class Visit:
 
     def _run(self, job: Callable[["Visit"], NoReturn]) -> None:
         try:
-            if sys.platform in ("linux", "android"):  # Elsewhere, priority belongs to the host's whole process.
-                with suppress(OSError):
-                    os.nice(max(NICENESS - os.nice(0), 0))
+            lower_priority()
             job(self)
         except BaseException as error:
             if not self.over:

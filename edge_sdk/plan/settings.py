@@ -125,6 +125,7 @@ class ServerStep(Group):
     server_momentum: float = between(0, 0.9999, default=0.9)
     server_beta2: float = between(0, 0.99999, default=0.99)
     server_tau: float = between(1e-12, 1, default=1e-5)
+    server_weight_decay: float = between(0, 100, default=0.0)
 
 
 @dataclass(frozen=True)

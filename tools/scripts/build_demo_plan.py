@@ -1,7 +1,8 @@
 """Export the keyboard plan that ships in the package. Run it when the model, its settings or the plan format change."""
 
 from edge_models.keyboard import DEMO_PLAN, load_shakespeare
-from edge_models.keyboard.model import SIZES, keyboard_plan
+from edge_models.keyboard.model import keyboard_plan
+from edge_models.keyboard.sizes import SIZES
 from edge_sdk.plan import Plan
 
 

@@ -1,43 +1,16 @@
 """The next-word network in PyTorch, after Hard et al. 2018, "Federated Learning for Mobile Keyboard Prediction"."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from edge_models.keyboard.sizes import BATCH_SIZE, LEARNING_RATE, SETTINGS, SIZES
 from edge_models.keyboard.tokenizer import PADDING, UNKNOWN, VOCABULARY_ASSET, Vocabulary
 from edge_sdk.errors import PlanError
 from edge_sdk.export import export_plan
 from edge_sdk.plan import Plan
-
-
-@dataclass(frozen=True)
-class Size:
-    """The largest vocabulary, the embedding's width, the cell's units, and the schedule that suits them."""
-
-    words: int
-    width: int
-    units: int
-    rounds: int
-    cohort: int
-    server_rate: float
-
-
-SIZES = {
-    "demo": Size(words=4_000, width=48, units=128, rounds=80, cohort=10, server_rate=0.04),
-    "gboard": Size(words=10_000, width=96, units=670, rounds=600, cohort=20, server_rate=0.02),
-}
-BATCH_SIZE = 16
-LEARNING_RATE = 0.3
-SETTINGS = {
-    "max_examples": 64,
-    "weight_cap": 64,
-    "server_optimizer": "adam",
-    "server_schedule": "cosine",
-    "server_momentum": 0.6,
-}
 
 
 class CIFG(nn.Module):

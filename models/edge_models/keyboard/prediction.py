@@ -2,10 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from edge_models.keyboard.tokenizer import FIRST_WORD, PADDING, ROW_LENGTH, Tokens, Vocabulary, split_typed
+from edge_models.keyboard.tokenizer import FIRST_WORD, PADDING, ROW_LENGTH, Tokens, Vocabulary, half_typed, split_typed
 from edge_sdk.arrays import Array
 from edge_sdk.errors import DataError
 
@@ -23,6 +24,13 @@ class Score:
     top1: float
     top3: float
     words: int
+
+
+class Offer(NamedTuple):
+    """Words to put in the place of `partial`, which the text ends in."""
+
+    partial: str
+    words: list[str]
 
 
 def score(predict: Predict, x: Tokens, y: Tokens) -> Score:
@@ -61,6 +69,20 @@ def suggest(predict: Predict, vocabulary: Vocabulary, text: str, k: int = 3) -> 
     costs = -logits[fitting]
     best = np.argpartition(costs, k)[:k] if len(costs) > k else np.arange(len(costs))
     return [vocabulary.words[index] for index in fitting[best[np.lexsort((fitting[best], costs[best]))]]]
+
+
+def offer(predict: Predict, vocabulary: Vocabulary, text: str) -> Offer:
+    """Three suggestions as a keyboard shows them: with capitals where the sentence or the typist calls for them."""
+    text = text[-_CONTEXT_CHARACTERS:]
+    partial, (finished, _) = half_typed(text), split_typed(text)
+
+    def cased(word: str) -> str:
+        if len(partial) > 1 and partial.isupper():
+            return word.upper()
+        wanted = partial[0].isupper() if partial else not finished
+        return word.capitalize() if wanted or word.partition("'")[0] == "i" else word
+
+    return Offer(partial, [cased(word) for word in suggest(predict, vocabulary, text)])
 
 
 def _logits(predict: Predict, x: Tokens) -> Array:

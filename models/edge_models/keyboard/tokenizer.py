@@ -5,7 +5,7 @@ import re
 import unicodedata
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache, cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -13,8 +13,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from edge_sdk.errors import DataError
+from edge_sdk.errors import DataError, PlanError
 from edge_sdk.plan import Plan
+from edge_sdk.plan.file import ASSETS
 
 PADDING, UNKNOWN, START = 0, 1, 2
 SPECIAL_TOKENS = ("<pad>", "<unk>", "<s>")
@@ -45,18 +46,25 @@ def _word_pattern() -> re.Pattern[str]:
 
 
 def _normalise(text: str) -> str:
-    return _APOSTROPHES.sub("'", unicodedata.normalize("NFKC", text).lower()).replace("_", " ")
+    return _joined(unicodedata.normalize("NFKC", text).lower())
+
+
+def _joined(text: str) -> str:
+    """The same length of text, in which only a plain apostrophe joins words."""
+    return _APOSTROPHES.sub("'", text).replace("_", " ")
 
 
 def sentences(texts: str | Iterable[str]) -> list[list[str]]:
     """The lower-cased words of each sentence. A line break ends a sentence, and so does the end of each text."""
+    return list(_each_sentence(texts))
+
+
+def _each_sentence(texts: str | Iterable[str]) -> Iterator[list[str]]:
     find_words = _word_pattern().findall
-    found = []
     for number, text in enumerate([texts] if isinstance(texts, str | bytes) else texts, 1):
         if not isinstance(text, str):
             raise DataError(f"text {number} is {type(text).__name__}, not str")
-        found += [words for part in _SENTENCE_END.split(_normalise(text)) if (words := find_words(part))]
-    return found
+        yield from filter(None, map(find_words, _SENTENCE_END.split(_normalise(text))))
 
 
 def split_typed(text: str) -> tuple[list[str], str]:
@@ -65,6 +73,11 @@ def split_typed(text: str) -> tuple[list[str], str]:
     # One more letter extends a half-typed word, even after its apostrophe, and otherwise stands alone.
     *finished, current = _word_pattern().findall(sentence + "a")
     return finished, current[:-1]
+
+
+def half_typed(text: str) -> str:
+    """The half-typed word at the end of `text`, as it was typed."""
+    return text[len(text) - len(_word_pattern().findall(_joined(text) + "a")[-1]) + 1 :]
 
 
 class Vocabulary:
@@ -94,7 +107,7 @@ class Vocabulary:
     @classmethod
     def from_public_text(cls, texts: str | Iterable[str], size: int) -> "Vocabulary":
         """The commonest words of `texts`. Every device receives the vocabulary, so never pass private text."""
-        return cls.from_public_sentences(sentences(texts), size)
+        return cls.from_public_sentences(_each_sentence(texts), size)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Vocabulary":
@@ -108,6 +121,8 @@ class Vocabulary:
 
     @classmethod
     def from_plan(cls, plan: Plan) -> "Vocabulary":
+        if ASSETS + VOCABULARY_ASSET not in set(plan.parts):
+            raise PlanError(f"{plan.name!r} is not a keyboard: it has no {VOCABULARY_ASSET}")
         return cls.from_bytes(plan.asset(VOCABULARY_ASSET))
 
     @classmethod

@@ -11,12 +11,17 @@ from edge_server.rounds.checkpoint import Memory
 _DEFAULT_RATES = {"average": 1.0, "momentum": 1.0, "adam": 0.01}
 
 
-def server_step(settings: Settings, number: int, delta: Floats, memory: Memory) -> tuple[Floats, Memory]:
-    """What round `number` adds to the weights, and the optimiser's new state."""
+def server_rate(settings: Settings, number: int) -> float:
     server = settings.server
     rate = _DEFAULT_RATES[server.server_optimizer] if server.server_rate is None else server.server_rate
     if server.server_schedule == "cosine":
         rate *= (1 + math.cos(math.pi * (number - 1) / settings.rounds.rounds)) / 2
+    return rate
+
+
+def server_step(settings: Settings, number: int, delta: Floats, memory: Memory) -> tuple[Floats, Memory]:
+    """What round `number` adds to the weights, and the optimiser's new state."""
+    server, rate = settings.server, server_rate(settings, number)
     if server.server_optimizer == "average":
         return delta * np.float32(rate), {}
     beta1, beta2 = server.server_momentum, server.server_beta2

@@ -10,7 +10,7 @@ from edge_sdk.update.download import unflatten
 from edge_sdk.update.path import Mean
 from edge_server.rounds.checkpoint import Checkpoint
 from edge_server.rounds.coordinates import spread
-from edge_server.rounds.optimizer import server_step
+from edge_server.rounds.optimizer import server_rate, server_step
 
 _ADAPTATION = 0.5
 _NOISED_ADAPTATION = 0.2
@@ -21,6 +21,8 @@ def next_checkpoint(manifest: Manifest, last: Checkpoint, mean: Mean, selection:
     with np.errstate(over="ignore", invalid="ignore"):
         delta, coordinates = spread(len(last.shared), selection, mean.delta, last.memory)
         step, optimizer = server_step(manifest.settings, number, delta, last.memory)
+        if decay := manifest.settings.server.server_weight_decay:
+            step -= last.shared * np.float32(min(decay * server_rate(manifest.settings, number), 1))
         shared = last.shared + step
     if not np.isfinite(shared).all():
         raise Abandoned("the step would leave weights that are not finite: lower the rates")

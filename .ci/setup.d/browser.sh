@@ -1,0 +1,3 @@
+# shellcheck shell=bash
+# The pages are tested in a real browser.
+debian_install chromium chromium-driver

@@ -1,0 +1,134 @@
+"""The release that a device holds: parts named by their hash, and one signed record that says which make the model.
+
+The record is replaced last and in one step, so a crash or a full disk leaves the old release or the new one.
+"""
+
+import fcntl
+import os
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from edge_sdk.device.enrolment import Enrolment, stored_enrolment
+from edge_sdk.device.folder import PARTS, RELEASE
+from edge_sdk.device.parts import CachedParts, Stream
+from edge_sdk.errors import PlanError, ProtocolError, StateError, WireError
+from edge_sdk.files import read_record, write_atomically, write_record
+from edge_sdk.plan.manifest import Part
+from edge_sdk.release import Description, Release, describe
+from edge_sdk.release.file import RELEASED_WEIGHTS
+from edge_sdk.wire.messages import SignedRelease
+
+
+class HeldRelease:
+    """An enrolled device trusts its publisher alone. One that is not enrolled trusts the file that its owner gave."""
+
+    def __init__(self, state_dir: Path) -> None:
+        self._state, self._folder = state_dir, state_dir / RELEASE
+        self.record = self._folder / "current"
+
+    def enrolment(self) -> Enrolment | None:
+        return stored_enrolment(self._state)
+
+    def load(self) -> Release | None:
+        while found := self._signed():
+            signed, description = found
+            contents = {part: _stored(self._folder, part) for part in description.manifest.parts}
+            parts = {part.name: content for part, content in contents.items() if content is not None}
+            if len(parts) == len(contents):
+                return Release(signed, description, parts)
+            if self._signed() == found:  # Otherwise another process has just put a newer one in its place.
+                raise StateError(f"the release in {self._folder} is damaged: update or install it again")
+        return None
+
+    def sequence(self) -> int:
+        """The number that a release must exceed. For a damaged one it is one less, so that it can be fetched again."""
+        try:
+            found = self._signed()
+        except StateError:
+            return 0
+        if found is None:
+            return 0
+        whole = all(_stored(self._folder, part) is not None for part in found[1].manifest.parts)
+        return found[0].sequence - (not whole)
+
+    def replace(self, signed: SignedRelease, stream: Stream, check: Callable[[Release], None]) -> bool:
+        """Hold `signed` from now on, unless it is held already. `check` may refuse it by raising."""
+        description = self._trusted(signed)
+        with self._alone():
+            if signed.sequence <= (held := self.sequence()):
+                if read_record(self.record, SignedRelease) == signed:
+                    return False
+                if self.enrolment():
+                    raise ProtocolError(f"release {signed.sequence} is not newer than this device's release {held}")
+            incoming = CachedParts(description.manifest, self._folder / "incoming", stream)  # These resume.
+            parts = {part.name: self._keep(part, incoming) for part in description.manifest.parts}
+            check(Release(signed, description, parts))
+            write_record(self.record, signed)
+            wanted = {self.record.name, *(part.sha256.hex() for part in description.manifest.parts)}
+            for path in self._folder.iterdir():
+                if path.is_dir():
+                    shutil.rmtree(path)
+                elif path.name not in wanted:
+                    path.unlink()
+        return True
+
+    def _signed(self) -> tuple[SignedRelease, Description] | None:
+        """A release that the device has since stopped trusting, by enrolling, counts as none."""
+        signed = read_record(self.record, SignedRelease)
+        try:
+            return (signed, self._trusted(signed)) if signed else None
+        except ProtocolError:
+            return None
+        except (PlanError, WireError) as error:
+            raise StateError(f"cannot read {self.record}: {error}") from None
+
+    def _trusted(self, signed: SignedRelease) -> Description:
+        enrolment = self.enrolment()
+        description = describe(signed, enrolment.invite.publisher if enrolment else signed.publisher)
+        if enrolment and (name := description.manifest.name) != enrolment.invite.plan:
+            raise ProtocolError(f"the release is of plan {name!r}, and this device's is {enrolment.invite.plan!r}")
+        return description
+
+    def _keep(self, part: Part, incoming: CachedParts) -> bytes:
+        """Store a part. What the plan has too is shared with training's cache, so that neither fetches it again."""
+        path, cache = self._folder / part.sha256.hex(), self._state / PARTS
+        if (content := _stored(self._folder, part)) is None:
+            path.unlink(missing_ok=True)
+            if (content := _stored(cache, part)) is None:
+                content = incoming[part.name]
+            elif _link(cache / path.name, path):
+                return content
+            write_atomically(path, content)
+        if part.name != RELEASED_WEIGHTS and self.enrolment():
+            cache.mkdir(mode=0o700, exist_ok=True)
+            _link(path, cache / path.name)
+        return content
+
+    @contextmanager
+    def _alone(self) -> Iterator[None]:
+        """Wait for any other update of this folder to end."""
+        for folder in (self._state, self._folder):
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        descriptor = os.open(self._folder, os.O_RDONLY)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+            yield
+        finally:
+            os.close(descriptor)
+
+
+def _stored(folder: Path, part: Part) -> bytes | None:
+    try:
+        content = (folder / part.sha256.hex()).read_bytes()
+    except FileNotFoundError:
+        return None
+    return content if part.matches(content) else None
+
+
+def _link(source: Path, target: Path) -> bool:
+    with suppress(OSError):  # Some file systems have no links.
+        os.link(source, target)
+        return True
+    return False

@@ -1,0 +1,82 @@
+"""Fine-tuning a released model on one device's examples, and judging the result on rows that it never trained on."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from edge_sdk.arrays import Array, Weights
+from edge_sdk.device.work import held_out
+from edge_sdk.training import Evaluation, Trainer
+from edge_sdk.wire.records import root
+
+HELD_OUT_SHARE = 0.2
+MIN_HELD_OUT = 5
+MAX_ROWS = 5000
+RATES = (1, 1 / 3, 1 / 10)
+"""Multiples of the plan's learning rate, each tried from the released weights."""
+
+
+@root(74)
+@dataclass(frozen=True)
+class PersonalModel:
+    """Every tensor but the frozen ones, tuned from the release whose description has the hash `release`."""
+
+    release: bytes
+    weights: bytes = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Personalisation:
+    """Whether a new personal model was kept, and why. `before` and `after` are measured on the held-out rows."""
+
+    kept: bool
+    reason: str
+    before: Evaluation | None = None
+    after: Evaluation | None = None
+
+
+def beats(new: Evaluation, old: Evaluation) -> bool:
+    """A lower loss that costs no accuracy."""
+    return new.loss < old.loss and new.correct >= old.correct
+
+
+def fine_tune(
+    trainer: Trainer,
+    examples: Sequence[Array],
+    in_use: Weights | None = None,
+    *,
+    epochs: int = 5,
+    should_stop: Callable[[], bool] | None = None,
+) -> tuple[Personalisation, Weights | None]:
+    """Tuned weights, if they beat both the trainer's own and those `in_use`. The newest `MAX_ROWS` rows are used."""
+    plan, examples = trainer.plan, [column[-MAX_ROWS:] for column in examples]
+    # These include the rows that federated training sets aside.
+    aside = held_out(examples, max(HELD_OUT_SHARE, plan.settings.training.holdout))
+    rows, judged = np.flatnonzero(~aside), [column[aside] for column in examples]
+    if len(judged[0]) < MIN_HELD_OUT or not len(rows):
+        wanted = math.ceil(MIN_HELD_OUT / HELD_OUT_SHARE)
+        return Personalisation(False, f"there are too few examples to judge by: it takes about {wanted}"), None
+    start, released = trainer.weights(), trainer.evaluate(*judged)
+    before = released
+    if in_use:
+        trainer.load(in_use)
+        before = trainer.evaluate(*judged)
+    best, chosen, rng = before, None, np.random.default_rng(0)
+    for multiple in RATES:
+        trainer.load(start, seed=0)
+        trainer.learning_rate = multiple * (plan.settings.training.learning_rate or plan.model.learning_rate)
+        last = released.loss
+        for _ in range(epochs):
+            if trainer.fit(examples, rng.permutation(rows), should_stop=should_stop) is None:
+                return Personalisation(False, "it was stopped", before), None
+            result = trainer.evaluate(*judged)
+            if not result.loss < last:
+                break
+            last = result.loss
+            if result.loss < best.loss and beats(result, before) and beats(result, released):
+                best, chosen = result, trainer.weights()
+    if chosen is None:
+        return Personalisation(False, "no tuned model did better on held-out examples", before), None
+    return Personalisation(True, "it did better on held-out examples", before, best), chosen

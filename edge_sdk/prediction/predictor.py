@@ -1,0 +1,202 @@
+"""The `Predictor`: the released model in a device's state folder, kept current and optionally made personal."""
+
+import hashlib
+import logging
+import os
+import threading
+from collections.abc import Callable
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Any
+
+from edge_sdk.arrays import Array, Weights
+from edge_sdk.device.folder import ENROLMENT, LOCAL, PERSONAL, has_opted_out, shred
+from edge_sdk.device.local import load_local
+from edge_sdk.device.parts import Stream
+from edge_sdk.device.store import ExampleStore
+from edge_sdk.device.workshop import Examples, Source
+from edge_sdk.errors import PlanError, StateError
+from edge_sdk.files import read_record, write_record
+from edge_sdk.plan.file import INFERENCE_GRAPH
+from edge_sdk.plan.manifest import Part
+from edge_sdk.plan.model import FEDERATED, pack_tensors, unpack_tensors
+from edge_sdk.prediction.held import HeldRelease
+from edge_sdk.prediction.personal import Personalisation, PersonalModel, fine_tune
+from edge_sdk.release import Release
+from edge_sdk.training import Evaluation, Trainer
+from edge_sdk.training.examples import check_examples
+from edge_sdk.training.inference import Inference, starting_weights
+from edge_sdk.training.runner import OnnxRunner, Runner
+from edge_sdk.wire import messages as m
+
+log = logging.getLogger("edgefed.device")
+
+
+class ReleasedModel:
+    """One release, ready to predict. It never changes, so its assets always go with its weights."""
+
+    def __init__(self, release: Release, weights: Weights, runner: Runner, *, personal: bool = False) -> None:
+        self.release, self.plan, self.personal = release, release.plan, personal
+        self._inference = Inference(self.plan, runner, starting_weights(self.plan, weights))
+        self._lock = threading.Lock()
+
+    def predict(self, *inputs: Any) -> Array:
+        with self._lock:
+            return self._inference.predict(*inputs)
+
+    def evaluate(self, *arrays: Any) -> Evaluation:
+        with self._lock:
+            return self._inference.evaluate(*arrays)
+
+
+class Predictor:
+    """Predicts with the release in `state_dir`. Only `update` uses the network. Threads may share one.
+
+    What other processes do to the folder, such as an update or `edgefed forget`, holds from the next call. A host
+    without onnxruntime gives `runner`, a function that returns a new `Runner`: each loaded model needs its own.
+    """
+
+    def __init__(
+        self, state_dir: str | os.PathLike[str], *, threads: int = 1, runner: Callable[[], Runner] | None = None
+    ) -> None:
+        if threads < 1:
+            raise PlanError(f"threads must be at least 1, not {threads}")
+        if not (runner is None or callable(runner)):
+            raise PlanError("runner must be a function that returns a new Runner, such as its class")
+        self.folder = Path(state_dir).absolute()
+        self._held, self._personal = HeldRelease(self.folder), self.folder / PERSONAL / "model"
+        self._threads, self._new_runner = threads, runner or (lambda: OnnxRunner(threads))
+        self._sources = (self._held.record, self._personal, self.folder / LOCAL, self.folder / ENROLMENT)
+        self._stamps: list[object] = []
+        self._model: ReleasedModel | None = None
+        self._lock = threading.Lock()
+
+    @property
+    def enrolled(self) -> bool:
+        return self._held.enrolment() is not None
+
+    @property
+    def model(self) -> ReleasedModel | None:
+        """The model in use, or None before the first release."""
+        with self._lock:
+            stamps = [_stamp(path) for path in self._sources]
+            if stamps != self._stamps:
+                self._model, self._stamps = self._load(), stamps
+            return self._model
+
+    def require_model(self) -> ReleasedModel:
+        if (model := self.model) is None:
+            raise StateError(f"{self.folder} holds no released model yet: fetch one with update, or install a file")
+        return model
+
+    def predict(self, *inputs: Any) -> Array:
+        """The model's output for any number of rows."""
+        return self.require_model().predict(*inputs)
+
+    def evaluate(self, *arrays: Any) -> Evaluation:
+        return self.require_model().evaluate(*arrays)
+
+    def update(self) -> bool:
+        """Ask the server for a newer release. Returns whether there was one; after an error the old one still works."""
+        if (enrolment := self._held.enrolment()) is None:
+            raise StateError(f"{self.folder} is not enrolled with a server: run `edgefed join` first")
+        with closing(enrolment.connect()) as transport:
+            reply = transport.call(m.RELEASE_PATH, m.ReleaseQuery(self._held.sequence()), m.ReleaseReply)
+            return isinstance(reply, m.SignedRelease) and self._replace(reply, transport.stream)
+
+    def install(self, release: Release | str | os.PathLike[str]) -> bool:
+        """Use a release or its file. An enrolled device takes only what `update` would. Returns whether it is new."""
+        given = release if isinstance(release, Release) else Release.load(release)
+
+        def stream(part: Part, start: int, write: Callable[[bytes], object]) -> None:
+            write(given.parts[part.name][start:])
+
+        return self._replace(given.signed, stream)
+
+    def personalise(
+        self,
+        examples: Examples | None = None,
+        *,
+        epochs: int = 5,
+        should_stop: Callable[[], bool] | None = None,
+    ) -> Personalisation:
+        """Fine-tune on `examples`, by default the folder's store, and keep the result if held-out ones favour it.
+
+        Predictions go on meanwhile. `should_stop` is asked between batches.
+        """
+        if epochs < 1:
+            raise PlanError(f"epochs must be at least 1, not {epochs}")
+        release = self.require_model().release
+        if has_opted_out(self.folder):
+            return Personalisation(False, "the owner has opted out")
+        # Forgetting removes the folder with this ticket in it, which tells the work under way that it must not be kept.
+        ticket = self._personal.with_name(f"ticket-{os.urandom(8).hex()}")
+        ticket.parent.mkdir(mode=0o700, exist_ok=True)
+        ticket.touch(0o600)
+        try:
+            plan, source = release.plan, ExampleStore(self.folder) if examples is None else examples
+            arrays = source.read(plan) if isinstance(source, Source) else check_examples(plan.model, source)
+            trainer = Trainer(plan, self._threads, weights=self._weights(release), runner=self._new_runner())
+
+            def stopped() -> bool:
+                return not ticket.exists() or bool(should_stop and should_stop())
+
+            result, weights = fine_tune(trainer, arrays, self._tuned(release), epochs=epochs, should_stop=stopped)
+            if weights is not None:
+                shred(self._personal)
+                content = pack_tensors(plan.model.having(*FEDERATED, "local"), weights)
+                write_record(self._personal, PersonalModel(_name(release), content))
+                if not ticket.exists():
+                    self.reset()
+                    return Personalisation(False, "it was stopped")
+            return result
+        finally:
+            ticket.unlink(missing_ok=True)
+
+    def reset(self) -> None:
+        """Erase the personal model, and go back to the released one."""
+        shred(self._personal.parent)
+
+    def _replace(self, signed: m.SignedRelease, stream: Stream) -> bool:
+        def check(release: Release) -> None:
+            release.weights()
+            self._new_runner().open(release.plan.part(INFERENCE_GRAPH))
+
+        replaced = self._held.replace(signed, stream, check)
+        if replaced:
+            self._stamps = []
+            if self._tuned(self.require_model().release) is None:
+                self.reset()
+        return replaced
+
+    def _load(self) -> ReleasedModel | None:
+        if (release := self._held.load()) is None:
+            return None
+        tuned = self._tuned(release)
+        return ReleasedModel(release, tuned or self._weights(release), self._new_runner(), personal=bool(tuned))
+
+    def _weights(self, release: Release) -> Weights:
+        return release.weights() | load_local(self.folder, release.plan.model)
+
+    def _tuned(self, release: Release) -> Weights | None:
+        """The personal weights, if they come from this release."""
+        try:
+            personal = read_record(self._personal, PersonalModel)
+        except StateError as error:
+            log.warning("%s; the released model is used", error)
+            return None
+        if personal is None or personal.release != _name(release):
+            return None
+        return unpack_tensors(release.plan.model.having(*FEDERATED, "local"), personal.weights)
+
+
+def _name(release: Release) -> bytes:
+    return hashlib.sha256(release.signed.description).digest()
+
+
+def _stamp(path: Path) -> object:
+    """Something that changes when the file is replaced."""
+    with suppress(FileNotFoundError):
+        status = path.stat()
+        return status.st_ino, status.st_mtime_ns, status.st_size
+    return None

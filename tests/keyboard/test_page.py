@@ -1,0 +1,93 @@
+import re
+import signal
+
+import psutil
+import pytest
+import urllib3
+from selenium.webdriver import Keys
+
+from edge_models import keyboard
+from edge_sdk import ExampleStore
+from tests.browser import chromium
+from tests.processes import wait_for
+
+
+@pytest.fixture
+def page(site, release_file):
+    process = site.start("page", "keyboard", "type", "--state", site.folder / "device", "--release", release_file)
+    process.wait_for_log("Open ")
+    process.origin, process.key = re.search(r"(http://\S+)/#(\S+)", process.log).groups()
+    process.store = ExampleStore(site.folder / "device")
+    return process
+
+
+def test_one_types_sees_suggestions_and_erases(page):
+    plan = keyboard.demo_plan()
+    with chromium() as browser:
+        browser.get(f"{page.origin}/#{page.key}")
+
+        def find(name):
+            return browser.find_element("id", name)
+
+        def shown():
+            return [button.text for button in browser.find_elements("css selector", "#suggestions button")]
+
+        text = find("text")
+        wait_for(text.is_enabled)
+        assert page.key not in browser.current_url
+        text.send_keys("Good my ")
+        wait_for(lambda: shown()[:2] == ["lord", "love"])
+        text.send_keys("lov")
+        wait_for(lambda: shown()[0] == "love" and all(word.startswith("lov") for word in shown()))
+        text.send_keys(Keys.TAB)
+        wait_for(lambda: text.get_attribute("value") == "Good my love ")
+        text.send_keys(Keys.ENTER, "I pray ")
+        wait_for(lambda: shown()[0] == "you")
+        browser.find_element("css selector", "#suggestions button").click()
+        wait_for(lambda: text.get_attribute("value") == "I pray you ")
+        text.send_keys(Keys.ENTER)
+        wait_for(lambda: find("examples").text == "2 sentences")
+        typed = keyboard.Vocabulary.from_plan(plan).encode(["good my love", "i pray you"])
+        assert page.store.read(plan)[1].tolist() == typed.y.tolist()
+        assert typed.y[0, :3].tobytes() in page.store.path.read_bytes()
+
+        find("learn").click()
+        text.send_keys("<img src=x> unkept", Keys.ENTER)
+        wait_for(lambda: "<img src=x> unkept" in find("lines").text)
+        find("personalise").click()
+        wait_for(lambda: "too few examples" in find("notice").text)
+        assert len(page.store) == 2
+
+        find("forget").click()
+        browser.switch_to.alert.accept()
+        wait_for(lambda: find("examples").text == "Nothing kept")
+        assert (len(page.store), find("lines").text) == (0, "")
+        files = [path for path in page.store.folder.rglob("*") if path.is_file()]
+        assert not [path for path in files if typed.y[0, :3].tobytes() in path.read_bytes()]
+        assert browser.get_log("browser") == []
+
+        page.send_signal(signal.SIGINT)
+        wait_for(lambda: "has stopped" in find("problem").text)
+        assert not text.is_enabled()
+
+
+def test_only_the_holder_of_the_address_can_use_it(page):
+    def post(action, body="good my lord", **headers):
+        return urllib3.request("POST", f"{page.origin}/api/{action}", body=body, headers=headers, retries=False)
+
+    key = f"Bearer {page.key}"
+    assert post("learn", Authorization=key).json() == {"kept": 1}
+    for action in ("status", "suggest", "learn", "personalise", "forget"):
+        assert post(action).status == post(action, Authorization=key[:-1] + "é").status == 401
+        assert post(action, Authorization=key, Host="other.example").status == 421
+    assert post("learn", "word " * 2000, Authorization=key).status == 413
+    assert post("suggest", b"\xff\x00", Authorization=key).status == 200
+    assert len(page.store) == 1
+
+    preflight = urllib3.request("OPTIONS", f"{page.origin}/api/learn", headers={"Origin": "http://other.example"})
+    assert "access-control-allow-origin" not in preflight.headers
+    front = urllib3.request("GET", page.origin)
+    assert page.key.encode() not in front.data
+    assert "frame-ancestors 'none'" in front.headers["content-security-policy"]
+    assert urllib3.request("GET", f"{page.origin}/page.py").status == 404
+    assert {connection.laddr.ip for connection in psutil.Process(page.pid).net_connections()} == {"127.0.0.1"}

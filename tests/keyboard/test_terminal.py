@@ -1,0 +1,43 @@
+import os
+import pty
+import select
+import subprocess
+
+from edge_models import keyboard
+from edge_sdk import ExampleStore
+from tests.processes import EDGEFED, assert_one_line, run, wait_for
+
+
+def test_one_types_takes_a_suggestion_and_erases(tmp_path, release_file):
+    ours, theirs = pty.openpty()
+    command = [*EDGEFED, "keyboard", "type", "--state", tmp_path, "--release", release_file, "--terminal"]
+    environment = os.environ | {"TERM": "xterm", "LINES": "24", "COLUMNS": "100"}
+    process = subprocess.Popen(command, stdin=theirs, stdout=theirs, stderr=theirs, env=environment)
+    screen, store, plan = bytearray(), ExampleStore(tmp_path), keyboard.demo_plan()
+
+    def after(keys, condition):
+        def holds():
+            while select.select([ours], [], [], 0)[0]:
+                screen.extend(os.read(ours, 4096))
+            return condition()
+
+        os.write(ours, keys)
+        wait_for(holds, 30)
+
+    try:
+        after(b"", lambda: b"keyboard-demo" in screen)
+        after(b"good my \x1bOC\t\ri prax\x7fy \t\r", lambda: len(store) == 2)
+        typed = keyboard.Vocabulary.from_plan(plan).encode(["good my love", "i pray you"])
+        assert store.read(plan)[1].tolist() == typed.y.tolist()
+        after(b"\x06ngood\r", lambda: len(store) == 3)
+        after(b"\x06y", lambda: len(store) == 0)
+        after(b"\x04", lambda: process.poll() == 0)
+    finally:
+        process.kill()
+        process.wait()
+        os.close(ours)
+        os.close(theirs)
+
+
+def test_without_a_terminal(tmp_path):
+    assert_one_line(run("keyboard", "type", "--state", tmp_path, "--terminal"), "needs a terminal")
