@@ -22,7 +22,8 @@ _DEVIATIONS = 6  # Of a summed coordinate, between zero and the edge of the ring
 _DEFAULT_BITS = 16
 _MAX_BITS = 32
 _ROUNDING_SHARE = 0.1  # The most that rounding may add to an update's squared norm.
-_TALLY_SHARE = 0.05  # Of the privacy budget.
+_NOISED_ROUNDING_SHARE = 0.03  # Noise grows by the same share.
+_TALLY_SHARE = 0.03  # Of the privacy budget.
 _MIN_SIGMA = 3.0  # From here on, a sum of discrete Gaussians is one itself to within e^-88 a coordinate.
 _MAX_SIGMA = 2.0**19  # Keeps the sampler's table within a device's memory.
 
@@ -105,7 +106,7 @@ def _radius(coordinates: int, bits: int, devices: int, multiplier: float) -> flo
 def _fit(model: Model, settings: Settings, tally_slots: int, multiplier: float) -> tuple[int, int]:
     """Coordinates and ring width: all coordinates if they fit, or else the narrowest ring that is precise."""
     values, budget = model.size("shared"), settings.compression.upload_bits
-    room = math.inf
+    room, share = math.inf, _ROUNDING_SHARE if settings.privacy.epsilon is None else _NOISED_ROUNDING_SHARE
     if budget is not None:
         overhead = _protocol_bytes(settings) + 8 * tally_slots
         room = (budget * values - 8 * overhead) / 1.002  # TLS adds 22 bytes to each 16 KiB.
@@ -117,7 +118,7 @@ def _fit(model: Model, settings: Settings, tally_slots: int, multiplier: float) 
     for bits in range(max(2, int(min(_DEFAULT_BITS, room / values))), _MAX_BITS + 1):
         coordinates = int(min(values, room / bits))
         radius = _radius(coordinates, bits, settings.group_size, multiplier)
-        if _norm_limit(radius, coordinates) ** 2 <= (1 + _ROUNDING_SHARE) * radius**2:
+        if _norm_limit(radius, coordinates) ** 2 <= (1 + share) * radius**2:
             return coordinates, bits
     raise PlanError(_TOO_NOISY)
 

@@ -36,11 +36,11 @@ def test_epsilon_agrees_with_dp_accounting(epsilon, delta, uploads, noise):
 @pytest.mark.parametrize("noise", ["distributed", "central", "local"])
 def test_an_opened_sum_holds_the_accounted_noise_with_the_most_dropouts(noise, mode):
     size, rounds = 100_000, 10
-    federation = Federation(bare_plan(size, epsilon=8, rounds=rounds, noise=noise, clip_norm=3, **mode))
+    federation = Federation(bare_plan(size, epsilon=8, rounds=rounds, noise=noise, **mode))
     result = federation.round([update(np.zeros(size))] * 10, stop_after=dict.fromkeys(range(3), 0 if mode else 2))
     assert result.report.contributors == 7
     # The weights are now noise alone. Measured in clip norms of the sum, it must be enough for the whole budget.
-    multiplier = federation.weights.std() * 7 / 3
+    multiplier = federation.weights.std() * 7 / result.report.clip_norm
     measured = reference_epsilon([multiplier], rounds, 1e-5)
     assert measured <= 8
     assert measured > (2 if noise == "local" else 7)
@@ -108,3 +108,10 @@ def test_the_report_follows_the_settings(settings, said, unsaid):
     text = " ".join(answer for _, answer in report)
     assert len(report) == 5
     assert [phrase for phrase in said + unsaid if phrase in text] == said
+
+
+def test_the_clip_norm_cannot_run_away_with_the_noise():
+    federation = Federation(bare_plan(2000, cohort=10, epsilon=8, rounds=30, **FRAGMENTS))
+    for _ in range(30):  # As in training, the noisier the model, the longer the updates.
+        federation.round([lambda weights: update(-weights["w"])] * 10)
+    assert federation.weights.std() < 0.07

@@ -1,22 +1,30 @@
 """Which coordinates a cohort sends when the upload budget does not cover all, and how the rest are made up for.
 
 Devices keep nothing between rounds, so the server does the error feedback. A coordinate that was last sent `age`
-rounds ago has missed about `age` times its present update. That debt is paid out over the following rounds, which
-loses nothing in the long run, and is far steadier than paying it at once.
+rounds ago has missed about `age` times its present update. That debt, capped, is paid out over the following
+rounds, so that no weight jumps. The top coordinates are those that are owed the most.
 """
 
 import numpy as np
 
-from edge_sdk.arrays import Array, Floats
+from edge_sdk.arrays import Array, Floats, Weights
 from edge_sdk.plan import Manifest
-from edge_server.rounds.checkpoint import Memory
+
+_MOST_MISSED = 4.0  # Making up for more rounds than this overshoots.
+_PAY = 0.5  # The share of the debt that each round pays.
 
 
-def _age(memory: Memory, size: int) -> Array:
+def noise_gain(manifest: Manifest) -> float:
+    """By how much selection and feedback scale the noise that reaches a weight over many rounds."""
+    share = manifest.encoding.coordinates / manifest.model.size("shared")
+    return float(min(1 / share, _MOST_MISSED) * share**0.5)
+
+
+def _age(memory: Weights, size: int) -> Array:
     return memory["age"] if "age" in memory else np.ones(size, np.float32)
 
 
-def select(manifest: Manifest, memory: Memory, seed: bytes) -> Array | None:
+def select(manifest: Manifest, memory: Weights, seed: bytes) -> Array | None:
     """The coordinates in rising order, or None for all. The choice rests only on sums that are already open."""
     size, count = manifest.model.size("shared"), manifest.encoding.coordinates
     if count == size:
@@ -37,7 +45,7 @@ def select(manifest: Manifest, memory: Memory, seed: bytes) -> Array | None:
     return np.flatnonzero(chosen)
 
 
-def spread(size: int, selection: Array | None, values: Floats, memory: Memory) -> tuple[Floats, Memory]:
+def spread(size: int, selection: Array | None, values: Floats, memory: Weights) -> tuple[Floats, Weights]:
     """An update of all coordinates from one of the selected, and what to remember."""
     if selection is None:
         return values, {}
@@ -52,7 +60,3 @@ def spread(size: int, selection: Array | None, values: Floats, memory: Memory) -
     age = age + 1
     age[selection] = 1
     return paid, {"age": age, "debt": debt - paid, "magnitude": magnitude}
-
-
-_MOST_MISSED = 4.0
-_PAY = 0.5

@@ -4,9 +4,8 @@ import math
 
 import numpy as np
 
-from edge_sdk.arrays import Floats
+from edge_sdk.arrays import Floats, Weights
 from edge_sdk.plan import Settings
-from edge_server.rounds.checkpoint import Memory
 
 _DEFAULT_RATES = {"average": 1.0, "momentum": 1.0, "adam": 0.01}
 
@@ -19,7 +18,7 @@ def server_rate(settings: Settings, number: int) -> float:
     return rate
 
 
-def server_step(settings: Settings, number: int, delta: Floats, memory: Memory) -> tuple[Floats, Memory]:
+def server_step(settings: Settings, number: int, delta: Floats, memory: Weights) -> tuple[Floats, Weights]:
     """What round `number` adds to the weights, and the optimiser's new state."""
     server, rate = settings.server, server_rate(settings, number)
     if server.server_optimizer == "average":
