@@ -1,5 +1,7 @@
 """The next-word network in PyTorch, after Hard et al. 2018, "Federated Learning for Mobile Keyboard Prediction"."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,6 +13,8 @@ from edge_models.keyboard.tokenizer import PADDING, UNKNOWN, VOCABULARY_ASSET, V
 from edge_sdk.errors import PlanError
 from edge_sdk.export import export_plan
 from edge_sdk.plan import Plan
+
+_SGD = partial(torch.optim.SGD, lr=LEARNING_RATE)
 
 
 class CIFG(nn.Module):
@@ -75,23 +79,28 @@ def keyboard_model(vocabulary: Vocabulary, size: str = "gboard", seed: int = 0) 
     return model
 
 
-def keyboard_plan(vocabulary: Vocabulary, size: str = "gboard", *, seed: int = 0, **settings: Any) -> Plan:
+def keyboard_plan(
+    vocabulary: Vocabulary,
+    size: str = "gboard",
+    *,
+    seed: int = 0,
+    optimizer: Callable[..., torch.optim.Optimizer] = _SGD,
+    **settings: Any,
+) -> Plan:
     """A plan that carries its vocabulary. Keywords replace the defaults here, and are those of `export_plan`."""
     model, chosen = keyboard_model(vocabulary, size, seed), SIZES[size]
     defaults: dict[str, Any] = {
         "name": f"keyboard-{size}",
         "batch_size": BATCH_SIZE,
         "grad_clip": 1.0,
-        "rounds": chosen.rounds,
-        "cohort": chosen.cohort,
-        "server_rate": chosen.server_rate,
         **SETTINGS,
+        **chosen.settings,
     }
     return export_plan(
         model,
         example=vocabulary.encode([" ".join(vocabulary.words[-25:]), vocabulary.words[-1]]),
         loss=next_word_loss,
-        optimizer=torch.optim.SGD(model.parameters(), lr=LEARNING_RATE),
+        optimizer=optimizer(model.parameters()),
         assets={VOCABULARY_ASSET: vocabulary.to_bytes(), **settings.pop("assets", {})},
         **defaults | settings,
     )

@@ -10,14 +10,14 @@ class Size:
     words: int
     width: int
     units: int
-    rounds: int
-    cohort: int
-    server_rate: float
+    settings: dict[str, float]
 
 
 SIZES = {
-    "demo": Size(words=4_000, width=48, units=128, rounds=80, cohort=10, server_rate=0.04),
-    "gboard": Size(words=10_000, width=96, units=670, rounds=600, cohort=20, server_rate=0.02),
+    "demo": Size(4_000, 48, 128, {"rounds": 80, "server_rate": 0.04, "server_momentum": 0.6}),
+    "gboard": Size(
+        10_000, 96, 670, {"rounds": 800, "server_rate": 0.015, "server_momentum": 0.8, "server_weight_decay": 0.15}
+    ),
 }
 BATCH_SIZE = 16
 LEARNING_RATE = 0.3
@@ -26,5 +26,4 @@ SETTINGS = {
     "weight_cap": 64,
     "server_optimizer": "adam",
     "server_schedule": "cosine",
-    "server_momentum": 0.6,
 }

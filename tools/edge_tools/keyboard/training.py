@@ -51,13 +51,13 @@ def fleet_text(plan: Plan, paths: Sequence[Path] | None, devices: int | None) ->
     x, y = map(np.concatenate, zip(*(read_examples(path, plan).arrays for path in paths), strict=True))
     aside, settings = held_out((x, y), _TEST_SHARE), plan.settings
     rows, cohort = np.flatnonzero(~aside), settings.rounds.cohort
-    if len(rows) < cohort or not aside.any():
-        raise DataError(f"the text has {len(x):,} sentences, too few to train {cohort} devices and test the result")
-    if (known := 1 - np.count_nonzero(y == UNKNOWN) / np.count_nonzero(y != PADDING)) < _MIN_KNOWN:
+    if (known := 1 - np.count_nonzero(y == UNKNOWN) / max(np.count_nonzero(y != PADDING), 1)) < _MIN_KNOWN:
         raise DataError(
             f"the plan's vocabulary holds only {known:.0%} of the text's words: "
             "make one that fits with `edgefed keyboard plan --vocabulary` or `--public-text`"
         )
+    if len(rows) < cohort or not aside.any():
+        raise DataError(f"the text has {len(x):,} sentences, too few to train {cohort} devices and test the result")
     if devices is None:
         devices = max(cohort, len(rows) // (settings.training.max_examples or len(rows)))
     if not 1 <= devices <= len(rows):

@@ -1,0 +1,65 @@
+import pytest
+
+from edge_models import keyboard
+from edge_models.keyboard.session import Keyboard
+from edge_sdk import Plan, Predictor, Release
+from edge_sdk.device.conditions import Readings
+from edge_sdk.errors import StateError
+from edge_tools.keyboard import app
+
+
+@pytest.fixture
+def board(tmp_path, release_file):
+    predictor = Predictor(tmp_path)
+    predictor.install(release_file)
+    return Keyboard(predictor)
+
+
+@pytest.mark.parametrize(
+    ("text", "partial", "first"),
+    [
+        ("", "", "Good"),
+        ("What. good my ", "", "lord"),
+        ("good my Lor", "Lor", "Lord"),
+        ("GOOD MY LOR", "LOR", "LORD"),
+        ("good my 'lor", "lor", "lord"),
+        ("and i’l", "i’l", "I'll"),
+        ("x" * 1_000_000 + ". good my lor", "lor", "lord"),
+    ],
+    ids=range(7),
+)
+def test_an_offer_fits_what_was_typed(board, text, partial, first):
+    offer = board.offer(text)
+    assert (offer.partial, offer.words[0]) == (partial, first)
+
+
+def test_text_is_never_mixed_across_vocabularies(board):
+    board.learn("good my lord")
+    plan = keyboard.demo_plan()
+    words = keyboard.Vocabulary(reversed(keyboard.Vocabulary.from_plan(plan).words))
+    files = {name: plan.part(name) for name in plan.parts if name.endswith(".onnx")}
+    files["assets/vocabulary.txt"] = words.to_bytes()
+    other = Plan.assemble("other", plan.model, plan.settings, plan.weights(), files)
+    board.predictor.install(Release.build(other, other.weights()))
+    for action in (board.personalise, lambda: board.learn("good")):
+        with pytest.raises(StateError, match="another model's vocabulary"):
+            action()
+    board.forget()
+    assert board.learn("good") == 1
+    assert board.store.read(other)[1].tolist() == words.encode("good").y.tolist()
+
+
+def test_it_becomes_personal_by_itself_when_idle_and_on_power(board, monkeypatch):
+    readings = [Readings(powered=False)]
+    running = app.App(board, lambda: readings[0])
+    for word in keyboard.Vocabulary.from_plan(keyboard.demo_plan()).words[100:160]:
+        board.learn(f"good my horse {word}")
+    for pause, powered, expected in [(1e9, True, "lord"), (0, False, "lord"), (0, True, "horse")]:
+        monkeypatch.setattr(app, "_PAUSE_SECONDS", pause)
+        readings[0] = Readings(powered=powered)
+        running.personalise_if_due()
+        assert running.offer("good my ").words[0] == expected
+    assert "tuned to your typing" in running.status().about
+    running.forget()
+    assert running.offer("good my ").words[0] == "lord"
+    assert not (board.predictor.folder / "personal").exists()
