@@ -69,7 +69,7 @@ class App:
         if model is None:
             return Status(None, "None yet", f"Waiting for the server's first release. {self._trouble}", kept, use)
         release, size = model.release, model.plan.model.size("shared")
-        about = f"Release {release.sequence}, from round {release.round:,}. {size:,} parameters"
+        about = f"Release {release.sequence}, from round {release.round:,}, with {size:,} parameters"
         about += ", tuned to your typing." if model.personal else "."
         return Status(str(id(model)), model.plan.name, f"{about} {self._trouble}".strip(), kept, use)
 
