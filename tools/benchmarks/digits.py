@@ -1,0 +1,36 @@
+"""MNIST (LeCun, Cortes and Burges) from a folder with its four gzipped IDX files, and plans for it."""
+
+import gzip
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from edge_sdk.arrays import Array
+from edge_sdk.export import export_plan
+from edge_sdk.plan import Plan
+
+
+def read_mnist(folder: Path, part: str = "train") -> tuple[Array, Array]:
+    """Flat images from 0 to 1, and their labels. `part` is `train` or `t10k`."""
+    images, labels = (
+        np.frombuffer(gzip.decompress((folder / f"{part}-{name}-ubyte.gz").read_bytes()), np.uint8, offset=header)
+        for name, header in (("images-idx3", 16), ("labels-idx1", 8))
+    )
+    return images.reshape(-1, 784) / np.float32(255), labels.astype(np.int64)
+
+
+def digits_plan(network: str, x: Array, y: Array, batch_size: int = 10, rate: float = 0.1) -> Plan:
+    """`network` is `mlp` or `cnn`. Every setting keeps its default."""
+    from edge_models import reference
+
+    torch.manual_seed(0)
+    model = getattr(reference, network)()
+    return export_plan(
+        model,
+        name=network,
+        example=(x[:batch_size], y[:batch_size]),
+        loss=torch.nn.functional.cross_entropy,
+        optimizer=torch.optim.SGD(model.parameters(), lr=rate),
+        batch_size=batch_size,
+    )

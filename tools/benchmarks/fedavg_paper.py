@@ -1,0 +1,71 @@
+"""The MNIST comparison of McMahan et al. (2017) through the default private path: rounds to 97% test accuracy.
+
+python -m benchmarks.fedavg_paper --mnist FOLDER [--skip-masks] [--workers N]
+"""
+
+import argparse
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+
+from benchmarks.digits import digits_plan, read_mnist
+from edge_tools.emulator import partition, simulate
+
+TARGET = 0.97
+DEVICES = 100
+FEDSGD_RATES = (0.7, 0.5, 1.0)
+FEDAVG_RATES = (0.2, 0.3, 0.4)
+PAPER = {"FedSGD, IID": 1474, "FedAvg, IID": 87, "FedAvg, two shards": 664}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--mnist", type=Path, required=True, metavar="FOLDER")
+    parser.add_argument("--skip-masks", action="store_true", help="faster, with the same weights")
+    parser.add_argument("--workers", type=int)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--fedsgd-rates", type=float, nargs="+", default=FEDSGD_RATES, metavar="RATE")
+    options = parser.parse_args()
+    train, test = read_mnist(options.mnist), read_mnist(options.mnist, "t10k")
+    fedavg = digits_plan("mlp", *train)
+    # One batch holds all of a device's examples, so a gradient is a single step.
+    fedsgd = digits_plan("mlp", *train, batch_size=len(train[0]) // DEVICES).with_settings(algorithm="fedsgd")
+
+    def best(title: str, rates: Sequence[float], reached: int | None = None) -> int | None:
+        """The fewest rounds over the rates. A rate is given up once it cannot win."""
+        for rate in rates:
+            limit = reached or (2000 if "FedSGD" in title else PAPER[title])
+            run = simulate(
+                fedsgd if "FedSGD" in title else fedavg,
+                partition(train, DEVICES, "shards" if "shards" in title else "iid", seed=options.seed),
+                test=test,
+                test_every=1,
+                seed=options.seed,
+                masked=not options.skip_masks,
+                workers=options.workers,
+                learning_rate=rate,
+                rounds=limit,
+            )
+            with closing(run):
+                first = next((report.round for report in run if (report.test_accuracy or 0) >= TARGET), None)
+            top = max(figures["test_accuracy"] for figures in run.history)
+            print(f"  {title}, rate {rate:g}: {first or f'not within {limit} (best {top:.2%})'}", flush=True)
+            reached = first or reached
+        return reached
+
+    print(f"Rounds to {TARGET:.0%}, with {DEVICES} devices and 10 a round")
+    default = best("FedAvg, IID", [0.1])
+    results = {
+        "FedAvg, IID": best("FedAvg, IID", FEDAVG_RATES, default),
+        "FedAvg, two shards": best("FedAvg, two shards", [0.1]),
+        "FedSGD, IID": best("FedSGD, IID", options.fedsgd_rates),
+    }
+    print(f"\nEvery default, rate 0.1: first at {TARGET:.0%} in round {default}")
+    for title, rounds in results.items():
+        print(f"{title}: {rounds} rounds; the paper has {PAPER[title]}")
+    if (slow := results["FedSGD, IID"]) and (quick := results["FedAvg, IID"]) and default:
+        print(f"FedAvg needs {slow / quick:.1f}x fewer rounds than FedSGD, or {slow / default:.1f}x at rate 0.1")
+
+
+if __name__ == "__main__":
+    main()
