@@ -8,7 +8,11 @@ from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
+import numpy as np
+
 from benchmarks.digits import digits_plan, read_mnist
+from edge_sdk.arrays import Array
+from edge_sdk.training import Trainer
 from edge_tools.emulator import partition, simulate
 
 TARGET = 0.97
@@ -16,6 +20,22 @@ DEVICES = 100
 FEDSGD_RATES = (0.7, 0.5, 1.0)
 FEDAVG_RATES = (0.2, 0.3, 0.4)
 PAPER = {"FedSGD, IID": 1474, "FedAvg, IID": 87, "FedAvg, two shards": 664}
+
+
+class Reached:
+    """A test that gives 1 at the target and 0 below it. The rows that failed last go first, so a 0 comes quickly."""
+
+    def __init__(self, x: Array, y: Array) -> None:
+        self.x, self.y, self.wrong = x, y, np.zeros(len(y), bool)
+
+    def __call__(self, trainer: Trainer) -> float:
+        errors, allowed = 0, round((1 - TARGET) * len(self.y))
+        for rows in np.array_split(np.argsort(~self.wrong, kind="stable"), 20):
+            self.wrong[rows] = trainer.predict(self.x[rows]).argmax(axis=1) != self.y[rows]
+            errors += np.count_nonzero(self.wrong[rows])
+            if errors > allowed:
+                return 0.0
+        return 1.0
 
 
 def main() -> None:
@@ -38,7 +58,7 @@ def main() -> None:
             run = simulate(
                 fedsgd if "FedSGD" in title else fedavg,
                 partition(train, DEVICES, "shards" if "shards" in title else "iid", seed=options.seed),
-                test=test,
+                test=Reached(*test),
                 test_every=1,
                 seed=options.seed,
                 masked=not options.skip_masks,
@@ -47,9 +67,9 @@ def main() -> None:
                 rounds=limit,
             )
             with closing(run):
-                first = next((report.round for report in run if (report.test_accuracy or 0) >= TARGET), None)
-            top = max(figures["test_accuracy"] for figures in run.history)
-            print(f"  {title}, rate {rate:g}: {first or f'not within {limit} (best {top:.2%})'}", flush=True)
+                first = next((report.round for report in run if report.test_accuracy), None)
+            accuracy = Trainer(run.trained_plan()).evaluate(*test).correct / len(test[1])
+            print(f"  {title}, rate {rate:g}: {accuracy:.2%} in round {len(run.history)}", flush=True)
             reached = first or reached
         return reached
 

@@ -4,6 +4,7 @@ Uploads do not leave the worker one by one. It adds them up, masks and all, and 
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextvars import Context
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +15,7 @@ from edge_sdk.device import work
 from edge_sdk.device.ledger import Ledger, Spent
 from edge_sdk.device.participant import Participant
 from edge_sdk.errors import DataError, EdgefedError
-from edge_sdk.identity import Identity, Signer
+from edge_sdk.identity import VERIFIED, Identity, Signer
 from edge_sdk.keystream import Keystream
 from edge_sdk.plan import Plan
 from edge_sdk.plan.file import LOCAL_WEIGHTS
@@ -127,13 +128,18 @@ class Devices:
         self._trainer = work.blank_trainer(plan)
         self._awake: dict[int, Steps] = {}
         self._downloads: dict[Part, tuple[Weights, Array | None]] = {}
+        self._context = Context()
 
     def obey(self, command: Work, payloads: Payloads) -> tuple[Answer, Payloads]:
+        return self._context.run(self._obey, command, payloads)
+
+    def _obey(self, command: Work, payloads: Payloads) -> tuple[Answer, Payloads]:
         rest = iter(payloads)
         if command.begin:
             self._begin, self._model = command.begin, bytes(next(rest))
             self._awake.clear()
             self._downloads.clear()
+            VERIFIED.set(set())
         messages, local = [], []
         sums: dict[int, Vector] = {}
         with single_threaded():
