@@ -5,6 +5,7 @@ import itertools
 import json
 import re
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from edge_sdk.device.data.names import Layout, Request, find, plain
@@ -31,7 +32,7 @@ def delimited(lines: Iterator[str], request: Request) -> Table:
             if separator == " " and any(other in line for other in _SEPARATORS[:-1]):
                 continue
             try:
-                names = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+                names = next(csv.reader([line.lstrip("# ")], delimiter=separator, skipinitialspace=True))
                 if separator == " " and request.text:
                     continue
                 layout = request.layout(names)
@@ -49,12 +50,18 @@ def delimited(lines: Iterator[str], request: Request) -> Table:
 
 
 def _delimited_rows(lines: Iterator[str], separator: str, names: list[str], header: int) -> Iterator[Row]:
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=False)
+    split = partial(csv.reader, delimiter=separator, skipinitialspace=True)
+    lines, again = itertools.tee(lines)
+    reader = split(lines)
     width = max(index for index, name in enumerate(names, 1) if name.strip())
-    end = header
+    done = header
     try:
         for cells in reader:
-            line, end = end + 1, header + reader.line_num
+            line, end = done + 1, header + reader.line_num
+            spanned = list(itertools.islice(again, end + 1 - line))
+            if len(spanned) > 1:  # A stray quote is harmless within a line, but must not swallow those after it.
+                next(split(spanned, strict=True))
+            done = end
             if not any(map(str.strip, cells)) or cells == names:
                 continue
             if len(cells) != width:
@@ -65,7 +72,7 @@ def _delimited_rows(lines: Iterator[str], separator: str, names: list[str], head
                 cells += [""] * (width - len(cells))
             yield line, cells
     except csv.Error as error:
-        raise DataError(f"line {end + 1} cannot be read; is a quote left open? ({error})") from None
+        raise DataError(f"line {done + 1} cannot be read; is a quote left open? ({error})") from None
 
 
 def json_lines(lines: Iterator[str], request: Request) -> Table:

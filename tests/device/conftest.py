@@ -1,0 +1,35 @@
+import dataclasses
+
+import pytest
+
+from edge_sdk.device import clock
+from tests.device.helpers import Fleet
+
+
+@pytest.fixture
+def fleet(site):
+    fleet = Fleet(site)
+    yield fleet
+    fleet.close()
+
+
+class FakeClock:
+    def __init__(self):
+        self.moment = clock.Moment("first", 100.0, 1.8e9)
+
+    def run(self, days):
+        seconds = days * clock.DAY
+        self.moment = clock.Moment(self.moment.boot, self.moment.uptime + seconds, self.moment.calendar + seconds)
+
+    def set_calendar(self, calendar):
+        self.moment = dataclasses.replace(self.moment, calendar=calendar)
+
+    def reboot(self, calendar):
+        self.moment = clock.Moment(self.moment.boot + "+", 30.0, calendar)
+
+
+@pytest.fixture
+def time_machine(monkeypatch):
+    fake = FakeClock()
+    monkeypatch.setattr(clock, "now", lambda: fake.moment)
+    return fake

@@ -1,0 +1,110 @@
+"""The transport against a scripted TLS server on loopback."""
+
+import http.server
+import ssl
+import threading
+from contextlib import closing
+
+import pytest
+
+from edge_sdk import Client
+from edge_sdk.device.enrolment import Enrolment
+from edge_sdk.device.transport import Busy, Transport
+from edge_sdk.errors import InviteError, NetworkError, ProtocolError, Refused, WireError
+from edge_sdk.files import write_record
+from edge_sdk.plan import Settings
+from edge_sdk.plan.manifest import Part
+from edge_sdk.privacy.terms import Terms
+from edge_sdk.wire import messages as m
+from edge_sdk.wire.codec import encode
+from edge_sdk.wire.lines import Invite
+from edge_server.keys import Keys
+
+
+def answer(status, body=b"", headers="", length=None):
+    return f"HTTP/1.0 {status} X\r\n{headers}Content-Length: {length or len(body)}\r\n\r\n".encode() + body
+
+
+@pytest.fixture
+def server(tmp_path):
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_POST(self):
+            server.seen.append((self.rfile.read(int(self.headers.get("Content-Length", 0))), self.headers["Range"]))
+            self.wfile.write(server.script.pop(0))
+
+        do_GET = do_POST
+
+    keys, context = Keys(tmp_path, create=True), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(keys.tls_file)
+    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.socket = context.wrap_socket(server.socket, server_side=True)
+        server.seen, server.address, server.pin = [], f"https://127.0.0.1:{server.server_port}", keys.pin
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        with closing(Transport(server.address, keys.pin, tries=3)) as server.transport:
+            yield server
+        server.shutdown()
+
+
+def poll(server):
+    return server.transport.call(m.ROUND_PATH, m.Poll(b"attempt"), m.Wait)
+
+
+def enrolled(server, folder, pin):
+    invite = Invite(server.address, pin, bytes(32), "toy", Terms.of(Settings()), b"")
+    write_record(folder / "enrolment", Enrolment(invite, bytes(32), b""))
+    return Client(None, folder)
+
+
+def test_a_failed_call_is_sent_again_byte_for_byte_and_not_for_ever(server):
+    server.script = [b"", answer(503), answer(200, encode(m.Wait())), b"nonsense", b"", b""]
+    assert poll(server) == m.Wait()
+    assert server.seen == [(encode(m.Poll(b"attempt")), None)] * 3
+    with pytest.raises(NetworkError, match="cannot reach"):
+        poll(server)
+    assert not server.script
+
+
+def test_a_long_retry_after_becomes_the_outcomes_wait(server, tmp_path):
+    server.script = [answer(429, encode(m.Refusal("calm \x1b[31mdown")), "Retry-After: 900\r\n")] * 2
+    with pytest.raises(Busy, match=r"calm \[31mdown"):
+        poll(server)
+    with enrolled(server, tmp_path / "device", server.pin) as client:
+        outcome = client.run_once()
+    assert outcome.status == "unreachable" and 900 < outcome.retry_after <= 901 and len(server.seen) == 2
+
+
+def test_failures_back_off_with_jitter_and_a_stranger_at_the_address_gets_nothing(server, tmp_path):
+    with enrolled(server, tmp_path / "device", bytes(32)) as client:
+        outcomes = [client.run_once() for _ in range(12)]
+    waits = [outcome.retry_after for outcome in outcomes]
+    assert {outcome.status for outcome in outcomes} == {"unreachable"} and not server.seen
+    assert waits[:9] == sorted(waits[:9]) and waits[0] <= 1 and 150 <= waits[-2] != waits[-1] <= 300
+
+
+@pytest.mark.parametrize(
+    ("reply", "error"),
+    [
+        (answer(307, headers="Location: /elsewhere\r\n"), Refused),
+        (answer(200, length=10**12), WireError),
+        (b"HTTP/1.0 200 X\r\n\r\nno length", WireError),
+    ],
+)
+def test_redirects_and_unbounded_answers_are_refused(server, reply, error):
+    server.script = [reply]
+    with pytest.raises(error):
+        poll(server)
+
+
+def test_a_download_resumes_and_is_checked(server):
+    part = Part.of("model", b"0123456789")
+    server.script = [answer(200, b"0123", length=10), answer(206, b"456789"), answer(200, b"9876543210")]
+    assert server.transport.download(part) == b"0123456789"
+    assert [asked for _, asked in server.seen] == [None, "bytes=4-9"]
+    with pytest.raises(ProtocolError, match="hash"):
+        server.transport.download(part)
+
+
+@pytest.mark.parametrize("address", ["http://127.0.0.1", "https://", "https://127.0.0.1:x", "https://a b", "https://["])
+def test_a_bad_address_is_refused_before_any_connection(address):
+    with pytest.raises(InviteError, match="not an https address"):
+        Transport(address, bytes(32))
