@@ -87,6 +87,14 @@ class Client:
     def enrolled(self) -> bool:
         return self._enrolment is not None
 
+    def enrol(self) -> None:
+        """Enrol now, whatever the conditions, and raise if that fails. Otherwise the first visit does it."""
+        try:
+            if self._enrolment is None:
+                self._enrol()
+        except Excused as excused:
+            raise InviteError(str(self._explain(excused))) from None
+
     def run_once(self) -> Outcome:
         """Visit the server if conditions allow, and take part in a round if one wants this device.
 

@@ -15,9 +15,9 @@ def forget(folder: Path) -> None:
     A running client sees the mark within a second. Identity and ledger stay, so that coming back resets no budget.
     """
     with suppress(OSError):  # A disk too full for even an empty file has room once the rest is gone.
-        _mark(folder)
+        opt_out(folder)
     erase(folder)
-    _mark(folder)
+    opt_out(folder)
 
 
 def erase(folder: Path) -> None:
@@ -33,6 +33,7 @@ def opt_in(folder: Path) -> None:
     (folder / OPTED_OUT).unlink(missing_ok=True)
 
 
-def _mark(folder: Path) -> None:
+def opt_out(folder: Path) -> None:
+    """Stop taking part and keeping new examples, and erase nothing."""
     (folder / OPTED_OUT).touch(0o600)
     sync_folder(folder)

@@ -14,6 +14,7 @@ from edge_sdk.device.folder import ENROLMENT, LOCAL, PERSONAL, has_opted_out, sh
 from edge_sdk.device.local import load_local
 from edge_sdk.device.parts import Stream
 from edge_sdk.device.store import ExampleStore
+from edge_sdk.device.transport import Transport
 from edge_sdk.device.workshop import Examples, Source
 from edge_sdk.errors import PlanError, StateError
 from edge_sdk.files import read_record, write_record
@@ -96,11 +97,14 @@ class Predictor:
     def evaluate(self, *arrays: Any) -> Evaluation:
         return self.require_model().evaluate(*arrays)
 
-    def update(self) -> bool:
-        """Ask the server for a newer release. Returns whether there was one; after an error the old one still works."""
+    def update(self, transport: Transport | None = None) -> bool:
+        """Ask the server for a newer release. Returns whether there was one; after an error the old one still works.
+
+        A host that may have to abort the download passes its own `transport`.
+        """
         if (enrolment := self._held.enrolment()) is None:
             raise StateError(f"{self.folder} is not enrolled with a server: run `edgefed join` first")
-        with closing(enrolment.connect()) as transport:
+        with closing(transport or enrolment.connect()) as transport:
             reply = transport.call(m.RELEASE_PATH, m.ReleaseQuery(self._held.sequence()), m.ReleaseReply)
             return isinstance(reply, m.SignedRelease) and self._replace(reply, transport.stream)
 
