@@ -12,6 +12,7 @@ from typing import Any
 from edge_sdk.plan import Manifest
 from edge_sdk.threads import single_threaded
 from edge_sdk.wire import messages as m
+from edge_server import limits
 from edge_server.errors import StorageError
 from edge_server.logs import event
 from edge_server.rounds import Coordinator, Result, RoundReport
@@ -19,7 +20,6 @@ from edge_server.shuffler.link import link
 from edge_server.storage import Store
 from edge_server.storage.plans import Lease
 
-HOLD_SECONDS = 25.0
 _TICK_SECONDS = 0.1
 _ACTIVITY_SECONDS = 1.0
 _MAX_STORE_BACKOFF = 10.0
@@ -92,7 +92,7 @@ class Run:
             self._release(device, m.Wait())
         if isinstance(reply, m.Wait) and not isinstance(request, m.Heartbeat | m.Leave):
             again = request if isinstance(request, m.CheckIn) else m.Poll(request.attempt)
-            self._held[device] = _Held(again, now + HOLD_SECONDS, answer)
+            self._held[device] = _Held(again, now + limits.HOLD_SECONDS, answer)
         else:
             answer.set_result(reply)
         self._settle(now)

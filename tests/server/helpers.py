@@ -6,6 +6,7 @@ import http.client
 import json
 import os
 import ssl
+import sys
 import threading
 from contextlib import closing, contextmanager
 from urllib.parse import urlsplit
@@ -22,6 +23,11 @@ from tests import toy
 
 TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 TLS.check_hostname, TLS.verify_mode = False, ssl.CERT_NONE
+
+
+def with_limits(**changed):
+    script = f"import sys, edge_server.limits as l, edge_tools.cli as c; vars(l).update({changed}); sys.exit(c.main())"
+    return (sys.executable, "-c", script)
 
 
 def renamed(plan, name):

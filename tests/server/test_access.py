@@ -3,7 +3,6 @@
 import json
 import os
 import socket
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from types import SimpleNamespace
@@ -24,16 +23,11 @@ from edge_server.routes import DeviceRoutes, message_limit
 from tests import toy
 from tests.parties import Federation, bare_plan, update
 from tests.processes import Site, wait_for
-from tests.server.helpers import TLS, Api, Caller, RawDevice, invite, operating, renamed
+from tests.server.helpers import TLS, Api, Caller, RawDevice, invite, operating, renamed, with_limits
 
 PLAN = bare_plan(size=20_000, cohort=3, silence=600)
 OTHER = renamed(bare_plan(size=7), "other")
 PUBLIC = {"/", "/healthz"}
-
-
-def with_limits(**changed):
-    script = f"import sys, edge_server.limits as l, edge_tools.cli as c; vars(l).update({changed}); sys.exit(c.main())"
-    return (sys.executable, "-c", script)
 
 
 @pytest.fixture(scope="module")

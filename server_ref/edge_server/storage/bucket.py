@@ -34,16 +34,13 @@ class Bucket:
                 raise StateError(
                     "the blob store needs a key: put it in the URL, or set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
                 )
-            retries = urllib3.Retry(2, redirect=False, backoff_factor=0.2, status_forcelist=(500, 502, 503, 504))
             self._client = Minio(
                 self._host,
                 access_key=key,
                 secret_key=secret,
                 secure=url.scheme == "https",
                 region=parse_qs(url.query).get("region", ["us-east-1"])[0],
-                http_client=urllib3.PoolManager(
-                    timeout=urllib3.Timeout(connect=5, read=60), retries=retries, maxsize=8
-                ),
+                http_client=urllib3.PoolManager(timeout=urllib3.Timeout(connect=5, read=60), retries=False, maxsize=8),
             )
         except ValueError:
             raise StateError(_FORM) from None
@@ -54,7 +51,7 @@ class Bucket:
         try:
             yield self._prefix + key
         except (MinioException, urllib3.exceptions.HTTPError, ValueError) as error:
-            cause = f"{error.message} ({error.code})" if isinstance(error, S3Error) else getattr(error, "reason", error)
+            cause = f"{error.message} ({error.code})" if isinstance(error, S3Error) else error.__cause__ or error
             raise StorageError(f"cannot {action} {key} in {self._host}/{self._bucket}: {cause}") from None
 
     def prepare(self) -> None:
