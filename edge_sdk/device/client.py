@@ -88,10 +88,16 @@ class Client:
         return self._enrolment is not None
 
     def enrol(self) -> None:
-        """Enrol now, whatever the conditions, and raise if that fails. Otherwise the first visit does it."""
+        """Enrol now, whatever the conditions, and raise if that fails. Otherwise the first visit does it.
+
+        For an enrolled device, it keeps the invite's new address once the server has answered there.
+        """
         try:
             if self._enrolment is None:
                 self._enrol()
+            elif self._moved:
+                self._transport.call(m.RELEASE_PATH, m.ReleaseQuery(0), m.ReleaseReply)
+                write_record(self.folder / ENROLMENT, self._enrolment)
         except Excused as excused:
             raise InviteError(str(self._explain(excused))) from None
 

@@ -128,7 +128,7 @@ def _stored(folder: Path, part: Part) -> bytes | None:
 
 
 def _link(source: Path, target: Path) -> bool:
-    with suppress(OSError):  # Some file systems have no links.
+    with suppress(OSError, AttributeError):  # Some file systems have no links, and Android's Python has no call.
         os.link(source, target)
         return True
     return False
