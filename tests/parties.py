@@ -69,7 +69,8 @@ class Federation:
         return self.coordinator.checkpoint.shared
 
     def send(self, index, message):
-        return self.coordinator.handle(self.devices[index].identity.signer.public, over_the_wire(message), self.now)
+        device, encoded = self.devices[index].identity.signer.public, encode(message)
+        return self.coordinator.handle(device, decode(encoded, m.Request), self.now, len(encoded))
 
     def begin(self):
         for _ in range(10):
