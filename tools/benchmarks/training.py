@@ -1,5 +1,7 @@
 """One SGD step on one thread: edgefed, PyTorch and onnxruntime-training, taking turns in one run. Linux only.
 
+Times are CPU time, which equals elapsed time on an idle machine and stays comparable on a busy one.
+
 python tools/benchmarks/training.py --mnist FOLDER --peer PYTHON [--models NAME ...] [--batch-scale F] [--passes N]
 """
 
@@ -46,7 +48,11 @@ def matrix_peak() -> float:
     tensor, matrix = torch.tensor(a), placeholder("a", a.shape)
     graph = OnnxRunner().open(to_onnx({"product": matmul(matrix, matrix)}))
     products = (lambda: a @ a, lambda: tensor @ tensor, lambda: graph({"a": a}))
-    return 2 * 1024**3 / min(min(timeit.repeat(product, number=1, repeat=10)) for product in products)
+    return (
+        2
+        * 1024**3
+        / min(min(timeit.repeat(product, timer=time.process_time, number=1, repeat=10)) for product in products)
+    )
 
 
 def batches(case: Case) -> list[tuple[Tensor, Tensor]]:
@@ -71,12 +77,12 @@ def in_pytorch(case: Case, objective: Objective) -> Pass:
     def run() -> dict[str, Any]:
         seconds, losses = [], []
         for batch in batches(case):
-            start = time.perf_counter()
+            start = time.process_time()
             optimizer.zero_grad()
             loss = objective(model, *batch)
             loss.backward()
             optimizer.step()
-            seconds.append(time.perf_counter() - start)
+            seconds.append(time.process_time() - start)
             losses.append(loss.item())
         return {"seconds": seconds, "losses": losses}
 
@@ -101,9 +107,9 @@ def write_files(case: Case, folder: Path) -> float:
     np.savez(folder / "data.npz", x=case.x.numpy(), y=case.y.numpy())
     optimizer = torch.optim.SGD(case.model.parameters(), lr=RATE)
     common = {"name": "benchmark", "batch_size": case.batch_size}
-    start = time.perf_counter()
+    start = time.process_time()
     export_plan(case.model, example=example, loss=case.loss, optimizer=optimizer, **common).save(folder / "model.plan")
-    seconds = time.perf_counter() - start
+    seconds = time.process_time() - start
     options = {"loss": "cross_entropy", "learning_rate": RATE, "ignore_index": case.ignore_index, **common}
     (folder / "options.json").write_text(json.dumps(options))
     # The export that onnxruntime-training's documentation prescribes.

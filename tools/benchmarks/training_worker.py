@@ -36,9 +36,9 @@ def main(folder: Path, engine: str) -> None:
     for _ in sys.stdin:
         seconds, losses = [], []
         for batch in batches:
-            start = time.perf_counter()
+            start = time.process_time()
             loss = trainer.step(*batch)
-            seconds.append(time.perf_counter() - start)
+            seconds.append(time.process_time() - start)
             losses.append(loss)
         print(json.dumps({"seconds": seconds, "losses": losses, "peak": peak_mebibytes()}), flush=True)
 

@@ -1,6 +1,7 @@
 """Classification losses. They are lowered whole, for a direct gradient and to skip ignored targets."""
 
 import math
+from functools import partial
 from typing import Any
 
 import torch.nn.functional as functional
@@ -121,7 +122,7 @@ def _cross_entropy(
     ignore_index: int = _NO_PADDING,
     reduce: Any = None,
     reduction: str = "mean",
-    label_smoothing: float = 0.0,
+    label_smoothing: float | None = 0.0,
 ) -> Any:
     if target.dtype == "float32":
         scores, shares = (r.matrix(r.move(x, min(1, x.rank - 1), -1)) for x in (logits, target))
@@ -131,18 +132,7 @@ def _cross_entropy(
     return _class_loss(findings, logits, target, weight, ignore_index, reduction, label_smoothing)
 
 
-@lowers(functional.nll_loss)
-def _negative_likelihood(
-    findings: Findings,
-    logs: Value,
-    target: Value,
-    weight: Value | None = None,
-    size_average: Any = None,
-    ignore_index: int = _NO_PADDING,
-    reduce: Any = None,
-    reduction: str = "mean",
-) -> Value:
-    return _class_loss(findings, logs, target, weight, ignore_index, _reduction(size_average, reduce, reduction), None)
+lowers(functional.nll_loss)(partial(_cross_entropy, label_smoothing=None))
 
 
 def _binary_loss(call: Call, losses: Value, said: Value, target: Value, weight: Value | None, reduction: int) -> Value:
