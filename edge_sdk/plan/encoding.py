@@ -21,7 +21,7 @@ NOISED_TALLY_NORM = 2 * NOISED_TALLY_UNIT  # Four slots at once, each within one
 _DEVIATIONS = 6  # Of a summed coordinate, between zero and the edge of the ring.
 _DEFAULT_BITS = 16
 _MAX_BITS = 32
-_ROUNDING_SHARE = 0.1  # The most that rounding may add to an update's squared norm.
+_ROUNDING_SHARE = 0.1  # The most that rounding may add to an update's squared norm, in a sum of ten.
 _NOISED_ROUNDING_SHARE = 0.03  # Noise grows by the same share.
 _TALLY_SHARE = 0.03  # Of the privacy budget.
 _MIN_SIGMA = 3.0  # From here on, a sum of discrete Gaussians is one itself to within e^-88 a coordinate.
@@ -106,7 +106,9 @@ def _radius(coordinates: int, bits: int, devices: int, multiplier: float) -> flo
 def _fit(model: Model, settings: Settings, tally_slots: int, multiplier: float) -> tuple[int, int]:
     """Coordinates and ring width: all coordinates if they fit, or else the narrowest ring that is precise."""
     values, budget = model.size("shared"), settings.compression.upload_bits
-    room, share = math.inf, _ROUNDING_SHARE if settings.privacy.epsilon is None else _NOISED_ROUNDING_SHARE
+    room, share = math.inf, _NOISED_ROUNDING_SHARE
+    if settings.privacy.epsilon is None:  # Rounding error averages out over a larger sum.
+        share = min(1.0, _ROUNDING_SHARE * math.sqrt(max(settings.group_size / 10, 1)))
     if budget is not None:
         overhead = _protocol_bytes(settings) + 8 * tally_slots
         room = (budget * values - 8 * overhead) / 1.002  # TLS adds 22 bytes to each 16 KiB.

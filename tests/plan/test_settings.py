@@ -60,3 +60,9 @@ def test_unsound_combinations_are_refused_with_the_allowed_form(changes, reason,
 def test_every_setting_is_documented():
     documented = set(re.findall(r"^\| `(\w+)`", (Path(__file__).parents[2] / "docs/settings.md").read_text(), re.M))
     assert documented == Settings().flat().keys()
+
+
+@pytest.mark.parametrize("cohort", [3, 10, 100, 5000])
+@pytest.mark.parametrize("size", [1, 199_210, 2**21 - 1])
+def test_the_default_ring_has_16_bits_for_any_cohort(cohort, size):
+    assert bare_plan(size, cohort=cohort).manifest.encoding.bits == 16
