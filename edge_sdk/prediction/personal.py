@@ -14,7 +14,7 @@ from edge_sdk.wire.records import root
 HELD_OUT_SHARE = 0.2
 MIN_HELD_OUT = 5
 MAX_ROWS = 5000
-RATES = (1, 1 / 3, 1 / 10)
+RATES = (1 / 3, 1 / 10, 1 / 30)
 """Multiples of the plan's learning rate, each tried from the released weights."""
 
 

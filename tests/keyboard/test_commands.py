@@ -38,8 +38,8 @@ def test_from_ones_own_words_and_text_to_suggestions(capsys):
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ("train mine.txt", "is not a plan or a release"),
-        ("train toy.plan --plan toy.plan", "also an input"),
+        ("plan mine.txt", "is not a plan"),
+        ("train toy.plan --plan toy.plan", "is not a release"),
         ("train nowhere/out", "no folder"),
         ("train out --plan toy.plan", "not a keyboard"),
         ("train out --text mine.txt", "vocabulary holds only"),

@@ -46,9 +46,10 @@ def add_to(commands: Commands) -> None:
 def plan(options: Options) -> None:
     """write an untrained keyboard plan"""
     from edge_models.keyboard.sizes import SIZES
+    from edge_sdk.plan import Plan
     from edge_tools.keyboard.training import check_output, public_vocabulary
 
-    check_output(options.out, options.vocabulary, options.public_text)
+    check_output(options.out, Plan)
     vocabulary = public_vocabulary(SIZES[options.size].words, options.vocabulary, options.public_text)
     try:
         from edge_models.keyboard.model import keyboard_plan
@@ -69,7 +70,7 @@ def train(options: Options) -> None:
     from edge_tools.keyboard.training import check_output, fleet_text
     from edge_tools.progress import follow
 
-    check_output(options.out, Path(options.plan), *options.text or ())
+    check_output(options.out, Release)
     chosen = load_plan(options)
     devices, test = fleet_text(chosen, options.text, options.devices)
     reports = simulate(chosen, devices, seed=options.seed, workers=options.workers, masked=False)

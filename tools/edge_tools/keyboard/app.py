@@ -51,7 +51,7 @@ class App:
 
     def forget(self) -> str:
         self.keyboard.forget()
-        self._tuned_for = (0, 0)
+        self._tuned_for, self._trouble = (0, 0), ""
         return "Erased. An update that is already on its way cannot be taken back."
 
     def status(self) -> Status:

@@ -8,8 +8,8 @@ from edge_models.keyboard.prediction import Offer
 from edge_sdk.errors import EdgefedError
 from edge_tools.keyboard.app import MAX_LINE, App
 
-_HELP = "Tab take the marked word   Left, Right move the mark   Enter keep the line   ^U drop it"
-_MORE_HELP = "^P personalise   ^F forget what I typed   ^D quit"
+_HELP = "Tab take the marked word   Left, Right move the mark   Enter keep the line"
+_MORE_HELP = "^U drop the line   ^P personalise   ^F forget what I typed   ^D quit"
 _QUIT, _FORGET, _PERSONALISE, _DROP = (chr(ord(letter) & 0x1F) for letter in "DFPU")
 _REFRESH_MS = 1000
 _NOTHING = Offer("", [])

@@ -1,6 +1,5 @@
 """Where a keyboard's vocabulary and training text come from. The two never mix: a vocabulary is public."""
 
-import zipfile
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -9,22 +8,24 @@ import numpy as np
 from edge_models.keyboard import Rows, Vocabulary, load_shakespeare
 from edge_models.keyboard.tokenizer import PADDING, UNKNOWN
 from edge_sdk.device.work import held_out
-from edge_sdk.errors import DataError
+from edge_sdk.errors import DataError, PlanError
 from edge_sdk.plan import Plan
+from edge_sdk.release import Release
 from edge_tools.data import read_examples
 
 _TEST_SHARE = 0.1
 _MIN_KNOWN = 0.5
 
 
-def check_output(out: Path, *inputs: Path | None) -> None:
-    """Before any long work. Only an earlier plan or release is overwritten, so a forgotten argument loses no text."""
+def check_output(out: Path, kind: type[Plan | Release]) -> None:
+    """Before any long work. Only a file of the same kind is overwritten, so a forgotten argument loses nothing."""
     if not out.parent.is_dir():
         raise DataError(f"cannot write {out}: there is no folder {out.parent}")
-    if out.exists() and not zipfile.is_zipfile(out):
-        raise DataError(f"{out} exists and is not a plan or a release: name another file to write")
-    if out.exists() and any(path and path.exists() and out.samefile(path) for path in inputs):
-        raise DataError(f"{out} is also an input: name another file to write")
+    try:
+        if out.exists():
+            kind.load(out)
+    except PlanError:
+        raise DataError(f"{out} exists and is not a {kind.__name__.lower()}: name another file to write") from None
 
 
 def public_vocabulary(size: int, word_list: Path | None, public_text: Path | None) -> Vocabulary:
@@ -51,7 +52,7 @@ def fleet_text(plan: Plan, paths: Sequence[Path] | None, devices: int | None) ->
     x, y = map(np.concatenate, zip(*(read_examples(path, plan).arrays for path in paths), strict=True))
     aside, settings = held_out((x, y), _TEST_SHARE), plan.settings
     rows, cohort = np.flatnonzero(~aside), settings.rounds.cohort
-    if (known := 1 - np.count_nonzero(y == UNKNOWN) / max(np.count_nonzero(y != PADDING), 1)) < _MIN_KNOWN:
+    if (known := 1 - int((y == UNKNOWN).sum()) / max(int((y != PADDING).sum()), 1)) < _MIN_KNOWN:
         raise DataError(
             f"the plan's vocabulary holds only {known:.0%} of the text's words: "
             "make one that fits with `edgefed keyboard plan --vocabulary` or `--public-text`"

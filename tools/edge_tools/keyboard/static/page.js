@@ -12,6 +12,7 @@ let model = null;
 let offer = { before: "", partial: "", words: [] };
 let marked = 0;
 let asking = Promise.resolve();
+const underWay = new Set();
 
 async function call(action, body = "") {
   if (!connected && action !== "status") throw new Error(element("problem").textContent);
@@ -130,6 +131,8 @@ element("form").addEventListener("submit", async (event) => {
 });
 
 async function act(action, meanwhile) {
+  if (underWay.has(action)) return;
+  underWay.add(action);
   element("notice").textContent = meanwhile;
   try {
     element("notice").textContent = (await (await call(action)).json()).notice;
@@ -138,6 +141,7 @@ async function act(action, meanwhile) {
     element("notice").textContent = "";
     report(error);
   }
+  underWay.delete(action);
   suggest(true);
 }
 
