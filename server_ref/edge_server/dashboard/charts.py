@@ -52,8 +52,12 @@ def _below(x: float, text: str) -> Markup:
     return Markup('<text x="{}" y="{}" text-anchor="middle">{}</text>').format(x, _BOTTOM + 19, text)
 
 
+def key(kind: str, text: object) -> Markup:
+    return Markup('<span class="key {}">{}</span>').format(kind, text)
+
+
 def legend(names: Sequence[str]) -> Markup:
-    keys = (Markup('<span class="key s{}">{}</span>').format(index, name) for index, name in enumerate(names))
+    keys = (key(f"s{index}", name) for index, name in enumerate(names))
     return Markup('<div class="legend">{}</div>').format(Markup().join(keys))
 
 

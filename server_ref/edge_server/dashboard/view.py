@@ -123,7 +123,8 @@ def _funnel(view: View) -> Markup:
             why,
         ]
 
-    columns = ["Round", "", "Checked in", "Selected", "Dropped", "Summed", "Up", "Down", "Time", "Why"]
+    keyed = charts.key("s2", "Dropped"), charts.key("s1", "Summed")
+    columns = ["Round", "", "Checked in", "Selected", *keyed, "Up", "Down", "Time", "Why"]
     counts = f"{view.totals.get('committed', 0):,} committed, {view.totals.get('abandoned', 0):,} abandoned"
     content = table(columns, map(line, view.recent)) if view.recent else charts.nothing("No round has ended yet.")
     return card("Rounds", content, f"{counts}. Bytes are those of one device.")
@@ -137,7 +138,7 @@ def _privacy(view: View) -> Markup:
 def _releases(releases: Sequence[Figures]) -> Markup:
     lines = [
         [
-            Markup('<span class="key {}">{}</span>').format("idle" if index else "s1", release["sequence"]),
+            charts.key("idle" if index else "s1", release["sequence"]),
             f"{release['round']:,}",
             "int8" if release["int8"] else "float32",
             "" if release["accuracy"] is None else charts.percent(release["accuracy"]),

@@ -282,7 +282,7 @@ class Coordinator:
             None,
             attempt.started,
             now - attempt.started,
-            checked_in=max(publication.checked_in, len(attempt.seen)),
+            checked_in=max(publication.checked_in, len(attempt.seen)) + self._lobby.turned_away,
             selected=len(attempt.seen),
             contributors=0,
             dropped=dict(Counter(why for device, why in attempt.gone.items() if device not in attempt.uploaded)),

@@ -22,6 +22,8 @@ class Lobby:
         self._idle_since = -math.inf
         self._round_seconds = 1.0
         self._last_slot = -math.inf
+        self.turned_away = 0
+        """How many check-ins have found the lobby full since the last round ended."""
         self.expected: set[bytes] = set()
         """Devices of the last round that were told to come straight back."""
 
@@ -34,6 +36,7 @@ class Lobby:
     def enter(self, device: bytes, now: float, *, round_running: bool) -> Dismissed | None:
         """Let a device wait, or go on waiting; or say when it should come back."""
         if device not in self._seen and len(self._seen) >= _SPARE * self._rounds.selected:
+            self.turned_away += 1
             return Dismissed("not_needed", self._next_slot(now))
         waited = now - max(self._arrived.setdefault(device, now), self._idle_since)
         self._seen[device] = now
@@ -79,7 +82,7 @@ class Lobby:
     def round_ended(self, seconds: float, now: float) -> None:
         self._round_seconds += (seconds - self._round_seconds) / 2
         self._idle_since = now
-        self.expected = set()
+        self.expected, self.turned_away = set(), 0
 
     def next_meeting(self, now: float, devices: int) -> float:
         """A small fleet is sent to one moment, so that it meets. A large one is spread over the time after it."""
