@@ -11,7 +11,7 @@ from typing import Literal, NoReturn
 from edge_sdk.device.outcome import Excused
 from edge_sdk.device.participant import Participant, Train
 from edge_sdk.device.transport import Transport
-from edge_sdk.errors import EdgefedError, ProtocolError, Refused
+from edge_sdk.errors import EdgefedError, NetworkError, ProtocolError, Refused
 from edge_sdk.plan.manifest import Part
 from edge_sdk.wire import messages as m
 
@@ -97,17 +97,30 @@ class Visit:
         announcement, _ = participant.read(assignment)
         self.round, self.stage = announcement.round, "training"
         self._attempt, self._period = announcement.attempt, participant.manifest.settings.rounds.silence / 4
+        rounds = participant.manifest.settings.rounds
+        patience = max(rounds.training_deadline, rounds.phase_deadline) if rounds.members else 0.0
         steps = participant.take_part(assignment, self._fetch, train, os.urandom(32))
         try:
             request: m.Request = next(steps)
             self.stage = "sending its update"
             while True:
-                reply = self.call(request)
+                reply = self._call_within(request, patience)
                 request = m.Poll(self._attempt) if isinstance(reply, m.Wait) else steps.send(reply)
         except StopIteration:
             raise ProtocolError("the server asked for more after this device's last message") from None
         finally:
             steps.close()
+
+    def _call_within(self, request: m.Request, seconds: float) -> m.Reply:
+        """A cross-silo round cannot do without a member, so a member sits an outage out and keeps its keys."""
+        deadline = time.monotonic() + seconds
+        while True:
+            try:
+                return self.call(request)
+            except NetworkError:
+                if self.over or time.monotonic() >= deadline:
+                    raise
+                time.sleep(0.5)
 
     def keep_alive(self) -> None:
         """Called often by the watching thread: sends a heartbeat when one is due, without waiting for its answer."""

@@ -224,7 +224,9 @@ class Settings:
             return {}
         Rounds(members=tuple(members))
         current, usual = self.flat(), Settings().flat()
-        patient = {"training_deadline": 86400.0, "phase_deadline": 3600.0} | dict.fromkeys(vars(self.conditions), False)
+        patient = {"training_deadline": 86400.0, "phase_deadline": 3600.0} | dict.fromkeys(
+            ("require_power", "require_unmetered", "require_idle"), False
+        )
         everyone = {"cohort": len(members), "min_contributors": len(members), "over_selection": 1.0}
         return everyone | {name: value for name, value in patient.items() if current[name] == usual[name]}
 

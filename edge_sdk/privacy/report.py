@@ -27,6 +27,9 @@ def privacy_report(manifest: Manifest) -> tuple[Answer, ...]:
 def _participants(manifest: Manifest) -> list[str]:
     rounds, privacy = manifest.settings.rounds, manifest.settings.privacy
     who = f"Devices: up to {rounds.cohort:,} in each of {rounds.rounds:,} rounds, from all that hold an invite."
+    if rounds.members:
+        who = f"Organisations: {_listed(list(rounds.members))}, all of them in each of {rounds.rounds:,} rounds."
+        who += " With only two, each can work out the other's update." if len(rounds.members) == 2 else ""
     if privacy.epsilon is None:
         return [who, "No noise is added, so there is no differential privacy guarantee."]
     uploads = manifest.settings.participations

@@ -63,6 +63,10 @@ class Hosted:
         return self._run if time.monotonic() < self.owned_until else None
 
     @property
+    def held_up(self) -> bool:
+        return bool(self.problem or (self._run and self._run.problem))
+
+    @property
     def round(self) -> int:
         return self._run.coordinator.checkpoint.round if self._run else self.head.round
 
@@ -112,14 +116,17 @@ class Host:
     def problem(self) -> str | None:
         if time.monotonic() - self._read_at > _STALE_SECONDS:
             return "the database cannot be read"
-        if any(hosted.problem or (hosted.run and hosted.run.problem) for hosted in self.plans.values()):
-            return "a plan is held up"
-        return None
+        # A load balancer that dropped replicas over one plan would take the other plans down too.
+        return "a plan is held up" if not self._shared and any(one.held_up for one in self.plans.values()) else None
 
     @property
     def finished(self) -> bool:
-        activities = (hosted.run.activity if hosted.run else hosted.head.activity for hosted in self.plans.values())
-        return bool(self.plans) and all(activity.startswith("finished") for activity in activities)
+        def finished(hosted: Hosted) -> bool:
+            if run := hosted.run:
+                return bool(run.coordinator.finished) and not run.coordinator.draining
+            return self._shared and hosted.head.owner is not None and hosted.head.activity.startswith("finished")
+
+        return bool(self.plans) and all(map(finished, self.plans.values()))
 
     def release_all(self) -> None:
         for hosted in self.plans.values():

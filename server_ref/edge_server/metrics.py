@@ -25,6 +25,7 @@ _GAUGES = {
     "seconds": ("round_seconds", "How long the last committed round took"),
     "sequence": ("release", "The sequence number of the newest release"),
     "waiting": ("waiting_devices", "Devices that wait for a round, at the plan's owner"),
+    "held_up": ("held_up", "1 while this process cannot load the plan or store its round"),
     "owned": ("owner", "1 where this process runs the plan's rounds"),
 }
 
@@ -67,6 +68,7 @@ class Metrics:
             run = hosted.run if hosted else None
             figures = (plan["release"] or {}) | {"accuracy": None} | (plan["last_round"] or {}) | plan
             figures |= {"owned": run is not None, "waiting": run.coordinator.waiting if run else None}
+            figures["held_up"] = hosted.held_up if hosted else None
             for key, gauge in gauges.items():
                 if (value := figures.get(key)) is not None:
                     gauge.add_metric([name], value)

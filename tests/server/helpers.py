@@ -101,15 +101,15 @@ class Threads:
     """Real clients that come back soon whatever they are told, until the test ends."""
 
     def __init__(self, folder):
-        self._folder, self._done, self._count = folder, threading.Event(), 0
+        self._folder, self._done, self._clients = folder, threading.Event(), []
 
     def start(self, line, count=3, examples=lambda number: toy.examples(40, seed=number), **options):
         """Returns the list that their outcomes, and errors, are appended to."""
         outcomes = []
-        for number in range(self._count, self._count + count):
+        for number in range(len(self._clients), len(self._clients) + count):
             client = Client(line, self._folder / f"thread{number}", examples(number), ignore_conditions=True, **options)
+            self._clients.append(client)
             threading.Thread(target=self._visit, args=(client, outcomes), daemon=True).start()
-        self._count += count
         return outcomes
 
     def _visit(self, client, outcomes):
@@ -124,6 +124,8 @@ class Threads:
 
     def stop(self):
         self._done.set()
+        for client in self._clients:
+            client.stop()
 
 
 def told(outcomes, what):

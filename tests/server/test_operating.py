@@ -2,6 +2,7 @@
 
 import io
 import json
+import time
 from contextlib import closing
 
 import numpy as np
@@ -11,7 +12,8 @@ from prometheus_client.parser import text_string_to_metric_families
 from torch import nn
 
 from edge_sdk import Trainer
-from edge_sdk.errors import InviteError, PlanError
+from edge_sdk.device.transport import Transport
+from edge_sdk.errors import InviteError, NetworkError, PlanError
 from edge_sdk.release import Release, describe
 from edge_sdk.wire import messages as m
 from edge_server import load_weights
@@ -223,3 +225,21 @@ def test_two_members_train_once_both_accept_and_one_is_killed_mid_round(site, th
     threads.start(edgefed("invite", "--member", "North Clinic"), 1, accept_exposure=True)
     assert returned.wait(90) == 0
     assert (status(site.state)["round"], status(site.state)["last_round"]["contributors"]) == (3, 2)
+
+
+def test_a_members_outage_inside_the_sum_costs_no_attempt(site, threads, monkeypatch):
+    site.serve(toy.plan(members=["a", "b", "c"], rounds=1, silence=0.4))
+    call, cut = Transport.call, {}
+
+    def unreliable(self, path, request, *rest):
+        """The first member to upload is cut off for several times the silence that drops an ordinary device."""
+        if isinstance(request, m.Upload):
+            cut.setdefault("member", (self, time.monotonic() + 2))
+        if "member" in cut and cut["member"][0] is self and time.monotonic() < cut["member"][1]:
+            raise NetworkError("the link is down")
+        return call(self, path, request, *rest)
+
+    monkeypatch.setattr(Transport, "call", unreliable)
+    outcomes = [threads.start(invite(site.state, member=name), 1) for name in "abc"]
+    wait_for(lambda: all(outcomes))
+    assert cut and [first.status for first, *_ in outcomes] == ["contributed"] * 3

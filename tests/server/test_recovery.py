@@ -1,10 +1,12 @@
 import os
 import random
 import resource
+import subprocess
 import time
 from contextlib import closing
 
 import psutil
+import pytest
 
 from edge_server.rounds.participations import epsilon_after
 from edge_server.storage import Store
@@ -12,7 +14,7 @@ from tests import toy
 from tests.processes import assert_one_line, run, wait_for
 from tests.server import exactly_once
 from tests.server.exactly_once import rounds_logged
-from tests.server.helpers import Caller, invite, status, told
+from tests.server.helpers import Caller, invite, operating, status, told
 
 KILLS = int(os.environ.get("EDGEFED_SOAK_KILLS", 5))
 
@@ -64,6 +66,18 @@ def test_a_full_disk_holds_rounds_up_and_a_crash_then_loses_no_privacy_spend(sit
     wait_for(lambda: told(outcomes, "finished"))
     # The uploads of the round that died with the server count too.
     assert status(site.state)["epsilon"] == epsilon_after(plan.manifest, committed + 2)
+
+
+def test_a_plan_that_is_resumed_while_no_server_runs_is_not_taken_for_finished(site):
+    server = site.serve(toy.plan(), "--exit-when-done")
+    with operating(site.state) as operator:
+        operator.finish()
+        assert server.wait(90) == 0
+        operator.resume()
+    server = site.serve(toy.plan(), "--exit-when-done")
+    wait_for(lambda: status(site.state)["activity"].startswith("waiting for devices"))
+    with pytest.raises(subprocess.TimeoutExpired):
+        server.wait(4)
 
 
 def test_a_damaged_checkpoint_is_named_and_a_folder_has_one_server(site):

@@ -248,6 +248,7 @@ def test_a_member_can_be_away_for_hours_and_restart_and_the_sum_is_exact(farewel
     federation.send(0, next(federation.steps(0, update(9 * PUSH))))
     if farewell:
         federation.send(0, farewell)
+        assert federation.send(0, m.Poll(publication.announcement.attempt)).reason == "late"
     wait(federation, 5 * HOUR)
     steps = {1: federation.steps(1, update(PUSH))}
     assert federation.send(1, next(steps[1])) == m.Wait()

@@ -167,6 +167,8 @@ class Coordinator:
             return farewell or m.Dismissed("late", self._lobby.comeback(now), "that round is over")
         if device not in attempt.seen:
             return m.Dismissed("late", self._lobby.comeback(now), "this device is not selected")
+        if self.settings.rounds.members and isinstance(request, m.Poll) and device in attempt.training:
+            return m.Dismissed("late", 0.0, "this member's keys were withdrawn, so it must start the round again")
         if not attempt.over and device not in attempt.gone:
             attempt.seen[device] = now
             if isinstance(request, m.Step):

@@ -23,6 +23,7 @@ class Database:
         self.shared = isinstance(place, str)
         self._engine = _postgresql(place) if isinstance(place, str) else _sqlite(place)
         self._writer = self._engine.execution_options(writes=True)
+        self._reader = self._engine.execution_options(isolation_level="AUTOCOMMIT") if self.shared else self._engine
         with self.read() as connection:
             current = _revision(connection) == REVISION
         if not current:
@@ -33,7 +34,7 @@ class Database:
         self._engine.dispose()
 
     def read(self) -> AbstractContextManager[Connection]:
-        return self._transaction(self._engine)
+        return self._transaction(self._reader)
 
     @contextmanager
     def write(self, *, alone: bool = False) -> Iterator[Connection]:

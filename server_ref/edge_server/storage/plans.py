@@ -130,7 +130,7 @@ class Plans:
             row, now = lock(connection, name), self._database.now(connection)
             if row.lease_until > now and not force:
                 return None
-            change(connection, name, fence=row.fence + 1, owner=owner, lease_until=now + seconds)
+            change(connection, name, fence=row.fence + 1, owner=owner, lease_until=now + seconds, activity="starting")
         return Lease(name, row.fence + 1)
 
     def renew(self, lease: Lease, seconds: float) -> None:
