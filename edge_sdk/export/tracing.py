@@ -165,7 +165,9 @@ class Tracer(TorchDispatchMode):
         except UnsupportedError as error:
             self.refuse(error)
             return self._unknown(func(*args, **kwargs))
-        result = func(*args, **kwargs)
+        # A convolution looks at the sizes to pick a kernel, which is no branch of the model's.
+        with self.sizes.suppress_guards() if name == "convolution" else contextlib.nullcontext():
+            result = func(*args, **kwargs)
         in_place |= options.pop("out", None) is not None
         try:
             self._lower(name, func, args, arguments, options, result, in_place)

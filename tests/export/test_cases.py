@@ -12,6 +12,7 @@ from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from edge_models import reference
 from edge_sdk import Trainer
+from tests.export.family import member
 from tests.export.helpers import Wrapped, assert_same_state, assert_trains_alike, export, labelled, torch_step
 
 
@@ -150,6 +151,13 @@ def test_every_example_is_used_once(rows):
     losses = [len(part) * torch_step(model, optimizer, F.cross_entropy, (x[part], y[part])) for part in order.split(16)]
     assert trainer.fit((x, y), order) == pytest.approx(sum(losses) / rows, rel=1e-5)
     assert_same_state(trainer, model, 1e-6)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_large_batches(seed):
+    model, (example, *_), loss, optimizer, _ = member(seed)
+    large = tuple(x[torch.arange(300) % len(x)] for x in example)
+    assert_trains_alike(model, [large, example], loss, optimizer)
 
 
 def test_a_frozen_backbone_keeps_its_statistics_and_a_local_head_trains():
