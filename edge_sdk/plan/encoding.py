@@ -15,6 +15,9 @@ from edge_sdk.secure_sum.graph import Graph
 
 METRICS = 18
 """The slots of the tally that come before the model's statistics; `edge_sdk.update.tally` fills them."""
+MARK_LANES = 9
+MARKS = 3 * MARK_LANES
+"""The slots that end a tally without noise; `edge_sdk.update.marks` explains them."""
 NOISED_TALLY_UNIT = 256
 NOISED_TALLY_NORM = 2 * NOISED_TALLY_UNIT  # Four slots at once, each within one unit.
 
@@ -56,6 +59,7 @@ class Encoding:
         privacy = settings.privacy
         tally_slots = METRICS + model.size("statistic")
         if privacy.epsilon is None:
+            tally_slots += MARKS
             coordinates, bits = _fit(model, settings, tally_slots, 0.0)
             return cls(coordinates, bits, tally_slots, _radius(coordinates, bits, settings.group_size, 0.0))
         if statistics := model.having("statistic"):

@@ -20,6 +20,8 @@ Mode = Literal["pairwise", "fragments", "plain"]
 MAX_COHORT = 5000
 MAX_MEMBERS = 100
 MAX_WEIGHT_CAP = 100_000
+ROBUST_COHORT = 50
+ROBUST_GROUP = 10
 CLIP_RANGE = (1e-9, 1e9)
 _DAYS_30 = 30 * 86400
 _KINDS: dict[type, tuple[type, str]] = {
@@ -169,7 +171,7 @@ class Aggregation(Group):
     aggregation: Mode = "pairwise"
     shufflers: tuple[str, ...] = ()
     groups: int = between(1, MAX_COHORT // 3, default=1)
-    combine: Literal["mean", "clipped", "median", "trimmed_mean", "krum"] = "mean"
+    combine: Literal["mean", "clipped", "median", "trimmed_mean", "krum", "robust"] = "mean"
 
 
 @dataclass(frozen=True)
@@ -197,11 +199,19 @@ class Settings:
         check_combination(self)
 
     @property
+    def groups(self) -> int:
+        """How many secure sums make a round. `robust` splits the cohort by itself, into sums of the default size."""
+        adding = self.aggregation
+        if adding.combine == "robust" and adding.aggregation != "plain" and adding.groups == 1:
+            return max(self.rounds.cohort // ROBUST_GROUP, 1)
+        return adding.groups
+
+    @property
     def group_size(self) -> int:
         """The most devices in one sum."""
         if self.aggregation.aggregation == "plain" and self.aggregation.combine != "mean":
             return 1
-        return self.rounds.cohort // self.aggregation.groups
+        return self.rounds.cohort // self.groups
 
     @property
     def group_minimum(self) -> int:
@@ -230,9 +240,16 @@ class Settings:
         everyone = {"cohort": len(members), "min_contributors": len(members), "over_selection": 1.0}
         return everyone | {name: value for name, value in patient.items() if current[name] == usual[name]}
 
+    def _for_robust(self, changes: dict[str, Any]) -> dict[str, Any]:
+        """The default cohort is one group, so `robust` raises it."""
+        wanted, usual = self.flat() | changes, Settings().flat()
+        untouched = all(wanted[name] == usual[name] for name in ("cohort", "groups", "aggregation", "min_contributors"))
+        return {"cohort": ROBUST_COHORT} if changes.get("combine") == "robust" and untouched else {}
+
     def changed(self, **changes: Any) -> "Settings":
         check_request(changes, self)
         changes = self._for_members(changes.get("members")) | changes
+        changes = self._for_robust(changes) | changes
         known = self.flat()
         for name in changes.keys() - known.keys():
             hint = "".join(f"; did you mean {close}?" for close in difflib.get_close_matches(name, known, n=1))

@@ -46,13 +46,14 @@ def check_request(changes: Mapping[str, Any], current: "Settings") -> None:
 def check_combination(settings: "Settings") -> None:
     rounds, privacy, adding = settings.rounds, settings.privacy, settings.aggregation
     mode, noised = adding.aggregation, privacy.epsilon is not None
+    groups, self_split = settings.groups, adding.combine == "robust" and mode != "plain" and adding.groups == 1
     problems = {
         "a cohort of 2 lets each work out the other's update: name both in members, and each must accept that": (
             rounds.cohort == 2 and not rounds.members
         ),
         f"all {len(rounds.members)} members take part in every round: leave out cohort, min_contributors, "
         "over_selection and groups": bool(rounds.members)
-        and ({rounds.cohort, rounds.minimum, rounds.selected} != {len(rounds.members)} or adding.groups > 1),
+        and ({rounds.cohort, rounds.minimum, rounds.selected} != {len(rounds.members)} or groups > 1),
         "a shuffler adds no fewer than 3 updates: two members need aggregation=pairwise": (
             len(rounds.members) == 2 and mode == "fragments"
         ),
@@ -62,18 +63,22 @@ def check_combination(settings: "Settings") -> None:
         ),
         f"combine={adding.combine} compares updates, and one secure sum hides them: set groups to 3 or more to "
         "compare the sums of groups, or aggregation=plain, which devices must accept explicitly": (
-            adding.combine != "mean" and mode != "plain" and adding.groups < 3
+            adding.combine != "mean" and mode != "plain" and groups < 3 and not self_split
         ),
-        f"a cohort of {rounds.cohort} does not split into {adding.groups} equal groups of at least 3 devices": (
-            adding.groups > 1 and (rounds.cohort % adding.groups != 0 or rounds.cohort < 3 * adding.groups)
+        f"combine=robust compares sums of 10 devices, and a cohort of {rounds.cohort} does not split into 3 or more: "
+        "use a cohort of 30, 40, 50 and so on, or set groups for smaller sums, which hide less": (
+            self_split and (groups < 3 or rounds.cohort != 10 * groups)
+        ),
+        f"a cohort of {rounds.cohort} does not split into {groups} equal groups of at least 3 devices": (
+            adding.groups > 1 and (rounds.cohort % groups != 0 or rounds.cohort < 3 * groups)
         ),
         "groups only weaken privacy under combine=mean: use one group, or a robust combine": (
-            adding.groups > 1 and adding.combine == "mean"
+            groups > 1 and adding.combine == "mean"
         ),
-        f"groups need aggregation=pairwise, not {mode}": adding.groups > 1 and mode != "pairwise",
+        f"groups need aggregation=pairwise, not {mode}": groups > 1 and mode != "pairwise",
         "one cohort's distributed noise cannot be split over groups that are opened separately: "
         "use one sum, or noise=central or local, which give each group the full noise": (
-            noised and privacy.noise == "distributed" and adding.groups > 1
+            noised and privacy.noise == "distributed" and groups > 1
         ),
         "aggregation=plain shows the server each update with only a share of the distributed noise: "
         "use a secure sum, or noise=central or local": noised and privacy.noise == "distributed" and mode == "plain",

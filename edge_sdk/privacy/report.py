@@ -76,7 +76,7 @@ def _seen(manifest: Manifest) -> list[str]:
         if not noised or privacy.noise == "central":
             view += " Examples can be rebuilt from one."
     else:
-        sums = "one sum a round" if adding.groups == 1 else f"{adding.groups} sums a round, each"
+        sums = "one sum a round" if settings.groups == 1 else f"{settings.groups} sums a round, each"
         view = f"The server opens {sums} of at least {settings.group_minimum:,} participants, and knows who is in it."
     shufflers = "Each shuffler sees who took part, and random seeds that say nothing about any update."
     if not noised:

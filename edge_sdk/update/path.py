@@ -32,6 +32,8 @@ class Update:
     evaluation_loss: float | None = None
     accuracy: float | None = None
     statistics: Floats | None = None
+    drift: float | None = None
+    """How far training moved the statistics, as `edge_sdk.update.drift` measures it."""
 
 
 @dataclass(frozen=True)
@@ -73,7 +75,10 @@ class UpdatePath:
         else:
             values = np.zeros_like(values)  # Dropping out instead would tell the server about this device's data.
         integers = round_stochastically(values, stream, self.encoding.norm_limit if self.noised else None)
-        figures = tally.write_bounded(entry) if self.noised else tally.write(entry, self.ring.tally_slots)
+        if self.noised:
+            figures = tally.write_bounded(entry)
+        else:
+            figures = tally.write(entry, self.ring.tally_slots, self.settings.group_minimum, stream)
         if self.devices_add_noise:
             figures, integers = self._add_noise(figures, integers, stream)
         return self.ring.of(figures, integers)
@@ -111,6 +116,7 @@ class UpdatePath:
             update.evaluation_loss,
             update.accuracy,
             update.statistics,
+            update.drift,
         )
 
     def _add_noise(self, figures: Array, integers: Array, stream: Keystream) -> tuple[Array, Array]:

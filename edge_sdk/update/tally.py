@@ -6,15 +6,19 @@ from dataclasses import dataclass
 import numpy as np
 
 from edge_sdk.arrays import Array, Floats
-from edge_sdk.plan.encoding import METRICS, NOISED_TALLY_UNIT
+from edge_sdk.keystream import Keystream
+from edge_sdk.plan.encoding import MARK_LANES, MARKS, METRICS, NOISED_TALLY_UNIT
 from edge_sdk.plan.settings import MAX_WEIGHT_CAP
 from edge_sdk.secure_sum.rules import Abandoned
+from edge_sdk.update import marks
 
 UNIT = 2.0**26
 BINS = 10
 MAX_VOTE = 20.0
 MAX_LOSS = 1e6
 MAX_NOISED_LOSS = 10.0
+# By how many doublings each bound may exceed what the marks allow. Honest devices differ about this much.
+_CLIP_SLACK, _SIZE_SLACK, _DRIFT_SLACK = 0.25, 2.0, 1.0
 
 # The count is a plain 1 from each device. It is public, and comes out wrong if any mask failed to cancel.
 _COUNT, _WEIGHT, _CLIP_VOTE, _SIZE_VOTE, _LOSS, _EVALUATED, _EVALUATION_LOSS, _ACCURACY, _HISTOGRAM = range(9)
@@ -32,6 +36,7 @@ class Entry:
     evaluation_loss: float | None = None
     accuracy: float | None = None
     statistics: Floats | None = None
+    drift: float | None = None
 
 
 @dataclass(frozen=True)
@@ -48,6 +53,8 @@ class Tally:
     histogram: tuple[int, ...]
     """How many devices have an accuracy in each tenth of the range."""
     statistics: Floats
+    most_drift: float = math.inf
+    """How far the statistics can have moved if they are honest."""
 
 
 def statistic_limit(devices: int) -> float:
@@ -62,8 +69,9 @@ def _within(value: float, low: float, high: float) -> float:
     return min(max(value, low), high) if math.isfinite(value) else high
 
 
-def write(entry: Entry, slots: int) -> Array:
-    figures = np.zeros(slots)
+def write(entry: Entry, slots: int, fewest: int, stream: Keystream) -> Array:
+    """`fewest` is the size of the smallest sum. `stream` must be secret."""
+    figures = np.zeros(slots - MARKS)
     figures[_WEIGHT] = entry.weight
     figures[_CLIP_VOTE] = _within(entry.clip_vote, -MAX_VOTE, MAX_VOTE)
     figures[_SIZE_VOTE] = _within(entry.size_vote, -MAX_VOTE, math.log2(MAX_WEIGHT_CAP))
@@ -74,11 +82,15 @@ def write(entry: Entry, slots: int) -> Array:
         figures[[_ACCURACY, _bin(entry.accuracy)]] = entry.accuracy, 1
     if entry.statistics is not None:
         figures[METRICS:] = entry.weight * entry.statistics.astype(np.float64)
-    return _integers(figures, UNIT)
+    drift_vote = None if entry.drift is None else math.log2(_within(entry.drift, 2**-MAX_VOTE, 2**MAX_VOTE))
+    votes = figures[_CLIP_VOTE], figures[_SIZE_VOTE], drift_vote
+    lanes = [marks.write(vote if entry.weight else None, fewest, stream) for vote in votes]
+    return np.concatenate([_integers(figures, UNIT), *lanes])
 
 
 def read(total: Array, count: int) -> Tally:
-    figures = total / UNIT
+    figures = total[:-MARKS] / UNIT
+    clip_ceiling, size_ceiling, drift_ceiling = map(marks.ceiling, total[-MARKS:].reshape(-1, MARK_LANES))
     weight, histogram = figures[_WEIGHT], figures[_HISTOGRAM:METRICS]
     if weight == 0:
         raise Abandoned("no device had a usable update: their training gave values that are not finite")
@@ -94,13 +106,14 @@ def read(total: Array, count: int) -> Tally:
     return Tally(
         count,
         float(weight),
-        float(figures[_CLIP_VOTE] / count),
-        float(figures[_SIZE_VOTE] / count),
+        min(float(figures[_CLIP_VOTE] / count), clip_ceiling + _CLIP_SLACK),
+        min(float(figures[_SIZE_VOTE] / count), size_ceiling + _SIZE_SLACK),
         float(figures[_LOSS] / weight),
         float(figures[_EVALUATION_LOSS] / figures[_EVALUATED]) if figures[_EVALUATED] else None,
         float(figures[_ACCURACY] / scored) if scored else None,
         tuple(round(devices) for devices in histogram),
         (figures[METRICS:] / weight).astype(np.float32),
+        2 ** (drift_ceiling + _DRIFT_SLACK),
     )
 
 

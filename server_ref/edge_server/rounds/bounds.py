@@ -49,7 +49,7 @@ def _noise_ceiling(manifest: Manifest, number: int, scale: float) -> float:
     """
     settings, encoding, server = manifest.settings, manifest.encoding, manifest.settings.server
     cohort, rounds = settings.rounds.cohort, settings.rounds.rounds
-    parties = settings.aggregation.groups if settings.privacy.noise == "central" else cohort
+    parties = settings.groups if settings.privacy.noise == "central" else cohort
     noise = encoding.sigma / encoding.radius * math.sqrt(parties) / cohort * noise_gain(manifest)
     if server.server_optimizer != "adam":  # Adam's steps do not grow with the clip norm.
         noise *= server.server_rate or 1.0

@@ -36,6 +36,7 @@ _RULES: dict[str, Callable[[Array], Array]] = {
     "median": lambda rows: np.median(rows, axis=0),
     "trimmed_mean": _trimmed_mean,
     "krum": _krum,
+    "robust": _trimmed_mean,
 }
 
 

@@ -6,7 +6,9 @@ from edge_sdk.arrays import Array
 from edge_sdk.plan import Manifest
 from edge_sdk.secure_sum.rules import Abandoned
 from edge_sdk.update.download import unflatten
+from edge_sdk.update.drift import limit_drift
 from edge_sdk.update.path import Mean
+from edge_sdk.update.tally import statistic_limit
 from edge_server.rounds.bounds import clip_norm_for, weight_cap_for, weight_scale
 from edge_server.rounds.checkpoint import Checkpoint
 from edge_server.rounds.coordinates import spread
@@ -24,10 +26,13 @@ def next_checkpoint(manifest: Manifest, last: Checkpoint, mean: Mean, selection:
     if not np.isfinite(shared).all():
         raise Abandoned("the step would leave weights that are not finite: lower the rates")
     scale = last.memory["scale"] if "scale" in last.memory else np.array(weight_scale(last.shared), np.float32)
+    statistics = unflatten(manifest.model.having("statistic"), tally.statistics)
+    # Devices give up on statistics beyond the limit, so a model that held such could never recover.
+    largest = statistic_limit(manifest.settings.group_size) / 2
     return Checkpoint(
         number,
         shared,
-        last.buffers | unflatten(manifest.model.having("statistic"), tally.statistics),
+        last.buffers | limit_drift(last.buffers, statistics, tally.most_drift, largest),
         clip_norm_for(manifest, number + 1, last.clip_norm, tally.clip_vote, float(scale)),
         weight_cap_for(manifest, number + 1, last.weight_cap, tally.size_vote),
         coordinates | optimizer | {"scale": scale},
