@@ -165,7 +165,8 @@ class Tracer(TorchDispatchMode):
         except UnsupportedError as error:
             self.refuse(error)
             return self._unknown(func(*args, **kwargs))
-        # A convolution looks at the sizes to pick a kernel, which is no branch of the model's.
+        if name == "convolution":
+            int(args[0].shape[1])  # This fixes the channels. Its other looks at sizes only pick a kernel.
         with self.sizes.suppress_guards() if name == "convolution" else contextlib.nullcontext():
             result = func(*args, **kwargs)
         in_place |= options.pop("out", None) is not None
