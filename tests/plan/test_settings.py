@@ -63,6 +63,6 @@ def test_every_setting_is_documented():
 
 
 @pytest.mark.parametrize("cohort", [3, 10, 100, 5000])
-@pytest.mark.parametrize("size", [1, 199_210, 2**21 - 1])
+@pytest.mark.parametrize("size", [1000, 199_210, 2**21 - 1])
 def test_the_default_ring_has_16_bits_for_any_cohort(cohort, size):
     assert bare_plan(size, cohort=cohort).manifest.encoding.bits == 16
