@@ -257,6 +257,7 @@ class Attempt:
     def _close(self, visits: Sequence[Visit]) -> Seen:
         self._flush()
         result = self._coordinator.close(self.now)
+        self._coordinator.finish(result, self.now)
         for visit in visits:
             if visit.key in result.contributors:
                 visit.fate = "contributed"

@@ -31,18 +31,19 @@ class Epoch:
 
 def train_centrally(run: Run, epochs: int | None = None) -> tuple[Epoch, ...]:
     """Each epoch's result on the run's test. Without `epochs`, it stops once `PATIENCE` in a row bring nothing."""
-    if run.test is None:
+    course = run.course
+    if course.test is None:
         raise DataError("central training is compared on a test set: give one")
     if epochs is not None and epochs < 1:
         raise PlanError(f"central training needs at least 1 epoch, not {epochs}")
-    rng = np.random.default_rng(list(run.world.seed))
-    examples = run.world.pool or _gathered(run.world, rng)
-    trainer, results = Trainer(run.plan, seed=int(rng.integers(2**31))), []
-    if (rate := run.plan.settings.training.learning_rate) is not None:
+    rng = np.random.default_rng(list(course.world.seed))
+    examples = course.world.pool or _gathered(course.world, rng)
+    trainer, results = Trainer(course.plan, seed=int(rng.integers(2**31))), []
+    if (rate := course.plan.settings.training.learning_rate) is not None:
         trainer.learning_rate = rate
     for _ in range(epochs or MAX_EPOCHS):
         trainer.fit(examples, rng.permutation(len(examples[0])))
-        results.append(Epoch(*run.measure(trainer)))
+        results.append(Epoch(*course.measure(trainer)))
         if not epochs and max(results, key=lambda epoch: epoch.merit) in results[:-PATIENCE]:
             break
     return tuple(results)

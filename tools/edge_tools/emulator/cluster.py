@@ -24,11 +24,10 @@ class _Actor:
         self._future = client.submit(Host, actor=True, workers=[address], key=key)
 
     def set_up(self, setup: Sequence[Any]) -> None:
-        from distributed import Actor, wait
+        from distributed import Actor
 
-        self._await(lambda timeout: wait(self._future, timeout))
-        if self._future.status == "error":
-            raise EdgefedError(f"the Dask worker {self.address} cannot run edgefed: {self._future.exception()}")
+        if error := self._await(self._future.exception):
+            raise EdgefedError(f"the Dask worker {self.address} cannot run edgefed: {error}")
         with self._client.as_current():
             self._actor = Actor(Host, self.address, self._future.key)
         self.call(setup[0], setup[1:])

@@ -29,7 +29,9 @@ def flops_per_example(plan: Plan, examples: Sequence[Array]) -> float:
         attempt(session.run, None, {entry.name: feeds[entry.name] for entry in session.get_inputs()})
         events = json.loads(Path(session.end_profiling()).read_bytes())
     products = sum(_products(event["args"]) for event in events if "output_type_shape" in event.get("args", {}))
-    return _TRAINING_FLOPS * max(products / len(batch[0]), plan.model.size("shared") / plan.model.batch_size)
+    padding = plan.model.columns[-1].padding  # Training skips it.
+    filled = 1.0 if padding is None else float((examples[-1] != padding).mean())
+    return _TRAINING_FLOPS * max(filled * products / len(batch[0]), plan.model.size("shared") / plan.model.batch_size)
 
 
 def _products(node: dict[str, Any]) -> float:

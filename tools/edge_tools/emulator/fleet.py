@@ -7,6 +7,7 @@ import numpy as np
 
 from edge_sdk.arrays import Array
 from edge_sdk.plan.settings import Conditions
+from edge_sdk.plan.window import is_within
 from edge_tools.emulator.profile import CONDITIONS, Profile
 
 HOUR = 3600.0
@@ -38,7 +39,8 @@ class Fleet:
         self._chances[
             [False, not conditions.require_power, not conditions.require_unmetered, not conditions.require_idle]
         ] = 1
-        self._always = bool(self._chances.min() == 1)
+        self._window = np.array([not conditions.window or is_within(conditions.window, m) for m in range(24 * 60)])
+        self._always = bool(self._chances.min() == 1 and self._window.all())
 
     def kinds(self, devices: Array) -> Array:
         return np.searchsorted(self._ends[:-1], self._uniform(devices, _KIND), side="right")
@@ -48,18 +50,19 @@ class Fleet:
         return np.asarray(np.array([getattr(kind, name) for kind in self.profile.kinds])[self.kinds(devices)])
 
     def meets(self, devices: Array, now: float | Array) -> Array:
-        """For each of `CONDITIONS` and each device, whether it holds or the plan does not ask for it.
+        """Whether each device meets each of `CONDITIONS`, and then the plan's window. What is not asked for is met.
 
         A device draws one number a day for each, and meets it in the hours whose chance is above that number. So it
         charges for a whole night, and not in scattered hours. A device of habit draws the same number every day.
         """
         if self._always:
-            return np.ones((len(CONDITIONS), len(devices)), bool)
+            return np.ones((len(CONDITIONS) + 1, len(devices)), bool)
         hours = np.floor(self._local_hour(devices, now)).astype(np.int64)
         days, which = (hours + 36) // 24, np.arange(len(CONDITIONS))[:, None]  # A device's day turns at noon.
         of_habit = self._uniform(devices, _HABIT + which) < self.field("habit", devices)
         drawn = self._uniform(devices, np.where(of_habit, _LIFELONG, _DAILY + 10 * days) + which)
-        return np.asarray(drawn < self._chances[:, self.kinds(devices), hours % 24])
+        minutes = np.floor(60 * self._local_hour(devices, now, 0)).astype(np.int64) % len(self._window)
+        return np.vstack([drawn < self._chances[:, self.kinds(devices), hours % 24], self._window[minutes]])
 
     def traits(self, devices: Array, now: float, horizon: float) -> list[Traits]:
         """Changes in conditions are looked for up to `horizon` seconds ahead."""
@@ -81,9 +84,9 @@ class Fleet:
         )
         return [Traits(*row) for row in np.stack(columns, axis=1).tolist()]
 
-    def _local_hour(self, devices: Array, now: float | Array) -> Array:
-        # Habits do not all change on the stroke of the hour, so even one time zone is an hour wide.
-        offset = (self._uniform(devices, _ZONE) - 0.5) * max(self.profile.time_zones, 1)
+    def _local_hour(self, devices: Array, now: float | Array, least_spread: float = 1) -> Array:
+        # Habits do not all change on the stroke of the hour, so for them even one time zone is an hour wide.
+        offset = (self._uniform(devices, _ZONE) - 0.5) * max(self.profile.time_zones, least_spread)
         return self.profile.start_hour + offset + now / HOUR
 
     def _uniform(self, devices: Array, salt: int | Array) -> Array:

@@ -11,7 +11,7 @@ import numpy as np
 from edge_sdk.errors import StateError
 from edge_sdk.files import PARTIAL_SUFFIX, lock_folder, read_record, write_record
 from edge_sdk.wire.records import root
-from edge_server.storage import checkpoints
+from edge_server.storage import checkpoint_format
 from edge_tools.emulator.state import State
 
 SNAPSHOT = "emulator.state"
@@ -67,7 +67,7 @@ class Folder:
         size = len(stored.local) // max(len(owners), 1)
         state = dataclasses.replace(
             first,
-            checkpoint=checkpoints.from_bytes(stored.checkpoint),
+            checkpoint=checkpoint_format.from_bytes(stored.checkpoint),
             fates=np.frombuffer(stored.fates, np.int64).reshape(first.fates.shape).copy(),
             local={device: stored.local[index * size : (index + 1) * size] for index, device in enumerate(owners)},
             **{name: getattr(stored, name) for name in _TOTALS},
@@ -79,7 +79,7 @@ class Folder:
         snapshot = Snapshot(
             self._identity,
             json.dumps(history),
-            checkpoints.to_bytes(state.checkpoint),
+            checkpoint_format.to_bytes(state.checkpoint, b"emulator"),
             devices.astype(np.int64).tobytes(),
             **{name: getattr(state, name)[devices].tobytes() for name in _EACH},
             fates=state.fates.tobytes(),

@@ -175,12 +175,12 @@ def _turnout(run: Summary) -> Markup:
     for kind in run.turnout:
         selected = kind.contributed + kind.late + kind.dropped + kind.abandoned or 1
         shares = [kind.devices / run.devices, kind.contributed / updates, kind.reached / kind.devices]
-        shares += [kind.never_eligible, kind.offline, kind.on_battery, kind.metered, kind.in_use]
+        shares += [kind.never_eligible, kind.offline, kind.on_battery, kind.metered, kind.in_use, kind.off_hours]
         lines.append(
             [kind.kind, *(f"{share:.0%}" for share in [*shares, kind.late / selected, kind.dropped / selected])]
         )
     note = (
-        "Offline to in use are the shares of a week in which that keeps a device out; too late and dropped are shares "
-        "of the times that it was selected. All follow from the fleet profile, which is an assumption."
+        "Offline to off hours are the shares of a week in which that keeps a device out; too late and dropped are "
+        "shares of the times that it was selected. All follow from the fleet profile, which is an assumption."
     )
-    return card("Who was left out", table([*columns, "In use", "Too late", "Dropped"], lines), note)
+    return card("Who was left out", table([*columns, "In use", "Off hours", "Too late", "Dropped"], lines), note)

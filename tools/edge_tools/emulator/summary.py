@@ -68,6 +68,7 @@ class Turnout:
     on_battery: float
     metered: float
     in_use: float
+    off_hours: float
     never_eligible: float
     eligible_by_hour: tuple[float, ...]
 
@@ -127,7 +128,7 @@ def summarize(run: Run, *, name: str | None = None, central: tuple[Epoch, ...] =
     """The run as it stands. `central` is what `train_centrally` returned."""
     if not run.history:
         raise StateError("the run has no round yet: iterate over it first")
-    world, plan, rng = run.world, run.plan, np.random.default_rng(list(run.world.seed))
+    world, plan, rng = run.course.world, run.course.plan, np.random.default_rng(list(run.course.world.seed))
     settings = plan.settings.flat() | {"dropout": world.dropout}
     return Summary(
         name or plan.name,
@@ -166,7 +167,10 @@ def _turnout(world: World, rng: np.random.Generator) -> tuple[Turnout, ...]:
         count = min(len(devices), math.ceil(_SURVEYED_DEVICES / len(fleet.profile.kinds)))
         sample = rng.choice(devices, count, replace=False)
         met = fleet.meets(np.tile(sample, len(times)), np.repeat(times, count)).reshape(-1, _SURVEYED_DAYS, 24, count)
-        eligible, (offline, on_battery, metered, in_use) = met.all(axis=0), (1 - met.mean(axis=(1, 2, 3))).tolist()
+        eligible, (offline, on_battery, metered, in_use, off_hours) = (
+            met.all(axis=0),
+            (1 - met.mean(axis=(1, 2, 3))).tolist(),
+        )
         turnout.append(
             Turnout(
                 kind.name,
@@ -177,6 +181,7 @@ def _turnout(world: World, rng: np.random.Generator) -> tuple[Turnout, ...]:
                 on_battery=on_battery,
                 metered=metered,
                 in_use=in_use,
+                off_hours=off_hours,
                 never_eligible=float(1 - np.any(eligible, axis=(0, 1)).mean()),
                 eligible_by_hour=tuple(eligible.mean(axis=(0, 2)).tolist()),
             )
@@ -186,10 +191,10 @@ def _turnout(world: World, rng: np.random.Generator) -> tuple[Turnout, ...]:
 
 def _judge(run: Run, rng: np.random.Generator) -> tuple[Judged, ...]:
     """A random sample of all devices, each with its own local parameters. No real server could measure this."""
-    world, plan, judged = run.world, run.plan, []
+    world, plan, judged = run.course.world, run.course.plan, []
     able, local = np.flatnonzero(world.rows), plan.model.having("local")
     devices = rng.choice(able, min(len(able), _JUDGED_DEVICES), replace=False)
-    trainer, share = Trainer(plan, weights=run.weights), plan.settings.training.holdout
+    trainer, share = Trainer(plan, weights=run.course.weights), plan.settings.training.holdout
     for device, kind in zip(devices.tolist(), world.fleet.kinds(devices), strict=True):
         examples = world.examples(device)
         rows = np.flatnonzero(held_out(examples, share)) if share else np.arange(len(examples[0]))
