@@ -17,7 +17,7 @@ def _max_pool1d(*arguments: Any, **options: Any) -> Tensor:
 
 def _bilinear(first: Tensor, second: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     halves = functional.linear(second, weight.flatten(0, 1)).unflatten(-1, weight.shape[:2])
-    result = (halves * first.unsqueeze(-2)).sum(-1)
+    result: Tensor = (halves * first.unsqueeze(-2)).sum(-1)
     return result if bias is None else result + bias
 
 
