@@ -6,6 +6,7 @@ import random
 import threading
 import time
 import typing
+import weakref
 from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from functools import partial
@@ -33,6 +34,7 @@ from edge_sdk.wire.lines import Invite, from_line
 
 _TICK = 0.2
 _SENSE_SECONDS = 0.35
+_LOBBY_SENSE_SECONDS = 2.0
 _PARTING_SECONDS = 0.25
 _LEAVE_SECONDS = 5.0
 _NEWS_SECONDS = 1.0
@@ -129,18 +131,21 @@ class Client:
         )
         if member := self._member:
             member.count_traffic()
-            member.journal.conclude(outcome)
+            member.journal.conclude(outcome, member.rows)
             if outcome.status in ("conditions", "opted_out") or outcome.retry_after > _MAX_BACKOFF:
                 member.rest()
         return outcome
 
-    def run(self) -> Iterator[Outcome]:
-        """Each visit's outcome, with the right wait between them, until one is final or `stop` is called."""
+    def run(self, *, stay: bool = False) -> Iterator[Outcome]:
+        """Each visit's outcome, with the right wait between them, until one is final or `stop` is called.
+
+        With `stay` it outlasts the end of training, in case the operator adds rounds.
+        """
         if self._enrolment and not has_opted_out(self.folder):
             self._sleep(self._open(self._enrolment).journal.entry.pause)
         while True:
             yield (outcome := self.run_once())
-            if outcome.final or outcome.status == "stopped":
+            if outcome.status in ("stopped", "opted_out") or (outcome.final and not stay):
                 return
             self._sleep(outcome.retry_after)
 
@@ -219,6 +224,7 @@ class Client:
         if isinstance(self.examples, ExampleStore) and self.examples.folder != self.folder:
             member.journal.note(member.journal.entry.activity, store=str(self.examples.folder))
         self._member = member
+        weakref.finalize(self, member.lock.close)  # For a client that is dropped without `close`.
         return member
 
     def _watch(self, job: Callable[[Visit], NoReturn]) -> NoReturn:
@@ -230,7 +236,8 @@ class Client:
             while not (visit.done.wait(_TICK) or visit.over):
                 visit.keep_alive()
                 self._check_will()
-                if (now := time.monotonic()) - sensed >= _SENSE_SECONDS:
+                period = _LOBBY_SENSE_SECONDS if visit.stage == "waiting for a round" else _SENSE_SECONDS
+                if (now := time.monotonic()) - sensed >= period:
                     sensed = now
                     self._check_conditions(finishing=visit.stage == "sending its update")
                 if self._member and now - started >= _NEWS_SECONDS:

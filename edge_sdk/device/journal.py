@@ -35,6 +35,8 @@ class Entry:
     hours: tuple[int, ...] = (0,) * _HOURS
     """The bytes that travelled in each hour, the newest first."""
     hour_age: float = 0.0
+    rows: int = 0
+    """How many examples the device last had ready for a round."""
 
     def now(self) -> "Entry":
         """The same, as seen from this moment."""
@@ -78,10 +80,11 @@ class Journal:
         ):
             self.save()
 
-    def conclude(self, outcome: Outcome) -> None:
+    def conclude(self, outcome: Outcome, rows: int = 0) -> None:
         paced = outcome.status in ("contributed", "not_needed", "late")
         self.note(
             str(outcome),
+            rows=rows,
             pause=outcome.retry_after if paced else 0.0,
             contributions=self.entry.contributions + outcome.contributed,
             last_round=outcome.round if outcome.contributed and outcome.round else self.entry.last_round,

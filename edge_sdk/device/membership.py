@@ -34,13 +34,14 @@ class Membership:
 
     def __init__(self, folder: Path, enrolment: Enrolment, policy: Policy, transport: Transport) -> None:
         self.folder, self.enrolment, self.policy, self.transport = folder, enrolment, policy, transport
-        self._lock = _lock(folder)
+        self.lock = _lock(folder)
         for name in (names.ENROLMENT, names.LEDGER, names.POLICY, names.JOURNAL, names.OFFER, names.LOCAL):
             for leftover in folder.glob(f".{name}.*{PARTIAL_SUFFIX}"):
                 names.shred(leftover)
         self.ledger, self.journal = Ledger(folder / names.LEDGER), Journal(folder)
         self.participant: Participant | None = None
         self._workshop: Workshop | None = None
+        self.rows = self.journal.entry.rows
         self._counted = (0, 0, 0)
         with suppress(EdgefedError, Excused):  # The server will offer it again.
             if offer := read_record(folder / names.OFFER, m.Offer):
@@ -76,7 +77,7 @@ class Membership:
         self.rest()
         self.count_traffic()
         self.journal.save()
-        self._lock.close()
+        self.lock.close()
 
     def attend(
         self, visit: Visit, source: Examples, runner: Callable[[], Runner] | None, vet: Callable[[], None]
@@ -97,6 +98,7 @@ class Membership:
                         participant.manifest, self.folder, self._stream, self._checkpoint, self.policy.threads, runner
                     )
                     examples = workshop.prepare(source)
+                    self.rows = len(examples[0])
                     self.check_allowance()
                 except (Excused, DataError, Refused) as obstacle:
                     if isinstance(obstacle, Excused) and obstacle.reason in ("conditions", "stopped"):

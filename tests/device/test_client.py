@@ -1,6 +1,7 @@
 """A real client against a real server."""
 
 import http.client
+import itertools
 import json
 import os
 import signal
@@ -289,3 +290,18 @@ print(Client(sys.argv[1], sys.argv[2], sensors=Readings, runner=runner).run_once
         [sys.executable, "-c", program, fleet.invite, fleet.site.folder / "host"], text=True
     )
     assert printed == "round 1: contributed\n"
+
+
+def test_a_client_that_stays_outlasts_the_end_of_training(fleet, monkeypatch):
+    fleet.serve(toy.plan())
+    client = fleet.client()
+    fleet.site.output("finish")
+    wait_for(lambda: fleet.site.status()["activity"].startswith("finished"))
+    assert [outcome.status for outcome in client.run()] == ["finished"]
+    monkeypatch.setattr("edge_sdk.device.client._MAX_RETRY", 0.2)
+    visits = client.run(stay=True)
+    assert next(visits).status == "finished"
+    fleet.site.output("resume")
+    wait_for(lambda: fleet.site.status()["activity"].startswith("waiting"))
+    fleet.company()
+    assert any(outcome.contributed for outcome in itertools.islice(visits, 50))

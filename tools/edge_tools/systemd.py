@@ -4,7 +4,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-# The device stays stopped once training is finished (status 0) or its owner has opted out (3).
+# The device stays stopped once its owner has opted out, which is status 0, or 3 at a later start.
 _UNIT = """\
 [Unit]
 Description=edgefed device
@@ -36,7 +36,7 @@ WantedBy=multi-user.target
 
 def device_unit(folder: Path, arguments: Sequence[str]) -> str:
     """It runs as the folder's owner, with this Python."""
-    words = [sys.executable, "-P", "-m", "edge_tools", "join", "--state", str(folder), *arguments]
+    words = [sys.executable, "-P", "-m", "edge_tools", "join", "--stay", "--state", str(folder), *arguments]
     return _UNIT.format(user=folder.stat().st_uid, command=" ".join(map(_quoted, words)))
 
 

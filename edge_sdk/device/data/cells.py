@@ -4,6 +4,7 @@ import itertools
 import json
 import math
 import re
+import unicodedata
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from operator import itemgetter
@@ -20,6 +21,7 @@ from edge_sdk.training.examples import check_examples, join_examples
 
 _TRUTHS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 _COMMA_NUMBER = re.compile(r"[+-]?\d*,\d+(e[+-]?\d+)?")
+_GROUPED = re.compile(r"[+-]?\d{1,3}([., ']\d{3})+([.,]\d+)?")
 _COULD_BE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 
 
@@ -120,7 +122,7 @@ class Converter:
     def _number(self, line: int, place: int, cell: Any) -> float:
         if isinstance(cell, list) and len(cell) == 1:
             cell = cell[0]
-        text = "" if cell is None else str(cell).strip().lower().replace("−", "-")
+        text = "" if cell is None else unicodedata.normalize("NFKC", str(cell)).strip().lower().replace("−", "-")
         if text in _TRUTHS:
             return _TRUTHS[text]
         if "." in text and "." not in self._doubtful and isinstance(cell, str):
@@ -137,6 +139,8 @@ class Converter:
             text = text.replace(",", ".")
         with suppress(ValueError):
             return float(text)
+        if _GROUPED.fullmatch(text):
+            raise self._fault(line, place, f"holds {cell!r:.40}: write numbers without marks between thousands")
         raise self._fault(line, place, f"holds {cell!r:.40}, which is not a number" if text else "is empty")
 
 

@@ -14,6 +14,7 @@ from edge_sdk.errors import DataError
 Row = tuple[int, Sequence[Any]]
 
 _SEPARATORS = ",\t;| "
+_SUMMARIES = ("total", "totals", "grand_total", "sum", "mean", "average")
 _TITLE_LINES = 30
 _SPEAKER = re.compile(r"\s*([^:\t]{1,60}?)\s*[:\t](.*)", re.DOTALL)
 
@@ -54,7 +55,7 @@ def _delimited_rows(lines: Iterator[str], separator: str, names: list[str], head
     lines, again = itertools.tee(lines)
     reader = split(lines)
     width = max(index for index, name in enumerate(names, 1) if name.strip())
-    done = header
+    done, last = header, (header, names)
     try:
         for cells in reader:
             line, end = done + 1, header + reader.line_num
@@ -70,9 +71,11 @@ def _delimited_rows(lines: Iterator[str], separator: str, names: list[str], head
                 if any(map(str.strip, cells[width:])):
                     raise DataError(f"line {line} has {len(cells)} values, but the header names {width}")
                 cells += [""] * (width - len(cells))
-            yield line, cells
+            yield (last := (line, cells))
     except csv.Error as error:
         raise DataError(f"line {done + 1} cannot be read; is a quote left open? ({error})") from None
+    if last[0] > header and len(names) > 1 and plain(last[1][0]).rstrip(":") in _SUMMARIES:
+        raise DataError(f"line {last[0]} looks like a row of totals, not an example: remove it")
 
 
 def json_lines(lines: Iterator[str], request: Request) -> Table:

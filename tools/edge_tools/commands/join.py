@@ -40,6 +40,9 @@ def add_to(commands: Commands) -> None:
     parser.add_argument("--accept-exposure", action="store_true", help="accept terms that expose this device's update")
     parser.add_argument("--opt-in", action="store_true", help="take part again after `edgefed forget`")
     parser.add_argument("--once", action="store_true", help="visit the server once; exit with 3 unless it contributed")
+    parser.add_argument(
+        "--stay", action="store_true", help="keep running when training is finished, in case it resumes"
+    )
     rules = parser.add_argument_group("the owner's rules", "They add to the plan's, and the folder remembers them.")
     for name, text in _SWITCHES.items():
         rules.add_argument(f"--{name.replace('_', '-')}", action=argparse.BooleanOptionalAction, help=text)
@@ -79,16 +82,16 @@ def join(options: Options) -> int:
             return 3
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: client.stop())
-        return _take_part(client, once=options.once, from_file=options.data is not None)
+        return _take_part(client, options)
 
 
-def _take_part(client: "Client", *, once: bool, from_file: bool) -> int:
+def _take_part(client: "Client", options: Options) -> int:
     """A file that is wrong from the start ends the command. Later it may be half written, so the device waits."""
-    said, has_read = None, False
-    for outcome in [client.run_once()] if once else client.run():
+    once, said, has_read = options.once, None, False
+    for outcome in [client.run_once()] if once else client.run(stay=options.stay):
         if outcome.status in ("unreachable", "failed") and (once or not client.enrolled):
             raise EdgefedError(outcome.detail)
-        if outcome.status == "bad_examples" and (once or (from_file and not has_read)):
+        if outcome.status == "bad_examples" and (once or (options.data and not has_read)):
             raise DataError(outcome.detail)
         has_read = has_read or outcome.status not in ("conditions", "unreachable")
         if str(outcome) != said:
@@ -134,7 +137,8 @@ def show_device(folder: Path, *, as_json: bool) -> None:
     lines = {
         "plan": f"{status['plan']} at {status['server']}" if status["plan"] else "not enrolled",
         "now": status["activity"] if status["running"] else f"not running (last: {status['activity']})",
-        "examples": f"{status['examples']:,} in the store",
+        "next visit": f"in {wait:,} s, as the server asked" if (wait := status["asked_to_wait_seconds"]) else "",
+        "examples": f"{status['examples']:,} in the store; {status['examples_last_used']:,} ready at the last visit",
         "updates": f"{status['contributions']:,} contributed{last}",
         "sent": _size(status["sent_bytes"]),
         "received": _size(status["received_bytes"]),
