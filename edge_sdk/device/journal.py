@@ -16,6 +16,7 @@ from edge_sdk.wire.records import root
 _HOUR = 3600.0
 _HOURS = 25  # The current hour is partial, so this many cover any 24.
 _SAVE_SECONDS = 300.0
+_HURRIED_SECONDS = 2.0
 _SAVE_BYTES = 1_000_000
 
 
@@ -69,10 +70,13 @@ class Journal:
         hours = (entry.hours[0] + sent + received + overhead, *entry.hours[1:])
         self.entry = dataclasses.replace(entry, sent=entry.sent + sent, received=entry.received + received, hours=hours)
 
-    def note(self, activity: str, **changes: Any) -> None:
+    def note(self, activity: str, *, hurried: bool = False, **changes: Any) -> None:
+        """Rounds that follow each other at once are `hurried`, and share a write."""
         entry, saved = dataclasses.replace(self.entry.now(), activity=activity, **changes), self._saved
         moved = entry.sent + entry.received - saved.sent - saved.received
         self.entry = entry
+        if hurried and entry.moment.since(saved.moment) < _HURRIED_SECONDS:
+            return
         if (
             (entry.activity, entry.store, entry.contributions) != (saved.activity, saved.store, saved.contributions)
             or moved >= _SAVE_BYTES
@@ -84,6 +88,7 @@ class Journal:
         paced = outcome.status in ("contributed", "not_needed", "late")
         self.note(
             str(outcome),
+            hurried=outcome.contributed and not outcome.retry_after and self._saved.contributions > 0,
             rows=rows,
             pause=outcome.retry_after if paced else 0.0,
             contributions=self.entry.contributions + outcome.contributed,

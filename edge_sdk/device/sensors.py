@@ -22,6 +22,7 @@ _METERED_STATES = ("1", "3")  # NM_METERED_YES and NM_METERED_GUESS_YES.
 _THROTTLED_NOW = 0xF  # The higher bits only remember the past.
 _SAMPLE_SECONDS = 0.35
 _STALE_SECONDS = 3.0
+_LISTING_SECONDS = 60.0
 
 
 class SystemSensors:
@@ -31,6 +32,7 @@ class SystemSensors:
         self._folder, self._root = folder, root
         self._sample: tuple[float, float] | None = None
         self._was_idle = True
+        self._found: dict[str, tuple[float, list[Path]]] = {}
 
     def __call__(self) -> Readings:
         powered, battery = self._power()
@@ -46,12 +48,18 @@ class SystemSensors:
             clock_set=self._clock_set(),
         )
 
+    def _find(self, pattern: str) -> list[Path]:
+        """Hardware seldom comes or goes, and listing it costs more than reading it."""
+        if pattern not in self._found or time.monotonic() > self._found[pattern][0]:
+            self._found[pattern] = time.monotonic() + _LISTING_SECONDS, list(self._root.glob(pattern))
+        return self._found[pattern][1]
+
     def _power(self) -> tuple[bool, float | None]:
         if not psutil.LINUX:
             battery = psutil.sensors_battery()
             return (battery.power_plugged is not False, battery.percent) if battery else (True, None)
         # psutil would take the battery of a wireless mouse for the machine's own.
-        supplies = [path for path in self._root.glob("sys/class/power_supply/*") if _text(path / "scope") != "Device"]
+        supplies = [path for path in self._find("sys/class/power_supply/*") if _text(path / "scope") != "Device"]
         batteries = [path for path in supplies if _text(path / "type") in ("Battery", "UPS")]
         plugged = any(_text(path / "online") == "1" for path in supplies if path not in batteries)
         batteries = [path for path in batteries if _text(path / "present") != "0"]
@@ -80,7 +88,7 @@ class SystemSensors:
         return bool(defaults) and min(defaults)[1].startswith(_CELLULAR)
 
     def _temperature(self) -> float | None:
-        zones = self._root.glob("sys/class/thermal/thermal_zone*")
+        zones = self._find("sys/class/thermal/thermal_zone*")
         values = [_number(zone / "temp") for zone in zones if _text(zone / "type").lower().startswith(_PROCESSOR_ZONES)]
         return max((value / 1000 for value in values if value is not None), default=None)
 
@@ -88,7 +96,7 @@ class SystemSensors:
         if os.access(self._root / "dev/vcio", os.R_OK):
             with suppress(ValueError):
                 return bool(int(_ask("vcgencmd", "get_throttled").removeprefix("throttled="), 16) & _THROTTLED_NOW)
-        monitors = self._root.glob("sys/class/hwmon/*")
+        monitors = self._find("sys/class/hwmon/*")
         return any(_text(path / "name") == "rpi_volt" and _text(path / "in0_lcrit_alarm") == "1" for path in monitors)
 
     def _clock_set(self) -> bool:

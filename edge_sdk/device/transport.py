@@ -1,16 +1,13 @@
 """HTTPS to one pinned server. It follows no redirect and uses no proxy, so it reaches nothing else."""
 
-import hashlib
-import http.client
 import random
-import socket
-import ssl
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 from urllib.parse import urlsplit
 
+from edge_sdk.device.connection import Connection
 from edge_sdk.errors import InviteError, NetworkError, ProtocolError, Refused, WireError
 from edge_sdk.plan.manifest import MAX_MANIFEST_BYTES, Part
 from edge_sdk.wire import messages as m
@@ -22,14 +19,9 @@ REQUEST_OVERHEAD = 500
 CONNECTION_OVERHEAD = 3000
 
 _FIRST_BACKOFF = 0.25
-_CONNECT_SECONDS = 10.0
 _LONGEST_PAUSE = 5.0
 _MAX_REFUSAL_BYTES = 4096
 _BUSY = (408, 429, 500, 502, 503, 504)
-
-
-class WrongServer(InviteError):
-    """Something else answers at the server's address, such as a network's sign-in page."""
 
 
 class Busy(NetworkError):
@@ -51,10 +43,6 @@ class Transport:
     ) -> None:
         self.address, self._pin, self._timeout, self._tries = address, pin, timeout, tries
         self.sent = self.received = self.overhead = 0
-        # The pin replaces the usual checks. It needs no authority, no host name and no clock, which a Pi lacks.
-        self._context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        self._context.check_hostname, self._context.verify_mode = False, ssl.CERT_NONE
-        self._context.minimum_version = ssl.TLSVersion.TLSv1_2
         try:
             url = urlsplit(address)
             self._host, self._port = (url.hostname or "").encode("idna").decode(), url.port or 443
@@ -63,28 +51,26 @@ class Transport:
         except ValueError:
             raise InviteError(f"{address!r:.100} is not an https address") from None
         self._headers = {"Authorization": f"Bearer {secret.hex()}"} if secret else {}
-        self._idle: list[http.client.HTTPSConnection] = []
-        self._busy: set[http.client.HTTPSConnection] = set()
+        self._idle: list[Connection] = []
+        self._busy: set[Connection] = set()
         self._aborted = threading.Event()
 
     def call(self, path: str, request: object, expected: object, limit: int = MAX_REPLY_BYTES) -> Any:
         body, failures = encode(request), 0
         while True:
             try:
-                with self._exchange("POST", path, body, {}, limit) as response:
-                    content = response.read()
+                with self._exchange("POST", path, body, {}, limit) as answer:
+                    content = b"".join(answer.body())
                 self.received += len(content)
                 return decode(content, expected)
             except NetworkError as error:
                 self._back_off(error, failures := failures + 1)
 
     def download(self, part: Part) -> bytes:
-        """A part in memory, checked against its hash."""
+        """A part in memory, for the caller to check against its hash."""
         chunks: list[bytes] = []
         self.stream(part, 0, chunks.append)
-        if not part.matches(content := b"".join(chunks)):
-            raise ProtocolError(f"the download of {part.name} does not match its signed hash")
-        return content
+        return b"".join(chunks)
 
     def stream(self, part: Part, start: int, write: Callable[[bytes], object], stop: int | None = None) -> None:
         """Pass on a part's bytes from `start` to `stop`, unchecked. After a cut, it goes on from where it was."""
@@ -101,10 +87,7 @@ class Transport:
         """From any thread: fail every request, also those under way, until `reopen`."""
         self._aborted.set()
         for connection in list(self._busy):
-            if sock := connection.sock:
-                with suppress(OSError):
-                    # The TLS socket's own method would first switch encryption off, under the other thread's feet.
-                    socket.socket.shutdown(sock, socket.SHUT_RDWR)
+            connection.interrupt()
 
     def reopen(self) -> None:
         self._aborted.clear()
@@ -117,12 +100,10 @@ class Transport:
 
     def _chunks(self, part: Part, start: int, stop: int) -> Iterator[bytes]:
         headers = {"Range": f"bytes={start}-{stop - 1}"} if stop - start < part.size else {}
-        with self._exchange("GET", f"/v1/parts/{part.sha256.hex()}", None, headers, part.size) as response:
-            if response.length != stop - start:
+        with self._exchange("GET", f"/v1/parts/{part.sha256.hex()}", b"", headers, part.size) as answer:
+            if answer.length != stop - start:
                 raise ProtocolError(f"the download of {part.name} does not have its signed size")
-            while response.length:
-                if not (chunk := response.read1(1 << 16)):
-                    raise http.client.IncompleteRead(b"")
+            for chunk in answer.body():
                 self.received += len(chunk)
                 yield chunk
 
@@ -136,67 +117,57 @@ class Transport:
 
     @contextmanager
     def _exchange(
-        self, method: str, path: str, body: bytes | None, headers: dict[str, str], limit: int
-    ) -> Iterator[http.client.HTTPResponse]:
+        self, method: str, path: str, body: bytes, headers: dict[str, str], limit: int
+    ) -> Iterator[Connection]:
         """A successful answer of at most `limit` bytes, for the caller to read in full."""
+        connection, reusable = None, False
         try:
-            connection = self._idle.pop()
-        except IndexError:
-            seconds = min(self._timeout, _CONNECT_SECONDS)
-            connection = http.client.HTTPSConnection(self._host, self._port, timeout=seconds, context=self._context)
-            connection.auto_open = False  # It would skip the pin.
-        self._busy.add(connection)
-        try:
-            if not (connection.sock or self._aborted.is_set()):
-                self._connect(connection)
-            if self._aborted.is_set():
-                raise ConnectionAbortedError("the request was called off")
-            self.sent += len(body or b"")
+            self._busy.add(connection := self._take())
+            self._check_not_aborted()
+            self.sent += len(body)
             self.overhead += REQUEST_OVERHEAD
-            connection.request(method, path, body, self._headers | headers)
-            with connection.getresponse() as response:
-                if response.status not in (200, 206):
-                    raise self._refusal(response)
-                if response.length is None or response.length > limit:
-                    raise WireError(f"the server's answer has no stated length, or more than {limit:,} bytes")
-                yield response
-        except BaseException as error:
-            connection.close()
-            if isinstance(error, OSError | http.client.HTTPException):
-                raise NetworkError(f"cannot reach the server at {self.address}: {_cause(error)}") from None
-            raise
-        else:
-            self._idle.append(connection)
+            connection.request(method, path, self._headers | headers, body)
+            if connection.status not in (200, 206):
+                raise self._refusal(connection)
+            if connection.length is None or connection.length > limit:
+                raise WireError(f"the server's answer has no stated length, or more than {limit:,} bytes")
+            yield connection
+            reusable = connection.reusable
+        except OSError as error:
+            raise NetworkError(f"cannot reach the server at {self.address}: {error.strerror or error}") from None
         finally:
-            self._busy.discard(connection)
+            if connection:
+                self._busy.discard(connection)
+                if reusable:
+                    self._idle.append(connection)
+                else:
+                    connection.close()
 
-    def _connect(self, connection: http.client.HTTPSConnection) -> None:
-        connection.connect()
+    def _take(self) -> Connection:
+        with suppress(IndexError):
+            return self._idle.pop()
+        self._check_not_aborted()
+        connection = Connection(self._host, self._port, self._pin, self._timeout)
         self.overhead += CONNECTION_OVERHEAD
-        if hashlib.sha256(connection.sock.getpeercert(binary_form=True) or b"").digest() != self._pin:
-            raise WrongServer(f"the server at {self.address} is not the one that the invite is for")
-        connection.sock.settimeout(self._timeout)
+        return connection
 
-    def _refusal(self, response: http.client.HTTPResponse) -> Exception:
-        content = response.read(_MAX_REFUSAL_BYTES) if response.length else b""
+    def _check_not_aborted(self) -> None:
+        if self._aborted.is_set():
+            raise ConnectionAbortedError("the request was called off")
+
+    def _refusal(self, answer: Connection) -> Exception:
+        content = b"".join(answer.body()) if 0 < (answer.length or 0) <= _MAX_REFUSAL_BYTES else b""
         self.received += len(content)
         try:
             reason = printable(decode(content, m.Refusal).reason)
         except WireError:
-            reason = f"HTTP status {response.status}"
-        if response.status not in _BUSY:
-            return Refused(response.status, f"the server refused: {reason}")
-        asked = response.getheader("Retry-After", "").strip()
-        seconds = min(float(asked), 86_400.0) if asked.isdecimal() else 0.0
+            reason = f"HTTP status {answer.status}"
+        if answer.status not in _BUSY:
+            return Refused(answer.status, f"the server refused: {reason}")
+        seconds = min(answer.number("retry-after") or 0, 86_400)
         return Busy(f"the server at {self.address} cannot answer now: {reason}", seconds)
 
 
 def printable(text: str) -> str:
     """A server's words, safe for a terminal and a log."""
     return "".join(filter(str.isprintable, text[:500]))
-
-
-def _cause(error: Exception) -> str:
-    if isinstance(error, http.client.IncompleteRead):
-        return "its answer was truncated"
-    return printable((error.strerror if isinstance(error, OSError) else None) or str(error) or type(error).__name__)

@@ -1,6 +1,5 @@
 """A real client against a real server."""
 
-import http.client
 import itertools
 import json
 import os
@@ -16,6 +15,7 @@ import numpy as np
 import pytest
 
 from edge_sdk import Client, ExampleStore, Policy, Readings
+from edge_sdk.device.connection import Connection
 from edge_sdk.device.local import load_local
 from edge_sdk.device.status import device_status
 from edge_sdk.device.visit import NICENESS
@@ -232,7 +232,7 @@ def test_an_enrolment_whose_answer_is_lost_stores_nothing_and_does_not_use_the_i
     fleet.serve(toy.plan(), "--uses", 1)
     lost = fleet.client(examples=None)
     with monkeypatch.context() as patch:
-        patch.setattr("http.client.HTTPResponse.read", Mock(side_effect=ConnectionResetError))
+        patch.setattr(Connection, "body", Mock(side_effect=ConnectionResetError))
         assert lost.run_once().status == "unreachable"
     assert not lost.folder.exists() and fleet.site.status()["devices"] == 1
 
@@ -253,8 +253,8 @@ def test_a_damaged_plan_at_enrolment_stores_nothing_and_a_damaged_ledger_stops_t
     fleet.serve(toy.plan())
     client = fleet.client(examples=None)
     with monkeypatch.context() as patch:
-        read = http.client.HTTPResponse.read
-        patch.setattr("http.client.HTTPResponse.read", lambda self: read(self).replace(b"toy", b"tox"))
+        body = Connection.body
+        patch.setattr(Connection, "body", lambda self: [b"".join(body(self)).replace(b"toy", b"tox")])
         assert client.run_once().detail == "the signature on the plan is not valid"
     assert not client.folder.exists()
     assert client.run_once().status == "no_examples"

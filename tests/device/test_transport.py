@@ -95,12 +95,23 @@ def test_redirects_and_unbounded_answers_are_refused(server, reply, error):
         poll(server)
 
 
-def test_a_download_resumes_and_is_checked(server):
+@pytest.mark.parametrize(
+    "reply",
+    [b"SSH-2.0\r\n\r\n", b"HTTP/1.1 200 X\r\n" + b"a: b\r\n" * 9000, answer(200, b"too long", length=2)],
+    ids=len,
+)
+def test_what_is_not_plain_http_is_a_network_fault(server, reply):
+    server.script = [reply] * 3
+    with pytest.raises(NetworkError, match="its answer"):
+        poll(server)
+
+
+def test_a_download_resumes_and_must_have_its_signed_size(server):
     part = Part.of("model", b"0123456789")
-    server.script = [answer(200, b"0123", length=10), answer(206, b"456789"), answer(200, b"9876543210")]
+    server.script = [answer(200, b"0123", length=10), answer(206, b"456789"), answer(200, b"012")]
     assert server.transport.download(part) == b"0123456789"
     assert [asked for _, asked in server.seen] == [None, "bytes=4-9"]
-    with pytest.raises(ProtocolError, match="hash"):
+    with pytest.raises(ProtocolError, match="signed size"):
         server.transport.download(part)
 
 

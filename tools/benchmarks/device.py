@@ -3,8 +3,8 @@
 python -m benchmarks.device --mnist FOLDER --peers FOLDER [--passes N] [--no-supernode]
 
 The job is the 784-200-200-10 MLP on 600 examples, one epoch at batch 10. edgefed runs as installed, with TLS, its
-sensors, and the secure sum over ten real devices. Flower runs plain FedAvg without TLS. The measured device has one
-core to itself, and everything else shares the others.
+sensors, and the secure sum over ten real devices. Flower runs plain FedAvg without TLS, over ten warm clients or one
+SuperNode. The measured device has one core to itself, and everything else shares the others.
 """
 
 import argparse
@@ -22,12 +22,12 @@ from typing import Any
 
 import numpy as np
 import psutil
-from benchmarks.digits import digits_plan, read_mnist
 
 from benchmarks import peers
+from benchmarks.digits import digits_plan, read_mnist
 
 COHORT, EXAMPLES = 10, 600
-WARM_UP, WARM_ROUNDS, COLD_ROUNDS = 5, 40, 3
+WARM_UP, WARM_ROUNDS, COLD_ROUNDS = 3, 30, 3
 *OTHER_CORES, DEVICE_CORE = sorted(os.sched_getaffinity(0))
 APP = """\
 [project]
@@ -142,9 +142,10 @@ def edgefed(python: Path, folder: Path) -> dict[str, float]:
 def start_client(python: Path, folder: Path) -> dict[str, float]:
     with Programs(python, folder) as programs:
         port, script = free_port(), shutil.copy(Path(__file__).with_name("device_flower.py"), programs.folder)
-        programs.start(python, script, "server", f"127.0.0.1:{port}")
+        programs.start(python, script, "server", f"127.0.0.1:{port}", COHORT)
         programs.wait(lambda: is_open(port))
-        client = programs.start(python, script, "client", f"127.0.0.1:{port}", measured=True)
+        programs.start(python, script, "clients", f"127.0.0.1:{port}", COHORT - 1)
+        client = programs.start(python, script, "clients", f"127.0.0.1:{port}", 1, measured=True)
         warm, peak = programs.measure(client.pid, WARM_UP, WARM_ROUNDS)
         return {"warm": warm, "peak": peak}
 

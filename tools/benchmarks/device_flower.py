@@ -1,6 +1,6 @@
 """Flower's side of `benchmarks.device`: plain FedAvg on the MLP, through both of its client interfaces.
 
-As an app it serves a SuperNode. As a program, `device_flower.py server|client ADDRESS` uses `start_client`.
+As an app it serves a SuperNode. As a program, `device_flower.py server|clients ADDRESS COUNT` uses `start_client`.
 """
 
 import os
@@ -67,7 +67,10 @@ def coordinate(grid: Grid, _: Context) -> None:
     strategy.start(grid, ArrayRecord(network().state_dict()), num_rounds=ROUNDS)
 
 
-def warm_client(address: str) -> None:
+def warm_clients(address: str, count: int) -> None:
+    for _ in range(count - 1):
+        if not os.fork():  # Quicker than importing torch in each.
+            break
     model, (x, y) = network(), examples()
 
     class Client(flwr.client.NumPyClient):
@@ -82,12 +85,12 @@ def warm_client(address: str) -> None:
     flwr.client.start_client(server_address=address, client=Client().to_client(), insecure=True)
 
 
-def warm_server(address: str) -> None:
+def warm_server(address: str, count: int) -> None:
     strategy = flwr.server.strategy.FedAvg(
-        fraction_evaluate=0, min_fit_clients=1, min_available_clients=1, fit_metrics_aggregation_fn=note_round
+        fraction_evaluate=0, min_fit_clients=count, min_available_clients=count, fit_metrics_aggregation_fn=note_round
     )
     flwr.server.start_server(server_address=address, config=flwr.server.ServerConfig(ROUNDS), strategy=strategy)
 
 
 if __name__ == "__main__":
-    {"client": warm_client, "server": warm_server}[sys.argv[1]](sys.argv[2])
+    {"clients": warm_clients, "server": warm_server}[sys.argv[1]](sys.argv[2], int(sys.argv[3]))
