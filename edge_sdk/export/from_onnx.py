@@ -264,8 +264,11 @@ def _try_out(plan: Plan) -> None:
     """Fail here, not on every device, where an operator has no gradient kernel or the number of rows is built in."""
     model, trainer = plan.model, Trainer(plan)
     trainer.learning_rate = model.learning_rate  # The setter checks it.
+    # Exporters often forget an output's length. Where no input varies, it is that of the first.
+    varies = any(-1 in column.shape for column in model.inputs)
+    length = 8 if varies else (*model.inputs[0].shape, 1)[0]
     for rows in sorted({1, model.batch_size}):
-        batch = [np.ones((rows, *(8 if n < 0 else n for n in c.shape)), c.dtype) for c in model.columns]
+        batch = [np.ones((rows, *(length if n < 0 else n for n in c.shape)), c.dtype) for c in model.columns]
         try:
             trainer.evaluate(*batch)
             if len(trainer.predict(*batch[: len(model.inputs)])) != rows:

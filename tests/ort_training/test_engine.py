@@ -1,4 +1,5 @@
 import numpy as np
+import onnx
 import pytest
 import torch
 import torch.nn.functional as F
@@ -100,8 +101,13 @@ def test_steps_from_an_onnx_model_match_pytorch(in_engine, tmp_path, case, loss,
     assert (evaluation.correct, evaluation.count) == labelled
 
 
-def test_sequences_with_padding_adamw_clipping_and_a_frozen_layer(in_engine, tmp_path):
+@pytest.mark.parametrize("forgotten", [False, True], ids=["known output length", "forgotten output length"])
+def test_sequences_with_padding_adamw_clipping_and_a_frozen_layer(in_engine, tmp_path, forgotten):
     model, x, y = prepare(tmp_path, tagger)
+    if forgotten:
+        exported = onnx.load(tmp_path / "model.onnx")
+        exported.graph.output[0].type.tensor_type.shape.dim[1].dim_param = "unknown"
+        onnx.save(exported, tmp_path / "model.onnx")
     options = "ignore_index=0, optimizer='adamw', weight_decay=0.1, grad_clip=0.2, frozen='0', local='3'"
     in_engine(f"\n    plan = plan_from_onnx('model.onnx', loss='cross_entropy', {options}, {COMMON})" + TRAIN)
     model[0].requires_grad_(False)

@@ -22,7 +22,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnx
 import torch
 from threadpoolctl import threadpool_limits
 from torch import Tensor, nn
@@ -125,11 +124,6 @@ def write_files(case: Case, folder: Path) -> float:
             training=torch.onnx.TrainingMode.TRAINING,
             do_constant_folding=False,
         )
-    # That exporter forgets the length of the transformer's output.
-    exported = onnx.load(folder / "model.onnx")
-    for dim, length in zip(exported.graph.output[0].type.tensor_type.shape.dim[1:], case.y.shape[1:], strict=False):
-        dim.dim_value = length
-    onnx.save(exported, folder / "model.onnx")
     return seconds
 
 
