@@ -21,10 +21,10 @@ Stage = Literal["preparing", "waiting for a round", "training", "sending its upd
 
 
 def lower_priority() -> None:
-    """Of the calling thread."""
+    """Of the calling thread: down to `NICENESS`, and by no more than that."""
     if sys.platform in ("linux", "android"):  # Elsewhere, priority belongs to the host's whole process.
         with suppress(OSError):
-            os.nice(max(NICENESS - os.nice(0), 0))
+            os.nice(min(max(NICENESS - os.nice(0), 0), NICENESS))
 
 
 class Released(Exception):

@@ -53,7 +53,7 @@ def test_training_runs_at_low_priority_and_ends_when_a_condition_fails_or_the_ho
     )
     visit = fleet.start(client)
     wait_for(lambda: runners and runners[0].count > 10)
-    assert runners[0].niceness == max(NICENESS, own) and os.nice(0) == own
+    assert runners[0].niceness == min(max(NICENESS, own), own + NICENESS) and os.nice(0) == own
     wait_for(lambda: device_status(client.folder)["activity"] == "round 1: training")
     readings[0] = Readings(powered=False)
     assert str(visit.result(30)) == "round 1: waiting for better conditions: on battery"
