@@ -171,7 +171,7 @@ class Client:
         """Let go of the state folder."""
         self._transport.close()
         if self._member:
-            if self._visit:
+            if self._visit and self._visit.round:
                 self._visit.done.wait(_RETRY)  # A batch that was called off must not outlive the lock.
             self._member.close()
         self._member = self._visit = None
