@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import psutil
 
 from benchmarks.dask_cluster import loopback_cluster
 from benchmarks.digits import digits_plan, read_mnist
@@ -69,7 +70,7 @@ def pfl(python: Path, model: str, plan: Plan, population: Population, folder: Pa
         "path": sys.path,
     }
     (folder / "job.json").write_text(json.dumps(job))
-    environment = os.environ | {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
+    environment = os.environ | {"OMP_NUM_THREADS": "1", "PYTHONWARNINGS": "ignore", "GLOO_SOCKET_IFNAME": "lo"}
     environment["PFL_WORKER_ADDRESSES"] = ",".join(["127.0.0.1:0"] * cores())
     command = [python, "-P", Path(__file__).with_name("emulator_pfl.py"), folder]
     pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
@@ -103,6 +104,10 @@ def install_pfl(peers: Path) -> Path:
     return python
 
 
+def cpu_seconds() -> float:
+    return sum(sum(one.cpu_times()[:2]) for one in [psutil.Process(), *psutil.Process().children(recursive=True)])
+
+
 def compare(name: str, options: argparse.Namespace, stack: ExitStack) -> None:
     model, cohort, rounds = JOBS[name]
     plan, population = workload(model, options.mnist)
@@ -116,21 +121,22 @@ def compare(name: str, options: argparse.Namespace, stack: ExitStack) -> None:
         contenders["pfl"] = pfl(install_pfl(options.peers), model, plan, population, folder)
     turns = {title: stack.enter_context(contender) for title, contender in contenders.items()}
     rates: dict[str, list[float]] = {title: [] for title in turns}
+    spent = dict.fromkeys(turns, 0.0)
     for turn in turns.values():
         turn(1)
     for _ in range(options.turns):
         for title, turn in turns.items():
-            start = time.perf_counter()
+            before, start = cpu_seconds(), time.perf_counter()
             turn(rounds)
             rates[title].append(cohort * rounds / (time.perf_counter() - start))
+            spent[title] += 1000 * (cpu_seconds() - before) / (cohort * rounds * options.turns)
     print(f"{name}: device updates a second on {cores()} cores, median of {options.turns} turns (lowest to highest)")
     for title, each in rates.items():
         other = title.removeprefix("Dask, ") if options.dask else "pfl"
         ratio = statistics.median(each) / statistics.median(rates[other])
-        beside = "" if title == other else f"{ratio:.2f}x {'local' if options.dask else 'pfl'}"
-        print(
-            f"  {title:<22}{statistics.median(each):7.1f}  ({min(each):.1f} to {max(each):.1f})  {beside}", flush=True
-        )
+        beside = "" if title == other else f", {ratio:.2f}x {'local' if options.dask else 'pfl'}"
+        figures = f"{statistics.median(each):.1f} ({min(each):.1f} to {max(each):.1f}){beside}"
+        print(f"  {title:<22}{figures}; {spent[title]:.1f} CPU ms an update", flush=True)
 
 
 def main() -> None:

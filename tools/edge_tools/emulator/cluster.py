@@ -47,7 +47,11 @@ class _Actor:
         while True:
             with suppress(TimeoutError):
                 return result(timeout=_LOOK_EVERY_SECONDS)
-            if self.stopped or self.address not in _addresses(self._client):
+            if (
+                self.stopped
+                or self._future.status in ("lost", "cancelled")
+                or self.address not in _addresses(self._client)
+            ):
                 raise WorkerLost(f"the Dask worker {self.address} left the cluster")
 
 

@@ -50,7 +50,7 @@ class Report(RoundReport):
         return {
             name: value
             for name, value in vars(self).items()
-            if name not in ("weights", "abandoned")
+            if name not in ("weights", "abandoned", "evaluation_only")
             and not (name.startswith("test_") and (value is None or not math.isfinite(value)))
         }
 

@@ -3,7 +3,9 @@
 Uploads do not leave the worker one by one. It adds them up, masks and all, and answers with partial sums.
 """
 
+import ctypes
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from contextvars import Context
 from dataclasses import dataclass
 from typing import Any
@@ -30,6 +32,8 @@ from edge_sdk.wire import messages as m
 from edge_sdk.wire.codec import decode, encode
 from edge_sdk.wire.records import root
 from edge_tools.emulator.conduct import Conduct
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 Payloads = Sequence[Any]
 """Buffers that travel beside a record, so that large ones are not copied into it."""
@@ -189,6 +193,10 @@ class Host:
     """`Devices` behind bytes, in another process or on another machine."""
 
     def __init__(self) -> None:
+        with suppress(AttributeError, OSError):
+            # Otherwise glibc hands each model-sized array back to the system, and faults it in again.
+            for option, size in ((_M_MMAP_THRESHOLD, 32 << 20), (_M_TRIM_THRESHOLD, 128 << 20)):
+                ctypes.CDLL("libc.so.6").mallopt(option, size)
         self._devices: Devices | None = None
         self._failure = EdgefedError("this worker was never set up")
 

@@ -18,12 +18,6 @@ from edge_tools.emulator.devices import Host, Payloads
 from edge_tools.emulator.workers import Link, WorkerLost
 
 _SOCKET_BUFFER = 4 << 20
-# Without these, glibc hands each model-sized array back to the system and faults it in again.
-_ENVIRONMENT = {
-    "OPENBLAS_NUM_THREADS": "1",
-    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
-    "MALLOC_TRIM_THRESHOLD_": str(128 << 20),
-}
 
 
 def cores() -> int:
@@ -51,8 +45,8 @@ class _Process:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-c", f"from {__name__} import work; work(*{descriptors})"],
                 pass_fds=descriptors,
-                env=os.environ | _ENVIRONMENT | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
-                start_new_session=True,  # Ctrl-C is for the parent, whose exit ends the worker.
+                env=os.environ | {"OPENBLAS_NUM_THREADS": "1", "PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
+                process_group=0,  # Ctrl-C is for the parent, whose exit ends the worker.
             )
         self._connection = Connection(ours.detach())
 
