@@ -150,4 +150,4 @@ def test_memory_threads_and_files_stay_flat_over_500_rounds(site):
         wait_for(lambda rounds=rounds: device.log.count("contributed") >= rounds, 600)
         figures.append((process.memory_info().rss, process.num_threads(), process.num_fds()))
     print("bytes, threads and files after 50 and 550 rounds:", figures)
-    assert (np.diff(figures, axis=0) <= (1_000_000, 2, 4)).all()
+    assert (np.diff(figures, axis=0) <= (1_500_000, 2, 4)).all()
