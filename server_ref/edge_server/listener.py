@@ -79,6 +79,12 @@ class _Connection(HttpToolsProtocol):
             self.app = busy = reply(Refusal(f"it has reached its limit of {self.allowed:,} connections"), 503)
             busy.headers["Connection"] = "close"
 
+    def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
+        # After a reset, uvicorn leaves this timer running, and it holds on to the connection's buffers.
+        if self.timeout_keep_alive_task:
+            self.timeout_keep_alive_task.cancel()
+
     def data_received(self, data: bytes) -> None:
         while data and not self.transport.is_closing():
             if self._head_room == 0:
@@ -141,7 +147,7 @@ class TlsServer(uvicorn.Server):
             server_header=False,
             date_header=False,
             backlog=4096,
-            timeout_keep_alive=3600,  # `stalled` comes first.
+            timeout_keep_alive=round(2 * limits.STALL_SECONDS),  # `stalled` comes first.
             timeout_graceful_shutdown=1,
         )
         config.load()

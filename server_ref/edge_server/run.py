@@ -3,6 +3,7 @@
 import asyncio
 import dataclasses
 import logging
+import math
 import time
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
@@ -20,7 +21,7 @@ from edge_server.shuffler.link import link
 from edge_server.storage import Store
 from edge_server.storage.plans import Lease
 
-_TICK_SECONDS = 0.1
+_TICK_SECONDS = 0.05
 _ACTIVITY_SECONDS = 1.0
 _MAX_STORE_BACKOFF = 10.0
 
@@ -122,27 +123,32 @@ class Run:
         if (held := self._held.pop(device, None)) and not held.answer.done():
             held.answer.set_result(reply)
 
-    def _ask_again(self, now: float) -> None:
+    def _ask_again(self, devices: list[bytes], now: float) -> None:
         """Answer the held requests that now have an answer. Asking also shows that their devices are there."""
-        self._epoch = self.coordinator.epoch
-        for device, held in list(self._held.items()):
-            reply = self.coordinator.handle(device, held.request, now)
-            if not isinstance(reply, m.Wait) or now >= held.until:
-                self._release(device, reply)
+        for device in devices:
+            if held := self._held.get(device):
+                reply = self.coordinator.handle(device, held.request, now)
+                if not isinstance(reply, m.Wait) or now >= held.until:
+                    self._release(device, reply)
 
     def _settle(self, now: float) -> None:
         self.coordinator.advance(now)
         while self._epoch != self.coordinator.epoch:
-            self._ask_again(now)
+            self._epoch = self.coordinator.epoch
+            self._ask_again(list(self._held), now)
         if self.coordinator.closing:
             self._closing.set()
 
     async def _keep_time(self) -> None:
-        period, asked = min(self.coordinator.settings.rounds.silence / 4, 5.0), clock()
+        """Each tick asks again for its share of the held requests, so that thousands cause no pause."""
+        period, last = min(self.coordinator.settings.rounds.silence / 4, 2.0), clock()
+        due: list[bytes] = []
         while not self.coordinator.draining or self.coordinator.publication:
             await asyncio.sleep(min(_TICK_SECONDS, period))
-            if (now := clock()) - asked >= period:
-                self._ask_again(asked := now)
+            now, due = clock(), due or list(self._held)
+            share = math.ceil(len(self._held) * (now - last) / period) + 1
+            self._ask_again(due[:share], now)
+            due, last = due[share:], now
             self._settle(now)
 
     async def _keep_status(self) -> None:

@@ -114,5 +114,5 @@ async def _serve(host: Host, listener: socket.socket, exit_when_done: bool) -> N
         signal.signal(signal.SIGTERM, lambda *_: None)
         # Thousands of held requests are many objects and little garbage: look at them seldom, and at the code never.
         gc.freeze()
-        gc.set_threshold(20_000, 10, 50)
+        gc.set_threshold(5000, 2, 200)
         await first_of(server.serve([listener]), host.serve(), until_done())

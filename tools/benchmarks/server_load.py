@@ -6,6 +6,7 @@ python -m benchmarks.server_load round [--devices 1000] [--parameters 1400000] [
 
 import argparse
 import asyncio
+import asyncio.sslproto
 import copy
 import gc
 import hashlib
@@ -20,10 +21,11 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.server_rig import Connection, Device, Rig, blank_plan
+from benchmarks.server_rig import TLS, Connection, Device, Rig, blank_plan
 from edge_sdk.identity import Identity, certify
 from edge_sdk.keystream import Keystream
 from edge_sdk.secure_sum.pairwise_device import contribute
+from edge_sdk.threads import single_threaded
 from edge_sdk.update.path import Update, UpdatePath
 from edge_sdk.wire import messages as m
 from edge_sdk.wire.codec import decode, encode
@@ -56,8 +58,8 @@ async def check_ins(rig: Rig, waiting: int, rate: int, seconds: int) -> None:
     port, check_in = rig.start(plan), encode(m.CheckIn(plan.manifest.sha256))
     devices = rig.enrol(cohort + waiting + 2 * count)
     await asyncio.sleep(1)
-    await asyncio.gather(*await _all_check_in(port, devices[:cohort], check_in))
     before = rig.memory()
+    await asyncio.gather(*await _all_check_in(port, devices[:cohort], check_in))
     held = await _all_check_in(port, devices[cohort : cohort + waiting], check_in)
     while rig.metric("edgefed_waiting_devices") < waiting:
         await asyncio.sleep(0.5)
@@ -70,13 +72,13 @@ async def check_ins(rig: Rig, waiting: int, rate: int, seconds: int) -> None:
         kept: asyncio.Queue[Connection] | None = asyncio.Queue() if title.startswith("kept") else None
         for _ in range(_KEPT_CONNECTIONS if kept else 0):
             kept.put_nowait(await Connection.open(port))  # type: ignore[union-attr]
-        cpu, start = rig.cpu(), time.monotonic()
+        cpu, start, own = rig.cpu(), time.monotonic(), time.process_time()
         latencies = await _at_rate(port, callers, check_in, rate, kept)
         median, p99, worst = 1000 * np.percentile(latencies, [50, 99, 100])
         print(
             f"{count:,} check-ins on {title}: {count / (time.monotonic() - start):,.0f} a second, "
             f"median {median:.1f} ms, 99th percentile {p99:.1f} ms, worst {worst:.0f} ms; "
-            f"server CPU ms each: {rig.spent(cpu, count)}"
+            f"server CPU ms each: {rig.spent(cpu, count)}, and the caller's {1000 * (time.process_time() - own) / count:.2f}"
         )
     assert not any(task.done() for task in held), "a waiting device was sent away"
     print(f"{rig.metric('edgefed_waiting_devices'):,.0f} still wait; peak memory {rig.memory(peak=True):.0f} MiB")
@@ -86,11 +88,12 @@ async def _at_rate(
     port: int, devices: Sequence[Device], check_in: bytes, rate: int, kept: "asyncio.Queue[Connection] | None"
 ) -> list[float]:
     """Each call is timed from when it was due, so a server that falls behind cannot hide it."""
-    start, latencies = time.monotonic(), []
+    start, latencies, room = time.monotonic(), [], asyncio.Semaphore(_KEPT_CONNECTIONS)
 
     async def call(device: Device, due: float) -> None:
         connection = await (kept.get() if kept else Connection.open(port))
         reply = decode(await connection.request(device, m.ROUND_PATH, check_in), m.Dismissed)
+        room.release()
         latencies.append(time.monotonic() - due)
         assert reply.reason == "not_needed"
         if kept:
@@ -102,6 +105,7 @@ async def _at_rate(
         for index, device in enumerate(devices):
             if (early := start + index / rate - time.monotonic()) > 0:
                 await asyncio.sleep(early)
+            await room.acquire()
             calls.create_task(call(device, start + index / rate))
     return latencies
 
@@ -158,9 +162,11 @@ async def one_round(rig: Rig, count: int, parameters: int, dropout: float) -> No
         report(f"{phase} ({max(map(len, bodies.values())):,} bytes)", cpu, len(bodies))
         replies = dict(zip(bodies, answers, strict=True))
     assert Counter(reply.reason for reply in replies.values()) == {"contributed": len(steps)}
-    error = np.linalg.norm(rig.store.checkpoint().shared - delta) / np.linalg.norm(delta)
-    print(f"{len(steps):,} of {count:,} are in the sum; its relative error, from rounding one update, is {error:.3f}")
-    assert error < 0.35
+    total = path.ring.of(*(len(steps) * part.astype(np.int64) for part in vector.signed()))
+    with single_threaded():  # As on the server, or the last bits of the floats would differ.
+        expected = path.decode(total, len(steps), Keystream(bytes(32))).delta
+    np.testing.assert_array_equal(rig.store.checkpoint().shared, expected)
+    print(f"{len(steps):,} of {count:,} are in the sum, and it is exact")
 
 
 def main() -> None:
@@ -171,8 +177,11 @@ def main() -> None:
         parser.add_argument(f"--{name}", type=type(default), default=default)
     for name in ("database", "blobs"):
         parser.add_argument(f"--{name}", help="an empty one: run two replicas, and call the one that is not the owner")
+    parser.add_argument("--curve", default="X25519", help="the key exchange that callers offer, such as secp384r1")
     options = parser.parse_args()
+    TLS.set_ecdh_curve(options.curve)
     resource.setrlimit(resource.RLIMIT_NOFILE, [resource.getrlimit(resource.RLIMIT_NOFILE)[1]] * 2)  # type: ignore[arg-type]
+    asyncio.sslproto.SSLProtocol.max_size = 1 << 15  # Or the caller spends its core on clearing buffers.
     gc.disable()  # The caller's own pauses would count as the server's.
     with tempfile.TemporaryDirectory() as folder, Rig(Path(folder), options.database, options.blobs) as rig:
         if options.load == "round":

@@ -25,8 +25,8 @@ from edge_sdk.plan.model import Column, Model, Tensor
 from edge_server.control import Operator
 from edge_server.storage import Store, plans, tables
 
-_TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-_TLS.check_hostname, _TLS.verify_mode = False, ssl.CERT_NONE
+TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+TLS.check_hostname, TLS.verify_mode = False, ssl.CERT_NONE
 
 
 def blank_plan(parameters: int, **settings: Any) -> Plan:
@@ -44,7 +44,7 @@ class Connection(asyncio.Protocol):
     @classmethod
     async def open(cls, port: int) -> Self:
         loop = asyncio.get_running_loop()
-        return (await loop.create_connection(cls, "127.0.0.1", port, ssl=_TLS, ssl_handshake_timeout=300))[1]
+        return (await loop.create_connection(cls, "127.0.0.1", port, ssl=TLS, ssl_handshake_timeout=300))[1]
 
     def __enter__(self) -> Self:
         return self
@@ -126,7 +126,7 @@ class Rig(ExitStack):
             return pool.request("GET", path, headers={"Authorization": f"Bearer {token}"}).data.decode()
 
     def _answers(self) -> bool:
-        with suppress(OSError), _TLS.wrap_socket(socket.create_connection(("127.0.0.1", self._ports[-1]))):
+        with suppress(OSError), TLS.wrap_socket(socket.create_connection(("127.0.0.1", self._ports[-1]))):
             return True
         return False
 
