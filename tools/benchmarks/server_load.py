@@ -74,11 +74,12 @@ async def check_ins(rig: Rig, waiting: int, rate: int, seconds: int) -> None:
             kept.put_nowait(await Connection.open(port))  # type: ignore[union-attr]
         cpu, start, own = rig.cpu(), time.monotonic(), time.process_time()
         latencies = await _at_rate(port, callers, check_in, rate, kept)
+        own = time.process_time() - own
         median, p99, worst = 1000 * np.percentile(latencies, [50, 99, 100])
         print(
             f"{count:,} check-ins on {title}: {count / (time.monotonic() - start):,.0f} a second, "
             f"median {median:.1f} ms, 99th percentile {p99:.1f} ms, worst {worst:.0f} ms; "
-            f"server CPU ms each: {rig.spent(cpu, count)}, and the caller's {1000 * (time.process_time() - own) / count:.2f}"
+            f"server CPU ms each: {rig.spent(cpu, count)}, and the caller's {1000 * own / count:.2f}"
         )
     assert not any(task.done() for task in held), "a waiting device was sent away"
     print(f"{rig.metric('edgefed_waiting_devices'):,.0f} still wait; peak memory {rig.memory(peak=True):.0f} MiB")
