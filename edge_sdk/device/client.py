@@ -95,10 +95,13 @@ class Client:
 
         For an enrolled device, it keeps the invite's new address once the server has answered there.
         """
+        if self._enrolment and not self._moved:
+            return
         try:
+            self._check_will()
             if self._enrolment is None:
                 self._enrol()
-            elif self._moved:
+            else:
                 self._transport.call(m.RELEASE_PATH, m.ReleaseQuery(0), m.ReleaseReply)
                 write_record(self.folder / ENROLMENT, self._enrolment)
         except Excused as excused:
