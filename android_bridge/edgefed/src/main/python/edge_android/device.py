@@ -1,0 +1,128 @@
+"""What `org.edgefed.core.Device` calls. Arguments and results are Java's."""
+
+import json
+from collections.abc import Callable
+from contextlib import suppress
+from functools import wraps
+from pathlib import Path
+from typing import Any, ParamSpec, TypeVar
+
+from java import jclass
+
+from edge_android.runner import JavaRunner, to_array, to_fields
+from edge_android.visit import visit
+from edge_models.keyboard.session import Keyboard
+from edge_sdk.device import consent
+from edge_sdk.device.client import Client
+from edge_sdk.device.conditions import Readings
+from edge_sdk.device.enrolment import stored_enrolment
+from edge_sdk.device.folder import has_opted_out
+from edge_sdk.device.outcome import Outcome
+from edge_sdk.device.status import device_status
+from edge_sdk.device.store import ExampleStore
+from edge_sdk.errors import EdgefedError, StateError
+from edge_sdk.prediction import Predictor
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_Failure, _Offer, _Outcome, _Tensor = (
+    jclass(f"org.edgefed.core.{name}") for name in ("EdgeFedException", "Offer", "Outcome", "Tensor")
+)
+_NOT_ENROLLED = "this device is not enrolled: call enrol first"
+
+
+def _for_java(method: Callable[P, T]) -> Callable[P, T]:
+    @wraps(method)
+    def call(*arguments: P.args, **keywords: P.kwargs) -> T:
+        try:
+            return method(*arguments, **keywords)
+        except (EdgefedError, OSError) as error:
+            raise _Failure(str(error).replace("--accept-exposure", "enrol(invite, true)")) from None
+
+    return call
+
+
+class Device:
+    def __init__(self, folder: str, conditions: Any) -> None:
+        self._folder, self._conditions = Path(folder), conditions
+        self._predictor = Predictor(folder, runner=JavaRunner)
+        self._keyboard = Keyboard(self._predictor)
+
+    @_for_java
+    def enrol(self, invite: str, accept_exposure: bool) -> None:
+        with Client(invite, self._folder, accept_exposure=accept_exposure, sensors=self._read) as client:
+            client.enrol()
+
+    @_for_java
+    def add_examples(self, columns: Any) -> int:
+        return self._keyboard.store.append(*map(to_array, columns))
+
+    @_for_java
+    def add_text(self, text: str) -> int:
+        return self._keyboard.learn(text)
+
+    @_for_java
+    def limit_examples(self, days: float, size: int) -> None:
+        self._keyboard.store = ExampleStore(self._folder, max_age_days=days, max_bytes=size)
+
+    @_for_java
+    def has_model(self) -> bool:
+        return self._predictor.model is not None
+
+    @_for_java
+    def predict(self, inputs: Any) -> Any:
+        return _Tensor(*to_fields(self._predictor.predict(*map(to_array, inputs))))
+
+    @_for_java
+    def suggest(self, text: str) -> Any:
+        partial, words = self._keyboard.offer(text)
+        return _Offer(partial, tuple(words))
+
+    @_for_java
+    def update(self) -> bool:
+        if not self._predictor.enrolled:
+            raise StateError(_NOT_ENROLLED)
+        return self._predictor.update()
+
+    @_for_java
+    def personalise(self, stop: Any) -> bool:
+        return self._predictor.personalise(should_stop=stop.isRequested).kept
+
+    @_for_java
+    def opt_out(self, erase: bool) -> None:
+        self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        (consent.forget if erase else consent.opt_out)(self._folder)
+
+    @_for_java
+    def opt_in(self) -> None:
+        consent.opt_in(self._folder)
+
+    @_for_java
+    def status(self) -> str:
+        return json.dumps(device_status(self._folder))
+
+    @_for_java
+    def visit(self, stop: Any) -> Any:
+        with suppress(StateError):  # Reading the examples names any damage.
+            self._keyboard.store.expire()
+        if has_opted_out(self._folder):
+            outcome = Outcome("opted_out", 0.0)
+        elif enrolment := stored_enrolment(self._folder):
+            outcome = visit(enrolment, self._predictor, self._read, stop)
+        else:
+            raise StateError(_NOT_ENROLLED)
+        return _Outcome(outcome.status, float(outcome.retry_after), outcome.final, str(outcome))
+
+    def _read(self) -> Readings:
+        now = self._conditions
+        battery = now.batteryPercent()
+        return Readings(
+            powered=now.powered(),
+            unmetered=now.unmetered(),
+            idle=now.idle(),
+            battery=battery if battery >= 0 else None,
+            throttled=now.throttled(),
+            free_memory_mb=now.freeMemoryBytes() / 1e6,
+            free_disk_mb=now.freeDiskBytes() / 1e6,
+        )

@@ -1,0 +1,9 @@
+package android.net;
+
+public class ConnectivityManager {
+    public static volatile boolean metered;
+
+    public boolean isActiveNetworkMetered() {
+        return metered;
+    }
+}

@@ -1,0 +1,7 @@
+package com.chaquo.python;
+
+public class PyException extends RuntimeException {
+    public PyException(String message) {
+        super(message);
+    }
+}

@@ -1,0 +1,18 @@
+import os
+import sys
+
+import pytest
+
+from android_bridge.tests.phone import Phone
+from tests.conftest import pytest_runtest_makereport, site  # noqa: F401
+
+# Python on Android lacks these.
+sys.modules["_multiprocessing"] = None
+del os.link
+
+
+@pytest.fixture
+def phone(tmp_path, site):  # noqa: F811 - it must stop before the servers do.
+    phone = Phone(tmp_path / "no_backup")
+    yield phone
+    phone.close()

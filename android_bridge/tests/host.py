@@ -1,0 +1,73 @@
+"""What the tests need from the environment that has Python's onnxruntime: `host.py FUNCTION PATH...`."""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+
+sys.path.append(str(Path(__file__).parents[2]))
+
+from android_bridge.tests.exercise import exercise
+from edge_sdk import Plan, Trainer
+
+
+def reference(*folders):
+    for folder in folders:
+        np.savez(folder / "expected.npz", **exercise(folder))
+
+
+def one_step_each(plan, result, *data):
+    """The mean of the weights that one step on each file gives: FedAvg, with no protocol in between."""
+    trained = []
+    for path in data:
+        trainer = Trainer(Plan.load(plan))
+        with np.load(path) as examples:
+            trainer.step(examples["x"], examples["y"])
+        trained.append(trainer.weights())
+    np.savez(result, **{name: np.mean([weights[name] for weights in trained], axis=0) for name in trained[0]})
+
+
+def export(folder):
+    """Plans with what the keyboard lacks: optimiser state, statistics, a counter, noise and a boolean input."""
+    import torch
+    from torch import nn
+
+    from edge_sdk.export import export_plan
+
+    class Masked(nn.Linear):
+        def forward(self, x, mask):
+            return super().forward(x * mask)
+
+    torch.manual_seed(0)
+    rng = np.random.default_rng(0)
+    images, labels = rng.normal(size=(21, 1, 8, 8)).astype(np.float32), rng.integers(3, size=21)
+    layers = nn.Conv2d(1, 4, 3, bias=False), nn.BatchNorm2d(4), nn.ReLU(), nn.MaxPool2d(2), nn.Flatten()
+    cases = {
+        "momentum": (nn.Sequential(*layers, nn.Dropout(0.3), nn.Linear(36, 3)), (images, labels)),
+        "adam": (Masked(8, 3), (images[:, 0, 0], images[:, 0, 1] > 0, labels)),
+    }
+    for name, (model, examples) in cases.items():
+        weights = model.parameters()
+        optimizer = torch.optim.Adam(weights, 0.01) if name == "adam" else torch.optim.SGD(weights, 0.05, 0.9)
+        *inputs, targets = (column[:8] for column in examples)
+        example, loss = (*inputs, targets), nn.functional.cross_entropy
+        (folder / name).mkdir()
+        plan = export_plan(model, name=name, example=example, loss=loss, optimizer=optimizer, batch_size=8)
+        plan.save(folder / name / "model.plan")
+        np.savez(folder / name / "examples.npz", *examples)
+        reference(folder / name)
+
+
+def endless_graph(path):
+    """One run that takes minutes."""
+    import onnx.parser
+
+    products = "".join(f"x{n + 1} = MatMul(x{n}, x0)\n" for n in range(5000))
+    text = (
+        f'<ir_version: 9, opset_import: ["" : 18]> g (float[1024, 1024] x0) => (float[1024, 1024] x5000) {{{products}}}'
+    )
+    path.write_bytes(onnx.parser.parse_model(text).SerializeToString())
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]](*map(Path, sys.argv[2:]))
