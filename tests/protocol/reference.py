@@ -116,7 +116,16 @@ def share(secret, coefficients, holders):
     ]
 
 
-def tally(examples, norm, loss, accuracy, evaluation_loss, clip_norm, weight_cap, noised):
+def marks(votes, minimum, randomness):
+    lanes = []
+    for vote, drawn in zip(votes, pieces(stream(randomness, 3 * 108), 108), strict=True):
+        for mark, chance in zip(numbers(drawn[:72], 8), numbers(drawn[72:], 4), strict=True):
+            marked = vote is not None and chance / 2**32 < 2.5 / minimum
+            lanes.append((mark << min(max(28 + math.ceil(7.5 * math.asinh(vote)), 0), 56)) % 2**64 if marked else 0)
+    return lanes
+
+
+def tally(examples, norm, loss, accuracy, evaluation_loss, clip_norm, weight_cap, noised, minimum, randomness):
     weight, slots = round(min(examples / weight_cap, 1) * 2**26) / 2**26, [0.0] * 18
     if noised:
         slots[2], slots[4] = max(-1, min(1, math.log2(norm / clip_norm))), max(-1, min(1, loss / 5 - 1))
@@ -127,7 +136,8 @@ def tally(examples, norm, loss, accuracy, evaluation_loss, clip_norm, weight_cap
             slots[5:7] = 1, evaluation_loss
     if accuracy is not None:
         slots[7], slots[8 + min(int(10 * accuracy), 9)] = 2 * accuracy - 1 if noised else accuracy, 1
-    return [1, *(round(slot * (256 if noised else 2**26)) for slot in slots[1:])]
+    figures = [1, *(round(slot * (256 if noised else 2**26)) for slot in slots[1:])]
+    return joined(figures if noised else figures + marks([*votes, None], minimum, randomness), 8)
 
 
 def neighbours(size, minimum, collusion):
@@ -151,7 +161,8 @@ def graph(size, minimum, collusion, place):
 
 def encoding(shared, statistics, settings):
     """For a pairwise sum of the whole cohort."""
-    n, slots, collusion = settings["cohort"], 18 + statistics, settings.get("collusion", 0.05)
+    n, collusion = settings["cohort"], settings.get("collusion", 0.05)
+    slots = 18 if "epsilon" in settings else 18 + statistics + 27
     t, noise, room = max(3, 2 * n // 3 + 1), settings.get("noise", "distributed"), math.inf
     if "upload_bits" in settings:
         room = (

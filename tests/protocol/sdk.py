@@ -126,12 +126,13 @@ def encoding(shared, statistics, settings):
     return {name: found[name] for name in ("coordinates", "bits", "tally_slots", "radius", "sigma", "tally_sigma")}
 
 
-def tally(examples, norm, loss, accuracy, evaluation_loss, clip_norm, weight_cap, noised):
-    """Under central noise a device adds none, which shows the slots as they are before it."""
-    plan = manifest([4], **({"epsilon": 8, "noise": "central"} if noised else {}))
+def tally(examples, norm, loss, accuracy, evaluation_loss, clip_norm, weight_cap, noised, minimum, randomness):
+    """Under central noise a device adds none, which shows the slots before it. Only the marks draw randomness."""
+    plan = manifest([4], min_contributors=minimum, **({"epsilon": 8, "noise": "central"} if noised else {}))
     path = UpdatePath(plan, m.Announcement(b"", 1, b"", None, bytes(32), 0.1, clip_norm, weight_cap))
     update = Update(np.full(4, norm / math.sqrt(4), np.float32), examples, loss, evaluation_loss, accuracy)
-    return path.encode(update, keystream.Keystream(bytes(32))).signed()[0].tolist()
+    with patch("edge_sdk.update.path.round_stochastically", lambda values, *_: values.astype(np.int32)):
+        return path.encode(update, keystream.Keystream(randomness)).tally.tobytes()
 
 
 def round_model(data, size, download_bits, at):

@@ -162,6 +162,7 @@ def cases():
     polynomial = {"secret": _elements("secret", 16), "coefficients": _elements("coefficients", 32), "holders": 5}
     shares = sdk.share(**polynomial)
     figures = {"examples": 20, "norm": 0.5, "loss": 2.25, "clip_norm": 0.375, "weight_cap": 64.0}
+    figures |= {"minimum": 7, "randomness": KEY}
     weights = {"w": np.linspace(-1, 2, 1100, dtype=np.float32)}
     model = {"size": 1100, "download_bits": 9, "at": [0, 255, 256, 700, 1099]}
     model["data"] = write_model(sdk.manifest([1100], download_bits=9), weights, None)
