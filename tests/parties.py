@@ -1,4 +1,4 @@
-"""Real devices and a real coordinator, joined in memory. Tests choose each device's update, and when it falls silent."""
+"""Real devices and a real coordinator, joined in memory. Tests choose the updates, and who falls silent when."""
 
 import os
 import random

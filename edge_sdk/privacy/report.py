@@ -141,10 +141,8 @@ def _sample(manifest: Manifest) -> list[str]:
         limit = f"{cap:,}" if cap else "about twice the typical number"
         weights = f"A participant counts by its number of examples, up to {limit}."
     return [
-        f"Only devices that are {_listed(needed)} take part, so others are under-represented."
-        if needed
-        else "",
-        f"Of {rounds.selected:,} selected, the {rounds.cohort:,} that finish first count, which leaves out slow devices "
+        f"Only devices that are {_listed(needed)} take part, so others are under-represented." if needed else "",
+        f"Of {rounds.selected:,} selected, the {rounds.cohort:,} that finish first count, leaving out slow devices "
         "and those with the most data."
         if rounds.selected > rounds.cohort
         else "",

@@ -87,6 +87,7 @@ def test_failures_back_off_with_jitter_and_a_stranger_at_the_address_gets_nothin
         (answer(307, headers="Location: /elsewhere\r\n"), Refused),
         (answer(200, length=10**12), WireError),
         (b"HTTP/1.0 200 X\r\n\r\nno length", WireError),
+        (answer(200, b"too long", length=2), WireError),
     ],
 )
 def test_redirects_and_unbounded_answers_are_refused(server, reply, error):
@@ -97,7 +98,7 @@ def test_redirects_and_unbounded_answers_are_refused(server, reply, error):
 
 @pytest.mark.parametrize(
     "reply",
-    [b"SSH-2.0\r\n\r\n", b"HTTP/1.1 200 X\r\n" + b"a: b\r\n" * 9000, answer(200, b"too long", length=2)],
+    [b"SSH-2.0\r\n\r\n", b"HTTP/1.1 200 X\r\n" + b"a: b\r\n" * 9000],
     ids=len,
 )
 def test_what_is_not_plain_http_is_a_network_fault(server, reply):

@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.digits import digits_plan, read_mnist
-
 from edge_tools.emulator import partition, simulate
 
 DEVICES = 100
