@@ -18,7 +18,8 @@ _OrtException = jclass("ai.onnxruntime.OrtException")
 
 
 def to_array(tensor: Any) -> Array:
-    return np.frombuffer(tensor.bytes(), tensor.type()).reshape(tuple(tensor.shape()))
+    """A copy. Freeing a view calls into Java, which can swallow an exception that is on its way up."""
+    return np.frombuffer(tensor.bytes(), tensor.type()).reshape(tuple(tensor.shape())).copy()
 
 
 def to_fields(value: Array) -> tuple[str, tuple[int, ...], bytes]:
