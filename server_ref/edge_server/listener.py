@@ -37,9 +37,9 @@ def listen(host: str, port: int) -> socket.socket:
     return listener
 
 
-def public_address(listener: socket.socket, name: str | None) -> str:
+def public_address(listener: socket.socket, name: str | None, port: int | None = None) -> str:
     """The address that callers use: `name` (a host, with or without a port), or else this machine's own."""
-    host, port = listener.getsockname()[:2]
+    host, port = listener.getsockname()[0], port or listener.getsockname()[1]
     if name:
         name = name.removeprefix("https://").rstrip("/")
         return f"https://{name}" if name.rpartition(":")[2].isdecimal() and ":" in name else f"https://{name}:{port}"

@@ -82,8 +82,10 @@ def serve(
 
 
 def _address_for_invites(store: Store, listener: socket.socket, name: str) -> str:
-    if name or not store.database.shared:
+    if not store.database.shared:
         return public_address(listener, name)
+    if name:
+        return public_address(listener, name, port=443)  # A replica's own port says nothing of the balancer's.
     if known := store.setting("address"):
         return known
     raise StateError("the first replica needs --address, which is where devices reach the load balancer")
