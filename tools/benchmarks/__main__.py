@@ -1,0 +1,80 @@
+"""Regenerate the figures of the manual, page by page, with their peers."""
+
+import argparse
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+_TRAINING = "tools/benchmarks/training.py --mnist {mnist} --peer {work}/ort-training/bin/python"
+
+# Each page's commands, as arguments to Python in the root of the repository.
+PAGES = {
+    "training-speed": [
+        "tools/scripts/install_ort_training.py {work}/ort-training",
+        _TRAINING,
+        f"{_TRAINING} --passes 2 --batch-scale 0.5",
+        f"{_TRAINING} --passes 2 --batch-scale 2",
+        f"{_TRAINING} --passes 2 --models resnet gru",
+    ],
+    "transfer-learning": ["examples/transfer_learning.py"],
+    "privacy": [
+        "-m benchmarks.secure_sum flower {work}",
+        "-m benchmarks.secure_sum scale",
+        "-m benchmarks.privacy {mnist} {fashion}",
+    ],
+    "compression": ["-m pytest -q -s tests/system/test_wire_bytes.py"],
+    "devices": ["-m benchmarks.device --mnist {mnist} --peers {work} --passes 2"],
+    "capacity": ["-m benchmarks.server_load check-ins", "-m benchmarks.server_load round"],
+    "emulator": [
+        "-m benchmarks.fedavg_paper --mnist {mnist}",
+        "-m benchmarks.emulator_memory --mnist {mnist}",
+        "-m benchmarks.emulator_speed --mnist {mnist} --peers {work}",
+        "-m benchmarks.emulator_speed --mnist {mnist} --dask",
+    ],
+    "keyboard": ["-m edge_tools demo", "-m benchmarks.keyboard --runs {work}/keyboard"],
+    "android": ["-m benchmarks.android {work}/android"],
+}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("pages", nargs="*", metavar="PAGE", help=f"any of {', '.join(PAGES)} (default: all)")
+    for name, content in {"mnist": "MNIST", "fashion": "Fashion-MNIST", "work": "peers and results"}.items():
+        parser.add_argument(f"--{name}", type=Path, required=True, metavar="FOLDER", help=f"the folder for {content}")
+    parser.add_argument("--list", action="store_true", help="print the commands, and run nothing")
+    options = parser.parse_args()
+    if unknown := [page for page in options.pages if page not in PAGES]:
+        parser.error(f"there is no page {unknown[0]!r}: choose from {', '.join(PAGES)}")
+    folders = {name: getattr(options, name).absolute() for name in ("mnist", "fashion", "work")}
+    failed = []
+    for page in options.pages or PAGES:
+        commands = [[sys.executable, *(word.format(**folders) for word in line.split())] for line in PAGES[page]]
+        if options.list:
+            print(f"# {page}", *map(shlex.join, commands), sep="\n")
+        elif not _run(commands, folders["work"] / f"{page}.txt"):
+            failed.append(page)
+    if failed:
+        print(f"These pages had a command that failed: {', '.join(failed)}", file=sys.stderr)
+    return bool(failed)
+
+
+def _run(commands: list[list[str]], output: Path) -> bool:
+    """Show and keep what each command prints, and say whether all succeeded."""
+    output.parent.mkdir(parents=True, exist_ok=True)
+    succeeded = True
+    with output.open("w") as kept:
+        for command in commands:
+            with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE, text=True) as process:
+                for stream in (sys.stdout, kept):
+                    print(f"\n$ {shlex.join(command)}", file=stream, flush=True)
+                for line in process.stdout or ():
+                    for stream in (sys.stdout, kept):
+                        print(line, end="", file=stream, flush=True)
+            succeeded &= process.returncode == 0
+    return succeeded
+
+
+if __name__ == "__main__":
+    sys.exit(main())
