@@ -1,3 +1,5 @@
+import textwrap
+
 import numpy as np
 import onnx
 import pytest
@@ -8,6 +10,7 @@ from torch import nn
 from edge_sdk import Plan, Trainer
 from edge_sdk.errors import PlanError
 from edge_sdk.export.from_onnx import plan_from_onnx
+from tests.manual.pages import blocks
 from tests.ort_training.models import classifier, convolutional, regressor, save_onnx, tagger
 
 BATCHES = [(0, 8), (8, 16), (16, 17), (17, 20), (2, 10)]
@@ -218,3 +221,15 @@ def test_a_step_on_plain_onnxruntime_says_what_to_install(in_engine, tmp_path):
 def test_making_a_plan_on_plain_onnxruntime_says_what_to_install():
     with pytest.raises(PlanError, match=r"needs onnxruntime-training.*install_ort_training\.py"):
         plan_from_onnx("model.onnx", name="test", loss="mse_loss", batch_size=8, learning_rate=0.1)
+
+
+def test_the_manuals_examples(in_engine, tmp_path):
+    prepare(tmp_path, classifier)
+    from_model, from_artifacts = (textwrap.indent(block, "    ") for block in blocks("docs/onnx-models.md", "python"))
+    make = """
+    __import__("os").mkdir("artifacts")
+    loss, optimizer = artifacts.LossType.CrossEntropyLoss, artifacts.OptimType.SGD
+    artifacts.generate_artifacts(model, trained, fixed, loss, optimizer, artifact_directory="artifacts")
+"""
+    printed = in_engine(f"\n{from_model}{ARTIFACTS}{make}{from_artifacts}    print(plan.model.size('shared'))")
+    assert int(printed.split()[-1]) == Plan.load(tmp_path / "digits.plan").model.size("shared") == 83

@@ -1,0 +1,93 @@
+"""The manual's Python examples, run as they are written, from the README's model to its predictions."""
+
+import contextlib
+import shlex
+from collections import OrderedDict
+
+import numpy as np
+import pytest
+import torch
+
+import edge_sdk
+from edge_tools.emulator import partition
+from tests.manual.pages import PAGES, ROOT, blocks
+from tests.processes import run
+
+RUN_ELSEWHERE = {"docs/onnx-models.md": "tests/ort_training"}
+RUN_HERE = ["README.md"] + [
+    f"docs/{name}.md"
+    for name in ("data", "devices", "emulator", "keyboard", "models", "predictions", "server", "transfer-learning")
+]
+
+
+def example(page, number=0, **names):
+    exec(blocks(page, "python")[number], names)
+    return names
+
+
+@pytest.fixture
+def readme(tmp_path):
+    """The names that the README's first example leaves, in a folder with its files."""
+    torch.manual_seed(0)
+    with contextlib.chdir(tmp_path):
+        yield example("README.md") | {"edge_sdk": edge_sdk}
+
+
+def test_no_page_with_an_example_is_forgotten():
+    assert {str(page.relative_to(ROOT)) for page in PAGES if blocks(page, "python")} == {*RUN_HERE, *RUN_ELSEWHERE}
+
+
+def test_inspect_and_simulate(readme):
+    [block] = [block for block in blocks("README.md", "sh") if "simulate" in block]
+    inspected, simulated = (run(*shlex.split(line, comments=True)[1:]) for line in block.splitlines())
+    assert "Privacy report" in inspected.stdout
+    assert float(simulated.stdout.lower().split("accuracy")[1].split("%")[0].strip(" :")) > 85, simulated.stdout
+
+
+def test_from_a_server_to_predictions(readme, site):
+    x, y, plan = readme["x"], readme["y"], readme["plan"]
+    site.serve(plan.with_settings(cohort=3, rounds=6, require_power=False, require_unmetered=False, require_idle=False))
+    names = readme | {"invite": site.invite(), "folder": "device"}
+    for number in (1, 2):
+        site.join(names["invite"], number, examples=(x[number::3], y[number::3]))
+    assert example("docs/devices.md", **names)["outcome"].status == "finished"
+    site.output("release")
+
+    predictor = example("README.md", 1, **names)["predictor"]
+    assert np.mean(predictor.predict(x).argmax(axis=1) == y) > 0.9
+    outputs = example("docs/predictions.md", **names)["outputs"]
+    assert example("docs/predictions.md", 1, predictor=predictor)["result"].reason
+    example("docs/server.md", model=readme["model"])
+    np.testing.assert_allclose(readme["model"](torch.tensor(x)).detach(), outputs, atol=1e-4)
+
+    header = ",".join([*(f"x{index}" for index in range(20)), "y", "home"])
+    np.savetxt("readings.csv", np.column_stack([x, y, y])[:50], "%g", ",", header=header, comments="")
+    read = example("docs/data.md", **names)
+    read["client"].close()
+    np.testing.assert_allclose(read["arrays"][0], x[:50], rtol=1e-5)
+
+
+def test_the_emulator_and_a_release_file(readme, tmp_path):
+    x, y, plan = readme["x"], readme["y"], readme["plan"]
+    plan.save("digits.plan")
+    assert example("docs/emulator.md", x=x, y=y, test_x=x, test_y=y)["report"].round == 20
+    assert "<svg" in (tmp_path / "run.html").read_text()
+    names = readme | {"plan": plan.with_settings(rounds=5), "devices": partition((x, y), 10)}
+    assert np.mean(example("docs/predictions.md", 2, **names)["predictor"].predict(x).argmax(axis=1) == y) > 0.8
+
+
+def test_models():
+    losses = example("docs/models.md")["losses"]
+    assert losses[-1] < 0.8 * losses[0]
+
+
+def test_transfer_learning(readme):
+    model = torch.nn.Sequential(OrderedDict(backbone=torch.nn.Linear(20, 8), head=torch.nn.Linear(8, 3)))
+    names = readme | {"model": model, "x": readme["x"][:8], "y": readme["y"][:8]}
+    assert example("docs/transfer-learning.md", **names)["plan"].model.size("shared") == 27
+
+
+def test_keyboard(readme, tmp_path):
+    (tmp_path / "words.txt").write_text("see\nyou\nat\nnoon\n")
+    names = example("docs/keyboard.md")
+    assert edge_sdk.Trainer(edge_sdk.Plan.load("keyboard.plan")).step(names["x"], names["y"]) > 0
