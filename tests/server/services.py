@@ -60,7 +60,7 @@ def postgresql():
             shutil.chown(folder, **user)
         setup = [initdb, "-D", "data", "-U", "edgefed", "-A", "trust", "-E", "UTF8", "--no-sync"]
         subprocess.run(setup, cwd=folder, check=True, capture_output=True, **user)
-        command = [postgres, "-D", "data", "-h", "127.0.0.1", "-p", port, "-k", folder]
+        command = [postgres, "-D", "data", "-h", "127.0.0.1", "-p", port, "-k", folder, "-F"]
         with running(command, Path(folder), signal.SIGQUIT, **user) as process:
             process.wait_for_log("ready to accept connections")
             assert_on_loopback(process)

@@ -140,7 +140,7 @@ def _state(invite: Row[Any]) -> str:
 
 
 def _take_back_a_lost_use(connection: Connection, invite: Row[Any]) -> bool:
-    theirs = (devices.c.plan == invite.plan) & (devices.c.invite == invite.token_hash)
+    theirs = devices.c.invite == invite.token_hash
     overdue = ~devices.c.arrived & ~devices.c.revoked & (devices.c.enrolled < time.time() - ARRIVAL_SECONDS)
     if lost := connection.scalar(select(devices.c.identity).where(theirs, overdue).limit(1)):
         connection.execute(delete(devices).where(devices.c.identity == lost))

@@ -82,4 +82,6 @@ def upgrade() -> None:
         Column("member", String),
         Column("arrived", Boolean, nullable=False),
         Index("devices_by_plan", "plan", "revoked"),
+        Index("devices_in_order", "plan", "identity"),
+        Index("devices_by_invite", "invite", "arrived"),
     )
