@@ -29,7 +29,7 @@ T = TypeVar("T")
 M = TypeVar("M", KneserNey, Trainer)
 
 DISCOUNTS = (None, 0.75, 0.9, 1.0, 1.5, 2.0)
-CENTRAL = {"demo": [(10, 0.01, 0.1)], "gboard": [(4, 0.004, 0.2)]}
+CENTRAL = {"demo": [(10, 0.01, 0.1), (10, 0.005, 0.3)], "gboard": [(4, 0.004, 0.2)]}
 """Epochs, learning rate and weight decay."""
 FEDERATED: dict[str, list[dict[str, float]]] = {
     "demo": [{"rounds": 1500, "server_rate": 0.02, "server_momentum": 0.8, "server_weight_decay": 0.2}],
@@ -78,11 +78,12 @@ def time_suggestions(predictor: Predictor) -> None:
     for sentence in read_roles()["hamlet/HAM"].test[:_TYPED_SENTENCES]:
         text = " ".join(sentence)
         for length in range(len(text)):
-            start = time.perf_counter()
+            wall, cpu = time.perf_counter(), time.process_time()
             board.offer(text[:length])
-            seconds.append(time.perf_counter() - start)
-    middle, slow = (1000 * statistics.quantiles(seconds, n=100)[at] for at in (49, 98))
-    print(f"a suggestion takes {middle:.2f} ms (median of {len(seconds):,}; 99th percentile {slow:.2f} ms)")
+            seconds.append((time.perf_counter() - wall, time.process_time() - cpu))
+    for clock, taken in zip(("elapsed", "CPU"), zip(*seconds, strict=True), strict=True):
+        middle, slow = (1000 * statistics.quantiles(taken, n=100)[at] for at in (49, 98))
+        print(f"a suggestion, {clock}: median {middle:.2f} ms, 99th percentile {slow:.2f} ms ({len(taken):,} keys)")
 
 
 def main() -> None:
