@@ -20,6 +20,7 @@ CLIP_HEADROOM = 1.5
 """Without noise a higher clip norm costs only precision, so it settles this far above the typical norm."""
 WEIGHT_HEADROOM = 2.0
 """An automatic weight cap settles this far above the typical number of examples."""
+_PIECE = 1 << 14
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,13 @@ class Mean:
     tally: tally.Tally
 
 
+def _norm(values: Floats) -> float:
+    """In pieces: one float32 sum over millions of equal values is wrong by more than clipping can allow."""
+    pieces = (values[start : start + _PIECE] for start in range(0, len(values), _PIECE))
+    with np.errstate(all="ignore"):
+        return math.sqrt(sum(float(piece @ piece) for piece in pieces))
+
+
 class UpdatePath:
     """Both directions for one round. `selection` lists the coordinates that the cohort sends, unless it sends all."""
 
@@ -63,8 +71,7 @@ class UpdatePath:
     def encode(self, update: Update, stream: Keystream) -> Vector:
         """A device's integers, not yet masked. `stream` must be secret: the noise comes from it."""
         values = update.delta if self.selection is None else update.delta[self.selection]
-        with np.errstate(all="ignore"):
-            norm = math.sqrt(values @ values)
+        norm = _norm(values)
         entry = self._entry(update, norm)
         if entry.weight:
             # Clipping comes before the weight, so that the mean is never longer than the clip norm. The margin
@@ -92,7 +99,7 @@ class UpdatePath:
             figures, integers = self._add_noise(figures, integers, stream)
         read = tally.read_bounded(figures, count) if self.noised else tally.read(figures, count)
         values = integers.astype(np.float32)
-        norm = math.sqrt(values @ values)
+        norm = _norm(values)
         spread = math.sqrt(count / 4 + (count if self.devices_add_noise else 1) * self.encoding.sigma**2)
         if norm > 1.001 * (read.weight * self.encoding.radius + spread * (math.sqrt(len(values)) + 12)):
             raise Abandoned("the sum is longer than honest devices' clipped updates can add up to")

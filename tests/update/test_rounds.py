@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from edge_sdk.errors import WireError
+from edge_sdk.keystream import Keystream
 from edge_sdk.plan.model import Tensor
 from edge_sdk.wire import messages as m
 from edge_sdk.wire.codec import encode
@@ -181,3 +182,9 @@ def test_a_compressed_run_reaches_the_same_optimum(coordinates):
     for _ in range(50):
         federation.round([lambda weights: update(0.1 * (target - weights["w"]))] * 3)
     assert error(federation.weights, target) < 0.03
+
+
+def test_millions_of_equal_values_are_clipped_exactly():
+    path = Federation(bare_plan(10**7, cohort=3)).begin().path
+    integers = path.encode(update(np.full(10**7, 0.1)), Keystream(bytes(32))).signed()[1]
+    assert 0.9997 < np.linalg.norm(integers.astype(float)) / path.encoding.radius <= 1
