@@ -1,7 +1,7 @@
 """What the server refuses beyond. docs/server.md states each; a plan's own limits are in `edge_sdk.plan.manifest`."""
 
 MAX_PLANS = 100
-MAX_CONNECTIONS = 16_000
+MAX_CONNECTIONS = 30_000
 MAX_HEAD_BYTES = 16 << 10
 SMALL_BODY_BYTES = 16 << 10
 """All that an enrolment, a release query or an operator's command may take."""

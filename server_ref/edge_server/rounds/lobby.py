@@ -10,12 +10,14 @@ MEETING_PERIOD = 60.0
 MAX_RETRY = 86_400.0
 _PATIENCE = 30.0
 _RETURNS_A_SECOND = 500  # The most that return times add up to, however large the fleet.
-_SPARE = 2  # The lobby holds this many selections, and invites devices back at this multiple of the rate it needs.
+_MOST_IN_RESERVE = 2500  # Beyond one selection. Each waiting device holds a connection that the round may need.
+_SPARE = 2  # Devices are invited back at this multiple of the rate that rounds need.
 
 
 class Lobby:
     def __init__(self, rounds: Rounds, rng: random.Random) -> None:
         self._rounds, self._rng = rounds, rng
+        self._room = rounds.selected + min(rounds.selected, _MOST_IN_RESERVE)
         self._seen: dict[bytes, float] = {}
         self._arrived: dict[bytes, float] = {}
         self._quorum_since: float | None = None
@@ -35,7 +37,7 @@ class Lobby:
 
     def enter(self, device: bytes, now: float, *, round_running: bool) -> Dismissed | None:
         """Let a device wait, or go on waiting; or say when it should come back."""
-        if device not in self._seen and len(self._seen) >= _SPARE * self._rounds.selected:
+        if device not in self._seen and len(self._seen) >= self._room:
             self.turned_away += 1
             return Dismissed("not_needed", self._next_slot(now))
         waited = now - max(self._arrived.setdefault(device, now), self._idle_since)
