@@ -29,7 +29,7 @@ T = TypeVar("T")
 M = TypeVar("M", KneserNey, Trainer)
 
 DISCOUNTS = (None, 0.75, 0.9, 1.0, 1.5, 2.0)
-CENTRAL = {"demo": [(10, 0.01, 0.1), (10, 0.005, 0.3)], "gboard": [(4, 0.004, 0.2)]}
+CENTRAL = {"demo": [(10, 0.01, 0.1), (10, 0.005, 0.3), (15, 0.015, 0.05)], "gboard": [(4, 0.005, 0.2)]}
 """Epochs, learning rate and weight decay."""
 FEDERATED: dict[str, list[dict[str, float]]] = {
     "demo": [{"rounds": 1500, "server_rate": 0.02, "server_momentum": 0.8, "server_weight_decay": 0.2}],
