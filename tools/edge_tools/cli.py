@@ -6,16 +6,49 @@ import os
 import pkgutil
 import sys
 from collections.abc import Sequence
+from difflib import get_close_matches
 from importlib import import_module
 from typing import NoReturn
 
 from edge_sdk.errors import EdgefedError
 from edge_tools import commands
 
+GROUPS = {
+    "try it on this machine": ("demo", "inspect", "simulate", "report", "audit", "keyboard"),
+    "run a server": ("serve", "invite", "status", "dashboard"),
+    "on a device": ("join", "unit", "forget"),
+    "use the trained model": ("release", "rollback", "releases", "weights"),
+    "manage a server": ("plans", "add", "pause", "resume", "finish", "devices", "invites", "revoke", "token"),
+    "run a shuffler": ("publisher", "shuffler"),
+}
+
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"{self.prog}: {message} (see {self.prog} --help)\n")
+
+
+class _Overview(_Parser):
+    """The top level, whose help lists the commands in the order that a user meets them."""
+
+    subcommands: commands.Commands
+
+    def format_help(self) -> str:
+        formatter = self.formatter_class(prog=self.prog)
+        formatter.add_usage("%(prog)s [--version] COMMAND ...", [], [])
+        formatter.add_text(self.description)
+        left = {name: parser.description for name, parser in self.subcommands.choices.items()}
+        for title, names in [*GROUPS.items(), ("more", tuple(left))]:
+            formatter.start_section(title)
+            formatter.add_arguments(argparse.Action([], name, help=left.pop(name)) for name in names if name in left)
+            formatter.end_section()
+        formatter.add_text("Start with `edgefed demo`. `edgefed COMMAND --help` lists a command's options.")
+        return formatter.format_help()
+
+    def check_command(self, name: str) -> None:
+        if not name.startswith("-") and name not in self.subcommands.choices:
+            close = get_close_matches(name.lower(), self.subcommands.choices, n=1)
+            self.error(f"there is no command {name!r}" + (f": did you mean {close[0]!r}?" if close else ""))
 
 
 class _Version(argparse.Action):
@@ -24,18 +57,22 @@ class _Version(argparse.Action):
         parser.exit()
 
 
-def build_parser() -> argparse.ArgumentParser:
-    parser = _Parser(prog="edgefed", description="Federated learning for real devices, private by default.")
+def build_parser() -> _Overview:
+    parser = _Overview(prog="edgefed", description="Federated learning for real devices, private by default.")
     parser.add_argument("--version", action=_Version, nargs=0, help="print the version")
-    subcommands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    parser.subcommands = parser.add_subparsers(metavar="COMMAND", required=True, parser_class=_Parser)
     for module in pkgutil.iter_modules(commands.__path__):
-        import_module(f"{commands.__name__}.{module.name}").add_to(subcommands)
+        import_module(f"{commands.__name__}.{module.name}").add_to(parser.subcommands)
     return parser
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    options = build_parser().parse_args(arguments)
+    parser, words = build_parser(), list(sys.argv[1:] if arguments is None else arguments)
+    if words in ([], ["help"]):
+        words = ["--help"]
+    parser.check_command(words[0])
+    options = parser.parse_args(words)
     logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%H:%M:%S")
     logging.getLogger("edgefed").setLevel(logging.INFO)
     try:
