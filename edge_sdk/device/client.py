@@ -1,6 +1,7 @@
 """A real device: what an app or `edgefed join` calls. The calling thread watches the sensors while a visit works."""
 
 import dataclasses
+import logging
 import os
 import random
 import threading
@@ -33,7 +34,10 @@ from edge_sdk.training.runner import Runner
 from edge_sdk.wire import messages as m
 from edge_sdk.wire.lines import Invite, from_line
 
+log = logging.getLogger("edgefed.device")
+
 _TICK = 0.2
+_QUIET_TICKS = 5
 _SENSE_SECONDS = 0.35
 _LOBBY_SENSE_SECONDS = 2.0
 _PARTING_SECONDS = 0.25
@@ -83,7 +87,7 @@ class Client:
         self._member: Membership | None = None
         self._visit: Visit | None = None
         self._stopped = False
-        self._failures = 0
+        self._failures = self._ticks_waited = 0
         self._next_expiry = 0.0
 
     @property
@@ -258,6 +262,10 @@ class Client:
         activity = f"round {visit.round}: {visit.stage}" if visit.round else visit.stage
         if visit.stage == "waiting for a round" and member.journal.entry.activity.startswith("too few"):
             activity = member.journal.entry.activity
+        if visit.stage == "waiting for a round":
+            self._ticks_waited += 1
+            if self._ticks_waited == _QUIET_TICKS:
+                log.info("connected; waiting for a round, which starts when enough devices are ready")
         member.count_traffic()
         member.journal.note(activity, pause=0.0)
 

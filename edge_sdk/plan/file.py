@@ -103,7 +103,9 @@ class Plan:
 
 def _read(file: IO[bytes], source: str) -> Plan:
     with open_archive(file, source, "plan") as archive:
-        manifest = decode(read_member(archive, MANIFEST, MAX_MANIFEST_BYTES), Manifest)
-        plan = Plan(manifest, read_parts(archive, manifest))
-        plan.weights()
-    return plan
+        if MANIFEST in archive.NameToInfo:
+            manifest = decode(read_member(archive, MANIFEST, MAX_MANIFEST_BYTES), Manifest)
+            plan = Plan(manifest, read_parts(archive, manifest))
+            plan.weights()
+            return plan
+    raise PlanError(f"{source} is not a plan file (it has no {MANIFEST}); `export_plan(...).save(FILE)` writes one")

@@ -33,6 +33,8 @@ class Trainer:
         seed: int | None = None,
         runner: Runner | None = None,
     ) -> None:
+        if not isinstance(plan, Plan):
+            raise PlanError(f"a Trainer takes a Plan, such as Plan.load(FILE), not a {type(plan).__name__}")
         if threads < 1:
             raise PlanError(f"threads must be at least 1, not {threads}")
         self.plan = plan

@@ -11,6 +11,7 @@ from edge_sdk.privacy.terms import Terms
 from edge_sdk.release import Release
 from edge_sdk.wire.lines import Invite, ShufflerAddress, from_line, to_line
 from edge_server.gate import choose_round
+from edge_server.logs import event
 from edge_server.rounds.participations import epsilon_after
 from edge_server.storage import Store
 from edge_server.storage.plans import State
@@ -67,7 +68,12 @@ class Operator:
     def add(self, plan: Plan) -> Data:
         for line in plan.settings.aggregation.shufflers:
             from_line(line, ShufflerAddress)
-        self._store.plans.publish(plan)
+        plans, new = self._store.plans, plan.settings.flat()
+        known = any(head.name == plan.name for head in plans.heads())
+        old = plans.manifest(plan.name).settings.flat() if known else new
+        plans.publish(plan)
+        if changes := [f"{name}={new[name]} (was {old[name]})" for name in new if new[name] != old[name]]:
+            event("settings", f"{plan.name}: new settings: {', '.join(changes)}", plan=plan.name)
         return self.status(plan.name)
 
     def pause(self, plan: str | None = None) -> Data:

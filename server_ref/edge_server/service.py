@@ -24,6 +24,7 @@ from edge_server.metrics import Metrics
 from edge_server.routes import DeviceRoutes
 from edge_server.run import first_of
 from edge_server.storage import Services, Store
+from edge_server.storage.store import refuse_other_use
 from edge_server.web import application
 
 LEASE_SECONDS = 10.0
@@ -59,6 +60,7 @@ def serve(
     """
     if not 1 <= lease_seconds <= 3600:
         raise StateError(f"a lease lasts from 1 to 3,600 seconds, not {lease_seconds:g}")
+    refuse_other_use(folder)
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     with lock_folder(folder), closing(Store(folder, create=True, services=services)) as store:
         changes = {name: value for name, value in network.items() if value is not None}
@@ -73,6 +75,8 @@ def serve(
             own = public_address(listener, place.replica_address)
             if store.database.shared:
                 text = f"listening on {own}, as a replica behind {url}"
+            elif not store.plans.heads():
+                text = f"listening on {url}, with no plan yet: `edgefed add PLAN --state {folder}` gives it one"
             else:
                 text = f"listening on {url}; `edgefed invite --state {folder}` prints an invite"
             event(

@@ -45,7 +45,7 @@ def follow(reports: Iterable[Report], rounds: int, *, as_json: bool) -> Report:
 
 
 def summary(report: Report, parameters: int) -> str:
-    parts = [f"{report.round} rounds"]
+    parts = ["1 round" if report.round == 1 else f"{report.round} rounds"]
     if report.test_accuracy is not None:
         parts.append(f"test accuracy {report.test_accuracy:.1%}")
     elif report.test_loss is not None:

@@ -88,7 +88,7 @@ class Request:
 
     def _advice(self, column: Column, names: Sequence[str], kind: str) -> str:
         numbered = f" (or {column.name}0, {column.name}1, ...)" if column.shape and kind == "column" else ""
-        example = ";".join(f"{c.name}={'NAME,NAME' if c.shape else 'NAME'}" for c in self.model.columns)
+        example = ";".join(f"{c.name}={'NAME,NAME' if math.prod(c.shape) > 1 else 'NAME'}" for c in self.model.columns)
         return (
             f"it has no {kind} {'text' if self.text and kind == 'column' else column.name + numbered}, "
             f"only {_listed(names)}: say which to use, as in --columns '{'text=NAME' if self.text else example}'"

@@ -7,6 +7,7 @@ from typing import IO
 
 from sqlalchemy import delete, insert, select
 
+from edge_sdk.device.folder import is_device_folder
 from edge_sdk.errors import StateError
 from edge_sdk.files import read_record, write_atomically, write_record
 from edge_sdk.plan import Manifest
@@ -34,8 +35,16 @@ class Services:
     blobs: str = field(repr=False)
 
 
+def refuse_other_use(folder: Path) -> None:
+    if folder.is_file():
+        raise StateError(f"{folder} is a file, but a server's state is a folder")
+    if is_device_folder(folder) and not any((folder / name).exists() for name in (DATABASE, _SERVICES)):
+        raise StateError(f"{folder} is a device's folder, and this command needs the server's")
+
+
 class Store:
     def __init__(self, folder: Path, *, create: bool = False, services: Services | None = None) -> None:
+        refuse_other_use(folder)
         self.folder, local = folder, (folder / DATABASE).exists()
         remembered = read_record(folder / _SERVICES, Services)
         if services and local:

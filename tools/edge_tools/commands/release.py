@@ -3,6 +3,7 @@
 from contextlib import closing
 from pathlib import Path
 
+from edge_sdk.errors import StateError
 from edge_tools.commands import Commands, Options
 from edge_tools.operating import operating, print_rows, server_command
 
@@ -52,5 +53,7 @@ def weights(options: Options) -> None:
     from edge_server.storage import Store
     from edge_server.weights import state_dict, to_npz
 
+    if options.file.suffix.lower() != ".npz":
+        raise StateError(f"{options.file} would be written with the weights, so its name must end in .npz")
     with closing(Store(options.state)) as store:
         write_atomically(options.file, to_npz(state_dict(store, options.plan, options.round)))

@@ -5,6 +5,7 @@ from contextlib import closing
 from functools import partial
 
 from edge_sdk.device.folder import is_device_folder
+from edge_sdk.errors import StateError
 from edge_tools.commands import Commands, Options
 from edge_tools.commands.join import show_device
 from edge_tools.operating import operating, server_command, shown
@@ -26,6 +27,8 @@ def status(options: Options) -> None:
     if options.state and is_device_folder(options.state):
         show_device(options.state, as_json=options.json)
         return
+    if not options.state.exists():
+        raise StateError(f"there is no folder {options.state}: name the one given to `edgefed serve` or `edgefed join`")
     with operating(options) as operator:
         figures = operator.status(options.plan)
     if options.json:

@@ -53,7 +53,7 @@ def simulate(
     if able < rounds.minimum:
         raise DataError(
             f"{able} of {len(population.sizes)} devices have examples, "
-            f"but a cohort of {rounds.cohort} needs at least {rounds.minimum}"
+            f"but a cohort of {rounds.cohort} needs at least {rounds.minimum}: use more devices or a smaller cohort"
         )
     if rounds.members and len(population.sizes) != len(rounds.members):
         raise DataError(f"the plan has {len(rounds.members)} members, so it needs that many devices")

@@ -1,0 +1,62 @@
+"""What a new user types first, mistakes included."""
+
+import numpy as np
+import pytest
+
+from edge_sdk import Trainer
+from edge_sdk.errors import PlanError
+from edge_tools.cli import GROUPS, build_parser
+from tests import toy
+from tests.processes import assert_one_line, run, snapshot
+
+
+def test_the_bare_command_lists_each_command_once_under_its_group():
+    result = run()
+    listed = [line.split()[0] for line in result.stdout.splitlines() if line[:2] == "  " and line[2] != " "]
+    known = build_parser().subcommands.choices
+    assert result.returncode == 0 and sorted(listed) == sorted(known)
+    assert listed == [name for names in GROUPS.values() for name in names if name in known]
+
+
+def test_a_mistyped_command_gets_the_nearest_one():
+    assert_one_line(run("simulat"), "did you mean 'simulate'")
+
+
+def test_examples_in_place_of_the_plan_are_not_called_damaged(tmp_path):
+    np.savez(tmp_path / "train.npz", x=[1])
+    assert_one_line(run("inspect", tmp_path / "train.npz"), "train.npz is not a plan file")
+
+
+def test_a_trainer_given_a_file_name_says_how_to_load_it():
+    with pytest.raises(PlanError, match=r"Plan\.load"):
+        Trainer("mine.plan")
+
+
+def test_a_state_folder_that_is_missing_or_a_file(tmp_path):
+    assert_one_line(run("status", "--state", tmp_path / "typo"), "there is no folder")
+    (tmp_path / "file").touch()
+    assert_one_line(run("serve", "demo", "--state", tmp_path / "file", "--port", 0), "is a file")
+
+
+def test_a_server_without_a_plan_says_so(site):
+    site.start("serve", "serve", "--state", site.state, "--port", 0).wait_for_log("no plan yet")
+
+
+def test_a_lone_device_a_restart_and_swapped_folders(site):
+    server = site.serve(toy.plan(), "--cohort", 3)
+    invite = site.invite()
+    device = site.join(invite, 0)
+    device.wait_for_log("waiting for a round")
+    device.destroy()
+    server.destroy()
+    assert "new settings" not in server.log
+    server = site.serve(toy.plan(), "--cohort", 4)
+    assert "cohort=4 (was 3)" in server.log
+    server.destroy()
+
+    before = snapshot(site.folder)
+    assert_one_line(run("join", invite, "--state", site.state), "is a server's folder")
+    for command in (["serve", "demo", "--port", 0], ["invite"]):
+        assert_one_line(run(*command, "--state", site.folder / "device0"), "is a device's folder")
+    assert_one_line(run("weights", site.folder / "served.plan", "--state", site.state), "must end in .npz")
+    assert snapshot(site.folder) == before
