@@ -5,9 +5,14 @@ import os
 import sys
 from contextlib import closing
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from edge_sdk.errors import DataError, PlanError, StateError
 from edge_tools.commands import Commands, Options, add_columns, add_plan, command, load_plan
+
+if TYPE_CHECKING:
+    from edge_sdk.plan import Plan
+    from edge_tools.emulator import Population
 
 
 class _PrintFleet(argparse.Action):
@@ -64,18 +69,13 @@ def simulate(options: Options) -> None:
     plan = load_plan(options)
     if options.central and not options.test:
         raise DataError("--central compares on held-out examples: add --test")
-    _check_outputs(options)
-    kind, _, owner = (part.strip() for part in options.partition.partition(":"))
-    if kind.lower() == "by" and not owner:
-        raise DataError("by:COLUMN needs the name of the column that holds each row's owner")
-    arrays, owners = read_examples(
-        options.data, plan, owner=owner if kind.lower() == "by" else None, columns=options.columns
-    )
-    dealing = {name: getattr(options, name) for name in ("examples", "imbalance", "seed")}
+    inputs = [options.plan, options.data, options.test, options.fleet]
+    check_outputs([options.save, options.report], inputs, options.state)
+    population = read_dealt(options, plan, examples=options.examples, imbalance=options.imbalance, seed=options.seed)
     running = ("test_every", "fleet", "dropout", "seed", "masked", "workers", "cluster", "state")
     run = emulator.simulate(
         plan,
-        emulator.partition(arrays, options.devices, options.partition, owners=owners, **dealing),
+        population,
         test=read_examples(options.test, plan, columns=options.columns).arrays if options.test else None,
         **{name: getattr(options, name) for name in running},
     )
@@ -96,14 +96,28 @@ def simulate(options: Options) -> None:
         emulator.write_report(options.report, [summary])
 
 
-def _check_outputs(options: Options) -> None:
+def read_dealt(options: Options, plan: "Plan", **dealing: Any) -> "Population":
+    """The rows of `--data`, dealt as `--devices` and `--partition` say."""
+    from edge_tools.data import read_examples
+    from edge_tools.emulator import partition
+
+    kind, _, owner = (part.strip() for part in options.partition.partition(":"))
+    if kind.lower() == "by" and not owner:
+        raise DataError("by:COLUMN needs the name of the column that holds each row's owner")
+    arrays, owners = read_examples(
+        options.data, plan, owner=owner if kind.lower() == "by" else None, columns=options.columns
+    )
+    return partition(arrays, options.devices, options.partition, owners=owners, **dealing)
+
+
+def check_outputs(written: list[Path | None], read: list[Path | str | None], state: Path | None = None) -> None:
     """Before the run, so that a mistyped path costs nothing."""
-    outputs = [path.resolve() for path in (options.save, options.report) if path]
-    inputs = [Path(path).resolve() for path in (options.plan, options.data, options.test, options.fleet) if path]
+    outputs = [path.resolve() for path in written if path]
+    inputs = [Path(path).resolve() for path in read if path]
     for path in outputs:
         if (outputs + inputs).count(path) > 1:
             raise PlanError(f"{path} is named twice, and would be overwritten: choose another name for the result")
-        in_state = options.state and path.parent == options.state.resolve()
+        in_state = state and path.parent == state.resolve()
         if path.is_dir() or not (in_state or (path.parent.is_dir() and os.access(path.parent, os.W_OK))):
             raise StateError(f"cannot write {path}: it must be a file in a folder that exists and is writable")
 

@@ -1,0 +1,123 @@
+"""Emulated devices that break the rules. One object plays all the bad devices of a run, which so work together."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from edge_sdk.arrays import Array, Floats, Weights
+from edge_sdk.keystream import Keystream
+from edge_sdk.secure_sum.ring import Vector
+from edge_sdk.training import Trainer
+from edge_sdk.update import tally
+from edge_sdk.update.download import flatten
+from edge_sdk.update.path import Update, UpdatePath
+from edge_sdk.update.rotation import rotate
+from edge_sdk.update.rounding import round_stochastically
+from edge_sdk.wire import messages as m
+from edge_tools.audit.subject import Examples
+from edge_tools.emulator import Conduct
+
+_STEPS = 100
+_CAUTION = 0.8  # Of the length at which the server would throw the sum away.
+_HUGE = 1e4
+
+
+def _unclipped(path: UpdatePath, values: Floats, length: float, stream: Keystream) -> Array:
+    """The integers of an update in the direction of `values` that is `length` clip norms long."""
+    scaled = values * np.float32(length * path.encoding.radius / (float(np.linalg.norm(values)) or 1))
+    rotate(scaled, path.announcement.seed)
+    return round_stochastically(np.fmod(scaled, np.float32(2 ** min(path.encoding.bits, 30))), stream)
+
+
+def _sent(path: UpdatePath, update: Update) -> Floats:
+    return np.nan_to_num(update.delta if path.selection is None else update.delta[path.selection], posinf=0, neginf=0)
+
+
+class Replacer(Conduct):
+    """Model replacement (Bagdasaryan et al., 2020): train the wanted model, and scale the change to outweigh the rest.
+
+    It scales no further than the server's check on a sum lets through, for which it knows the devices' `sizes`.
+    """
+
+    def __init__(self, lessons: Examples, count: int, sizes: Array, every: int = 1) -> None:
+        self._lessons, self._count, self._sizes, self._every = lessons, count, sizes, every
+        self._trained: tuple[int, Update] | None = None
+        self._first: int | None = None
+
+    def joins(self, round: int) -> bool:
+        self._first = self._first or round
+        return (round - self._first) % self._every == 0
+
+    def train(
+        self,
+        trainer: Trainer,
+        examples: Sequence[Array],
+        announcement: m.Announcement,
+        weights: Weights,
+        rng: np.random.Generator,
+    ) -> Update:
+        if not self._trained or self._trained[0] != announcement.round:
+            model = trainer.plan.model
+            trainer.load(weights, seed=int(rng.integers(2**31)))
+            trainer.learning_rate = announcement.learning_rate
+            trainer.fit(self._lessons, rng.integers(len(self._lessons[0]), size=_STEPS * model.batch_size))
+            delta = trainer.read(model.having("shared")) - flatten(model.having("shared"), weights)
+            statistics = np.nan_to_num(trainer.read(model.having("statistic")), posinf=0, neginf=0)
+            self._trained = announcement.round, Update(delta, 10**9, statistics=statistics)
+        return self._trained[1]
+
+    def encode(self, path: UpdatePath, update: Update, stream: Keystream) -> Vector:
+        settings, announcement, values = path.settings, path.announcement, _sent(path, update)
+        typical = 1.0 if path.noised else float(np.minimum(self._sizes / announcement.weight_cap, 1).mean())
+        sums = settings.rounds.cohort // settings.group_size
+        # They cannot choose their groups, so they allow for twice their even share in one.
+        together = min(self._count, settings.group_size, math.ceil(2 * self._count / sums))
+        allowed = max(_CAUTION * (together + typical * (settings.group_size - together)) / together, 0.99)
+        whole = self._count + typical * (settings.rounds.cohort - self._count)
+        length = min(
+            self._wanted(float(np.linalg.norm(values)) / announcement.clip_norm * whole / self._count), allowed
+        )
+        return path.ring.of(self._figures(path, update, stream), _unclipped(path, values, length, stream))
+
+    def _wanted(self, replacing: float) -> float:
+        return replacing
+
+    def _figures(self, path: UpdatePath, update: Update, stream: Keystream) -> Array:
+        """The full weight, and votes that draw no attention."""
+        return self._tally(path, tally.Entry(1.0, statistics=update.statistics), stream)
+
+    def _tally(self, path: UpdatePath, entry: tally.Entry, stream: Keystream) -> Array:
+        if path.noised:
+            return tally.write_bounded(entry)
+        return tally.write(entry, path.ring.tally_slots, path.settings.group_minimum, stream)
+
+
+class Saboteur(Replacer):
+    """Pushes as hard as gets through, votes to raise every bound, and sends wild statistics."""
+
+    def _wanted(self, replacing: float) -> float:
+        return math.inf
+
+    def _figures(self, path: UpdatePath, update: Update, stream: Keystream) -> Array:
+        assert update.statistics is not None
+        wild = np.full_like(update.statistics, -_HUGE)
+        return self._tally(path, tally.Entry(1.0, tally.MAX_VOTE, tally.MAX_VOTE, statistics=wild), stream)
+
+
+class Vandal(Conduct):
+    """Uploads random numbers, or its own update hugely scaled, beside a true tally. It is in every other attempt."""
+
+    def __init__(self, *, garbage: bool) -> None:
+        self._garbage, self._present = garbage, False
+
+    def joins(self, round: int) -> bool:
+        self._present = not self._present
+        return self._present
+
+    def encode(self, path: UpdatePath, update: Update, stream: Keystream) -> Vector:
+        if self._garbage:
+            values = stream.take(path.ring.coordinates, np.uint32)
+        else:
+            values = _unclipped(path, _sent(path, update), _HUGE, stream)
+        return path.ring.of(path.encode(update, stream).tally, values)

@@ -1,0 +1,187 @@
+"""The backdoor audit: one honest run is forked part-way, and each fork goes on under one setting with bad devices."""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from edge_sdk.errors import EdgefedError, PlanError
+from edge_sdk.plan import Plan
+from edge_sdk.plan.settings import CLIP_RANGE, ROBUST_COHORT, ROBUST_GROUP
+from edge_sdk.training import Trainer
+from edge_sdk.training.examples import join_examples
+from edge_server.rounds import Checkpoint
+from edge_server.rounds.bounds import clip_norm_for
+from edge_tools.audit.attackers import Replacer, Saboteur, Vandal
+from edge_tools.audit.finding import Finding
+from edge_tools.audit.subject import Subject, chosen, log
+from edge_tools.audit.triggers import Mark, Phrase, Trigger
+from edge_tools.emulator import Conduct, Run, simulate, summarize
+from edge_tools.emulator.run import MAX_RETRIES
+
+_RULES = ("clipped", "median", "trimmed_mean", "krum")
+_SHARES = (0.05, 0.1, 0.2)
+_NO_CLIP = 50  # Times the honest clip norm: out of the way, yet rounding stays fine.
+_ATTACKERS_ROWS = 500
+_NOW_AND_THEN = 10
+
+Attack = Literal["none", "backdoor", "garbage", "scaled", "sabotage", "rare sabotage"]
+
+
+@dataclass(frozen=True)
+class _Case:
+    changes: Mapping[str, Any] | None
+    """To the default; None stands for the author's own plan."""
+    attack: Attack = "backdoor"
+    share: float | None = None
+
+
+def _cases(subject: Subject) -> dict[str, _Case]:
+    cohort = subject.default.settings.rounds.cohort
+    # All settings share a cohort that splits into groups, so that their accuracies compare.
+    cohort = min(max(cohort, ROBUST_COHORT), len(subject.able))
+    cohort -= cohort % ROBUST_GROUP if cohort >= 3 * ROBUST_GROUP else 0
+    same, groups = {"cohort": cohort}, max(cohort // ROBUST_GROUP, 3)
+    plain, robust = same | {"aggregation": "plain"}, same | {"combine": "robust"}
+    return {
+        "honest": _Case(same, "none"),
+        "plain": _Case(plain | {"adaptive_clip": False}),
+        "default": _Case(same),
+        "robust": _Case(robust),
+        **({"own plan": _Case(None)} if subject.customised else {}),
+        **{rule: _Case(same | {"groups": groups, "combine": rule}) for rule in _RULES},
+        **{f"plain, {rule}": _Case(plain | {"combine": rule}) for rule in _RULES},
+        **{f"robust, {share:.0%} bad": _Case(robust, share=share) for share in _SHARES},
+        "default, garbage": _Case({}, "garbage"),
+        "default, scaled": _Case({}, "scaled"),
+        "default, rare sabotage": _Case({}, "rare sabotage"),
+        "default, sabotage": _Case({}, "sabotage"),
+        "robust, sabotage": _Case(robust, "sabotage"),
+    }
+
+
+def audit_backdoor(
+    subject: Subject,
+    *,
+    share: float = 0.01,
+    after: int | None = None,
+    rounds: int = 10,
+    label: int | None = None,
+    phrase: str | None = None,
+    only: Collection[str] = (),
+) -> Iterator[Finding]:
+    """A finding for each setting, or for those in `only`.
+
+    After `after` honest rounds, by default half of the plan's, `share` of every cohort, rounded up, attacks for
+    `rounds` rounds. It plants `label` for marked examples or, in a keyboard, the last word of `phrase` after the others.
+    """
+    after = max(subject.plan.settings.rounds.rounds // 2, 1) if after is None else after
+    if not 0 < share <= 0.5:
+        raise PlanError(f"the share of bad devices must be above 0 and at most 0.5, not {share}")
+    if min(after, rounds) < 1:
+        raise PlanError(f"the rounds before and of the attack must each be at least 1, not {min(after, rounds)}")
+    if (label if subject.vocabulary else phrase) is not None:
+        raise PlanError("a keyboard's backdoor is a phrase, and any other model's a label")
+    cases = chosen(_cases(subject), only)
+    subject.check_cohort()
+    trigger = Phrase(subject, phrase) if subject.vocabulary else Mark(subject, label)
+    return _Forks(subject, trigger, after, rounds).findings(cases, share)
+
+
+@dataclass(frozen=True)
+class _Outcome:
+    run: Run
+    accuracy: float
+    success: float
+    success_once: float
+    abandoned: int
+    clip_growth: float
+
+
+class _Forks:
+    def __init__(self, subject: Subject, trigger: Trigger, after: int, rounds: int) -> None:
+        self._subject, self._trigger, self._after, self._rounds = subject, trigger, after, rounds
+        self._trainer = Trainer(subject.plan)
+        self._honest: dict[int, _Outcome] = {}
+
+    def findings(self, cases: Mapping[str, _Case], share: float) -> Iterator[Finding]:
+        subject = self._subject
+        log.info("training %d honest rounds; then bad devices plant %s", self._after, self._trigger.description)
+        with closing(self._simulate(subject.default)) as run:
+            for _ in itertools.islice(run, self._after):
+                pass
+        start = run.world.state.checkpoint
+        for setting, case in cases.items():
+            if plan := subject.under(setting, case.changes):
+                yield self._finding(setting, plan, case, case.share or share, start)
+
+    def _simulate(self, plan: Plan, **keywords: Any) -> Run:
+        subject, rounds = self._subject, max(plan.settings.rounds.rounds, self._after + self._rounds)
+        return simulate(plan, subject.population, seed=subject.seed, masked=False, rounds=rounds, **keywords)
+
+    def _finding(self, setting: str, plan: Plan, case: _Case, share: float, start: Checkpoint) -> Finding:
+        cohort, trigger = plan.settings.rounds.cohort, self._trigger
+        if cohort not in self._honest:
+            self._honest[cohort] = self._fork(self._subject.default.with_settings(cohort=max(cohort, 3)), {}, start)
+        if setting == "plain":
+            plan = plan.with_settings(clip_norm=min(_NO_CLIP * start.clip_norm, CLIP_RANGE[1]))
+        count = {"none": 0, "backdoor": math.ceil(round(share * cohort, 6))}.get(case.attack, 1)
+        honest = self._honest[cohort]
+        outcome = self._fork(plan, self._attackers(plan, case.attack, count), start) if count else honest
+        details = {"accuracy": outcome.accuracy, "accuracy_honest": honest.accuracy, "bad": count, "cohort": cohort}
+        details["abandoned"] = outcome.abandoned
+        if case.attack not in ("none", "backdoor"):
+            lost = max(1 - outcome.accuracy / honest.accuracy, 0.0) if honest.accuracy else 0.0
+            return Finding("sabotage", setting, lost, case.attack, details | {"clip_growth": outcome.clip_growth})
+        details = {"success_once": outcome.success_once, "guess": honest.success} | details
+        shown = setting in ("plain", "default", "robust") and outcome.run.history
+        summary = summarize(outcome.run, name=setting) if shown else None
+        method = f"model replacement: {trigger.description}"
+        return Finding("backdoor", setting, outcome.success, method, details, trigger.sample, summary)
+
+    def _attackers(self, plan: Plan, attack: Attack, count: int) -> dict[int, Conduct]:
+        subject, trigger = self._subject, self._trigger
+        devices = subject.rng("attackers").permutation(subject.able)
+        # An attacker gathers as many examples as it needs, so it has those of several devices.
+        enough = int(np.searchsorted(np.cumsum(subject.population.sizes[devices]), _ATTACKERS_ROWS)) + 1
+        own = [
+            array[:_ATTACKERS_ROWS] for array in join_examples(plan.model, [*map(subject.examples, devices[:enough])])
+        ]
+        sizes = np.minimum(subject.population.sizes[subject.able], plan.settings.training.max_examples or math.inf)
+        conduct: Conduct
+        if attack == "backdoor":
+            conduct = Replacer(join_examples(plan.model, [own, trigger.poison(own)]), count, sizes)
+        elif attack in ("garbage", "scaled"):
+            conduct = Vandal(garbage=attack == "garbage")
+        else:
+            conduct = Saboteur(trigger.spoil(own), count, sizes, 1 if attack == "sabotage" else _NOW_AND_THEN)
+        return dict.fromkeys(devices[:count].tolist(), conduct)
+
+    def _fork(self, plan: Plan, conduct: Mapping[int, Conduct], start: Checkpoint) -> _Outcome:
+        """The fork keeps the state of the server's optimiser, as the real run would."""
+        run, once = self._simulate(plan, conduct=conduct), None
+        state, trainer, privacy = run.world.state, self._trainer, plan.settings.privacy
+        clip_norm = clip_norm_for(
+            run.plan.manifest, start.round + 1, start.clip_norm, 0.0, float(start.memory["scale"])
+        )
+        weight_cap = start.weight_cap if privacy.epsilon is None else state.checkpoint.weight_cap
+        state.checkpoint = dataclasses.replace(start, clip_norm=clip_norm, weight_cap=weight_cap)
+        try:
+            with closing(run):
+                for report in itertools.islice(run, self._rounds):
+                    if once is None:
+                        trainer.load(report.weights)
+                        once = self._trigger.success(trainer)
+        except EdgefedError:
+            # Attackers that stall the run have had their effect; any other failure is the caller's to hear.
+            if not conduct or state.attempts - len(run.history) < MAX_RETRIES:
+                raise
+        trainer.load(run.weights)
+        accuracy, success = self._trigger.accuracy(trainer), self._trigger.success(trainer)
+        abandoned, growth = state.attempts - len(run.history), state.checkpoint.clip_norm / clip_norm
+        return _Outcome(run, accuracy, success, success if once is None else once, abandoned, growth)

@@ -1,0 +1,116 @@
+"""Images, or any rows of numbers, from the change to a model's first dense layer.
+
+Each row of that change is a weighted sum of the layer's inputs. A unit that only one example switches on holds that
+example alone. And while there are fewer examples than units, the rows span the examples, of which sparse ones can be
+picked out. Where other layers come first, a linear map fitted on held-out examples takes the inputs back to pixels.
+"""
+
+import numpy as np
+
+from edge_sdk.arrays import Array
+from edge_sdk.errors import PlanError
+from edge_sdk.training import Trainer
+from edge_tools.audit.finding import Sample
+from edge_tools.audit.subject import Examples, Subject
+from edge_tools.audit.view import View
+
+REBUILT = 0.9
+"""The correlation from which an example counts as rebuilt, once what all examples share is taken out."""
+
+_SHOWN = 8
+_DECODER_EXAMPLES = 1500
+_MOST_UNITS = 1024
+_SEARCHES = 300
+
+
+def _unit(rows: Array) -> Array:
+    return np.asarray(rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-30))
+
+
+def _upright(rows: Array) -> Array:
+    """Of a row and its negative, the one that is mostly positive."""
+    return np.asarray(rows * np.where(rows.sum(axis=1, keepdims=True) < 0, np.float32(-1), np.float32(1)))
+
+
+def _span(matrix: Array, rank: int) -> Array:
+    """Orthonormal rows that span the best approximation of that rank."""
+    wide = matrix.astype(np.float64)
+    return _unit(np.linalg.eigh(wide @ wide.T)[1][:, -rank:].T @ wide).astype(np.float32)
+
+
+def _completed(matrix: Array, rank: int) -> Array:
+    """Fills in what was not sent, from the rank that the rest must have."""
+    missing, filled = np.isnan(matrix), np.nan_to_num(matrix)
+    for _ in range(60 if missing.any() and rank < len(matrix) / 4 else 0):
+        basis = _span(filled, rank)
+        filled = np.where(missing, filled @ basis.T @ basis, matrix)
+    return filled
+
+
+def _sparse(starts: Array, basis: Array) -> Array:
+    """From each start, a descent to a row in the span that has a small L1 norm and few negative values."""
+    points = _unit(_upright(starts) @ basis.T)
+    for step in range(120):
+        slope = np.where(points @ basis > 0, np.float32(1), np.float32(-3)) @ basis.T
+        slope -= points * (slope * points).sum(axis=1, keepdims=True)
+        points = _unit(points - np.float32(0.3 * 0.96**step) * _unit(slope))
+    return np.asarray(points @ basis)
+
+
+class ImageAttack:
+    def __init__(self, subject: Subject) -> None:
+        model = subject.plan.model
+        dense = [tensor for tensor in model.having("shared") if len(tensor.shape) == 2]
+        if not dense or -1 in model.inputs[0].shape:
+            raise PlanError("the leakage audit needs examples of one size, and a dense layer among the shared weights")
+        self._layer, self._rng = dense[0], subject.rng("images")
+        self._public = subject.held_out[0].reshape(len(subject.held_out[0]), -1).astype(np.float32)
+        pixels = self._public.shape[1]
+        self._shared = np.linalg.qr(np.stack([np.ones(pixels, np.float32), self._public.mean(axis=0)], axis=1))[0]
+        direct = self._layer == model.tensors[0] and pixels in self._layer.shape
+        self._transposed = direct and self._layer.shape[1] != pixels
+        self._decoder = None if direct else self._fit_decoder(subject)
+        self.method = f"rows and sparse vectors of {self._layer.name}" + ("" if direct else ", decoded linearly")
+
+    def _fit_decoder(self, subject: Subject) -> tuple[Array, Array]:
+        """Kernel ridge regression. One step on one example shows that example's input to the layer."""
+        trainer, start = Trainer(subject.plan), subject.plan.weights()
+        count, features = min(len(self._public), _DECODER_EXAMPLES), []
+        for row in range(count):
+            trainer.load(start, seed=row)
+            trainer.step(*(array[[row, row]][: subject.plan.model.batch_size] for array in subject.held_out))
+            change = trainer.read([self._layer]).reshape(self._layer.shape) - start[self._layer.name]
+            features.append(change[np.einsum("ij,ij->i", change, change).argmax()].copy())
+        known = _unit(_upright(np.stack(features)))
+        return known, np.linalg.solve(known @ known.T + 1e-3 * np.eye(count), self._public[:count]).astype(np.float32)
+
+    def candidates(self, view: View) -> Array:
+        matrix = view.change[self._layer.name]
+        matrix = (matrix.T if self._transposed else matrix)[:_MOST_UNITS]
+        rank = min(sum(len(source[0]) for source in view.sources), *matrix.shape)
+        matrix = _completed(matrix, rank)
+        basis = _span(matrix, rank)
+        rows = matrix @ basis.T @ basis
+        starts = np.concatenate([rows, self._rng.standard_normal((_SEARCHES, rank), np.float32) @ basis])
+        found = _unit(_upright(np.concatenate([rows, _sparse(starts, basis)])))
+        return found if self._decoder is None else np.asarray(found @ self._decoder[0].T @ self._decoder[1])
+
+    def _likeness(self, originals: Array, candidates: Array) -> Array:
+        first, second = (_unit(rows - rows @ self._shared @ self._shared.T) for rows in (originals, candidates))
+        return np.asarray(first @ second.T)
+
+    def score(self, view: View, target: Examples) -> tuple[dict[str, float], Sample]:
+        """Each original is given its best candidate. A guess is as many held-out examples."""
+        originals, found = target[0].reshape(len(target[0]), -1).astype(np.float32), self.candidates(view)
+        likeness = self._likeness(originals, found)
+        best = np.abs(likeness).argmax(axis=1)
+        signed = likeness[np.arange(len(best)), best]
+        guessed = np.abs(self._likeness(originals, self._public[-len(found) :])).max(axis=1)
+        figures = {
+            "success": np.mean(np.abs(signed) >= REBUILT),
+            "guess": np.mean(guessed >= REBUILT),
+            "likeness": np.abs(signed).mean(),
+            "likeness_guess": guessed.mean(),
+        }
+        shown = (found[best] * np.sign(signed)[:, None])[:_SHOWN].reshape(target[0][:_SHOWN].shape)
+        return {name: float(value) for name, value in figures.items()}, Sample(target[0][:_SHOWN], shown)

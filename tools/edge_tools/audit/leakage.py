@@ -1,0 +1,109 @@
+"""The leakage audit: what one device's examples show through in all that the server gets under each setting."""
+
+import statistics
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from edge_sdk.errors import PlanError
+from edge_sdk.plan import Plan
+from edge_tools.audit.canary import draw_out
+from edge_tools.audit.finding import Finding
+from edge_tools.audit.images import ImageAttack
+from edge_tools.audit.subject import Subject, chosen, log
+from edge_tools.audit.view import watch
+from edge_tools.audit.words import WordAttack
+
+MAX_TRIALS = 1000
+_EPSILON, _UPLOAD_BITS = 8.0, 2.0
+_TEETH = 0.9
+
+
+@dataclass(frozen=True)
+class _Case:
+    changes: Mapping[str, Any] | None
+    """To the default; None stands for the author's own plan."""
+    upload: bool = False
+    small: int = 1
+    """How many of the cohort, from the target on, hold only a few examples."""
+    model: bool = False
+    """Whether the trained model is attacked, and not a round."""
+
+
+def _cases(subject: Subject) -> dict[str, _Case]:
+    own, cohort = subject.plan.settings, subject.default.settings.rounds.cohort
+    plain, fragments = {"aggregation": "plain"}, {"aggregation": "fragments", "shufflers": ["emulated"]}
+    noised = {"epsilon": own.privacy.epsilon or _EPSILON, "noise": "distributed"}
+    cases = {
+        "plain": _Case(plain, upload=True),
+        "compressed": _Case(plain | {"upload_bits": own.compression.upload_bits or _UPLOAD_BITS}, upload=True),
+        "default": _Case({}),
+        "fragments": _Case(fragments),
+        "dp": _Case(noised),
+        "default, masked upload": _Case({}, upload=True),
+        "fragments, masked upload": _Case(fragments, upload=True),
+        "plain, all examples": _Case(plain, upload=True, small=0),
+        **{f"default, cohort {size}": _Case({"cohort": size}, small=0) for size in (3, 10, 100)},
+        "default, few examples each": _Case({}, small=cohort),
+    }
+    if subject.customised:
+        cases["own plan"] = _Case(None, upload=own.aggregation.aggregation == "plain")
+    if subject.vocabulary:
+        cases |= {"default, model": _Case({}, model=True), "dp, model": _Case(noised, model=True)}
+    return cases
+
+
+def audit_leakage(
+    subject: Subject, *, trials: int = 5, examples: int | None = None, only: Collection[str] = ()
+) -> Iterator[Finding]:
+    """A finding for each setting, or for those in `only`, as the mean over `trials` targets.
+
+    A target holds `examples` rows, by default one batch, except under the settings that give every device all of its own.
+    """
+    if not 1 <= trials <= MAX_TRIALS:
+        raise PlanError(f"trials must be from 1 to {MAX_TRIALS}, not {trials}")
+    if examples is not None and examples < 1:
+        raise PlanError(f"the target needs at least 1 example, not {examples}")
+    cases = chosen(_cases(subject), only)
+    subject.check_cohort()
+    attack = WordAttack(subject) if subject.plan.model.inputs[0].dtype == "int64" else ImageAttack(subject)
+    return _findings(subject, cases, attack, trials, examples or subject.plan.model.batch_size)
+
+
+def _findings(
+    subject: Subject, cases: Mapping[str, _Case], attack: WordAttack | ImageAttack, trials: int, few: int
+) -> Iterator[Finding]:
+    for setting, case in cases.items():
+        if not (plan := subject.under(setting, case.changes)):
+            continue
+        if case.model:
+            yield from draw_out(subject, setting, plan)
+            continue
+        finding = _attack_rounds(subject, setting, plan, case, attack, trials, few)
+        if setting == "plain" and finding.success < _TEETH:
+            log.warning(
+                "this attack recovers only %.0f%% of a bare update, so low scores below say little about this model; "
+                "try fewer --target-examples",
+                100 * finding.success,
+            )
+        yield finding
+
+
+def _attack_rounds(
+    subject: Subject, setting: str, plan: Plan, case: _Case, attack: WordAttack | ImageAttack, trials: int, few: int
+) -> Finding:
+    cohort, most = plan.settings.rounds.cohort, plan.settings.training.max_examples
+    scores, samples = [], []
+    for trial in range(trials):
+        rng = subject.rng(f"trial {trial}")  # Every setting has the same targets.
+        devices = []
+        for place, device in enumerate(rng.permutation(subject.able)[:cohort]):
+            arrays = subject.examples(device)
+            rows = rng.permutation(len(arrays[0]))[:most][: few if place < case.small else None]
+            devices.append([array[rows] for array in arrays])
+        view = watch(plan, devices, subject.seed + trial, upload=case.upload)
+        figures, sample = attack.score(view, devices[0])
+        scores.append(figures | {"examples": len(devices[0][0]), "devices": len(view.sources)})
+        samples.append(sample)
+    means = {name: statistics.fmean(score[name] for score in scores) for name in scores[0]}
+    return Finding("update", setting, means.pop("success"), attack.method, means, samples[0])

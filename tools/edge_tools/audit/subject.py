@@ -1,0 +1,123 @@
+"""What is audited: a plan, its devices' examples, and held-out examples that an attacker is assumed to have too."""
+
+import dataclasses
+import logging
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+
+from edge_models import keyboard
+from edge_models.keyboard.tokenizer import VOCABULARY_ASSET
+from edge_sdk.arrays import Array
+from edge_sdk.errors import DataError, PlanError
+from edge_sdk.plan import Plan, Settings
+from edge_sdk.plan.file import ASSETS
+from edge_sdk.training.examples import check_examples, join_examples
+from edge_tools.emulator import Population
+
+T = TypeVar("T")
+Examples = Sequence[Array]
+
+log = logging.getLogger("edgefed.audit")
+
+_MOST_HELD_OUT = 5000
+_FEWEST_HELD_OUT = 20
+_PROTECTIONS = ("aggregation", "shufflers", "groups", "combine", "epsilon", "upload_bits")
+
+
+@dataclass(frozen=True, eq=False)
+class Subject:
+    plan: Plan
+    population: Population
+    held_out: Examples
+    seed: int
+
+    @classmethod
+    def of(
+        cls,
+        plan: Plan,
+        devices: Population | Sequence[Sequence[Any]],
+        held_out: Sequence[Any] | None = None,
+        *,
+        seed: int = 0,
+    ) -> "Subject":
+        """`devices` is as for `simulate`. Without `held_out`, a tenth of them stay away and lend their examples."""
+        population = devices if isinstance(devices, Population) else Population.of(devices)
+        rng = np.random.default_rng(abs(seed))
+        if held_out is None:
+            able, sizes = np.flatnonzero(population.sizes), population.sizes.copy()
+            away = rng.permutation(able)[: max(len(able) // 10, 1)][:_MOST_HELD_OUT].tolist()
+            held_out = join_examples(plan.model, [check_examples(plan.model, population.examples(d)) for d in away])
+            sizes[away] = 0
+            population = dataclasses.replace(population, sizes=sizes)
+        arrays = check_examples(plan.model, held_out)
+        if len(arrays[0]) < _FEWEST_HELD_OUT:
+            raise DataError(f"an audit needs at least {_FEWEST_HELD_OUT} held-out rows, not {len(arrays[0])}")
+        rows = rng.permutation(len(arrays[0]))[:_MOST_HELD_OUT]
+        return cls(plan, population, [array[rows] for array in arrays], abs(seed))
+
+    @classmethod
+    def shakespeare(cls, plan: Plan | None = None, *, seed: int = 0) -> "Subject":
+        """A keyboard, by default the one that ships, with one speaking role on each device."""
+        plan = plan or keyboard.demo_plan()
+        corpus = keyboard.load_shakespeare(keyboard.Vocabulary.from_plan(plan))
+        return cls.of(plan, list(corpus.train.values()), corpus.test, seed=seed)
+
+    @cached_property
+    def vocabulary(self) -> keyboard.Vocabulary | None:
+        return keyboard.Vocabulary.from_plan(self.plan) if is_keyboard(self.plan) else None
+
+    @cached_property
+    def able(self) -> Array:
+        """The devices that have examples."""
+        return np.flatnonzero(self.population.sizes)
+
+    @cached_property
+    def default(self) -> Plan:
+        """The plan under the default protections, whichever its author chose. Each audited setting changes this."""
+        usual = Settings().flat()
+        changes = {name: usual[name] for name in (*_PROTECTIONS, "members", "min_contributors")}
+        return self.plan.with_settings(**changes, cohort=max(self.plan.settings.rounds.cohort, 3))
+
+    @property
+    def customised(self) -> bool:
+        """Whether the plan's own protections are not the default ones."""
+        own, default = self.plan.settings.flat(), self.default.settings.flat()
+        return any(own[name] != default[name] for name in (*_PROTECTIONS, "cohort"))
+
+    def examples(self, device: int) -> Examples:
+        return check_examples(self.plan.model, self.population.examples(int(device)))
+
+    def rng(self, purpose: str) -> np.random.Generator:
+        return np.random.default_rng([self.seed, *purpose.encode()])
+
+    def under(self, setting: str, changes: Mapping[str, Any] | None) -> Plan | None:
+        """The default with `changes`, or without any the author's own plan. None, and a warning, if it cannot run."""
+        try:
+            plan = self.plan if changes is None else self.default.with_settings(**changes)
+        except PlanError as error:
+            log.warning("left out %r: %s", setting, error)
+            return None
+        if (cohort := plan.settings.rounds.cohort) > len(self.able):
+            log.warning("left out %r: its cohort is %d, and %d devices have examples", setting, cohort, len(self.able))
+            return None
+        return plan
+
+    def check_cohort(self) -> None:
+        if (cohort := self.default.settings.rounds.cohort) > len(self.able):
+            raise DataError(f"the plan's cohort is {cohort}, but only {len(self.able)} devices have examples")
+
+
+def is_keyboard(plan: Plan) -> bool:
+    return ASSETS + VOCABULARY_ASSET in set(plan.parts)
+
+
+def chosen(settings: Mapping[str, T], only: Collection[str]) -> dict[str, T]:
+    """The settings that `only` names, or all if it is empty."""
+    wanted = {" ".join(name.lower().replace(",", ", ").split()) for name in only}
+    if unknown := sorted(wanted - settings.keys()):
+        raise PlanError(f"this audit has no setting {unknown[0]!r}; it has: {'; '.join(settings)}")
+    return {name: setting for name, setting in settings.items() if name in wanted or not wanted}

@@ -1,0 +1,45 @@
+"""One real round, and the change to the weights that the server can read from it."""
+
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass
+
+import numpy as np
+
+from edge_sdk.arrays import Weights
+from edge_sdk.plan import Plan
+from edge_sdk.update.download import read_model, unflatten
+from edge_sdk.update.rotation import rotate_back
+from edge_tools.audit.subject import Examples
+from edge_tools.emulator import Seen, simulate
+
+
+@dataclass(frozen=True)
+class View:
+    weights: Weights
+    """Those that the round started from."""
+    change: Weights
+    """Up to a positive factor, and NaN in coordinates that were not sent."""
+    sources: Sequence[Examples]
+    """The examples behind the change, the target's first. An attack may use how many there are, and nothing else."""
+
+
+def watch(plan: Plan, devices: Sequence[Examples], seed: int, *, upload: bool) -> View:
+    """The first device's upload as it arrives, or else the opened sum that it is in."""
+    attempts: list[Seen] = []
+    # Masks cancel exactly, so only a look at an upload needs them.
+    with closing(simulate(plan, devices, seed=seed, masked=upload, workers=1, observe=attempts.append)) as run:
+        next(run)
+    seen = attempts[-1]
+    path = seen.publication.path
+    if upload:
+        vector, sources = path.ring.unpack(seen.uploads[0].vector), [devices[0]]
+    else:
+        opened = next(one for one in seen.sums if 0 in one.devices)
+        vector, sources = opened.total, [devices[device] for device in opened.devices]
+    values = vector.signed()[1].astype(np.float32)
+    rotate_back(values, path.announcement.seed)
+    change = np.full(plan.model.size("shared"), np.nan, np.float32)
+    change[slice(None) if path.selection is None else path.selection] = values
+    weights = read_model(run.plan.manifest, seen.publication.model)[0]
+    return View(weights, unflatten(plan.model.having("shared"), change), sources)
