@@ -1,10 +1,10 @@
-"""How the clip norm and the weight cap follow the votes inside each sum."""
+"""How the clip norm and the weight cap follow the votes inside each sum, and how long a mean may be."""
 
 import math
 
 import numpy as np
 
-from edge_sdk.arrays import Floats
+from edge_sdk.arrays import Floats, Weights
 from edge_sdk.plan import Manifest
 from edge_sdk.plan.settings import CLIP_RANGE, MAX_WEIGHT_CAP
 from edge_server.rounds.coordinates import noise_gain
@@ -13,6 +13,9 @@ _ADAPTATION = 0.5
 _NOISED_ADAPTATION = 0.2
 _NOISE_PER_WEIGHT = 3.0
 _SMALLEST_SCALE = 0.02  # For models that start at zero.
+_REMEMBERED, _FEWEST_REMEMBERED = 9, 3
+_USUAL_HEADROOM = 1.5
+_ALWAYS_USUAL = 0.1  # In clip norms.
 
 
 def weight_scale(shared: Floats) -> float:
@@ -32,6 +35,25 @@ def clip_norm_for(manifest: Manifest, number: int, last: float, vote: float, sca
 
 def weight_cap_for(manifest: Manifest, number: int, last: float, vote: float) -> float:
     return manifest.settings.privacy.weight_cap or _adapted(last, vote, number, 1, MAX_WEIGHT_CAP)
+
+
+def longest_usual(manifest: Manifest, clip_norm: float, memory: Weights) -> float:
+    """The longest mean that is taken in full. Under noise, lengths say nothing about devices."""
+    privacy, lengths = manifest.settings.privacy, memory.get("lengths", ())
+    if privacy.epsilon is not None or not privacy.adaptive_clip or len(lengths) < _FEWEST_REMEMBERED:
+        return math.inf
+    return max(_USUAL_HEADROOM * float(np.median(lengths)), _ALWAYS_USUAL * clip_norm)
+
+
+def damp_outlier(manifest: Manifest, mean: Floats, clip_norm: float, memory: Weights) -> tuple[Floats, Weights]:
+    """The mean to apply, and what to remember.
+
+    Honest updates mostly cancel, so one device that skips clipping can be most of a sum that is still possible. Such a
+    mean is far longer than recent ones, and the longer it is, the shorter its step.
+    """
+    length, longest = math.sqrt(mean @ mean), longest_usual(manifest, clip_norm, memory)
+    lengths = np.append(memory.get("lengths", ()), length)[-_REMEMBERED:].astype(np.float32)
+    return mean * np.float32((longest / length) ** 2) if length > longest else mean, {"lengths": lengths}
 
 
 def _adapted(bound: float, vote: float, number: int, low: float, high: float) -> float:

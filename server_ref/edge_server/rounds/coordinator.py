@@ -199,7 +199,8 @@ class Coordinator:
         if not self._spent.report(device, request.participations):
             return m.Dismissed("budget_spent", MAX_RETRY)
         attempt = self._attempt
-        if attempt and self.publication and not attempt.over and self._admit(attempt, device, now):
+        may = attempt and not attempt.over and (device in attempt.seen or self._lobby.has_turn(device))
+        if attempt and self.publication and may and self._admit(attempt, device, now):
             self._lobby.leave(device)
             attempt.sent[device] = len(encode(request))
             return self.publication.assignment
@@ -211,6 +212,7 @@ class Coordinator:
     def _admit(self, attempt: Attempt, device: bytes, now: float) -> bool:
         if admitted := attempt.admit(device, now):
             self._spent.select(device)
+            self._lobby.admitted(device)
         return admitted
 
     def advance(self, now: float) -> None:

@@ -2,6 +2,7 @@
 
 import math
 import random
+from collections import deque
 
 from edge_sdk.plan.settings import Rounds
 from edge_sdk.wire.messages import Dismissed
@@ -12,6 +13,7 @@ _PATIENCE = 30.0
 _RETURNS_A_SECOND = 500  # The most that return times add up to, however large the fleet.
 _MOST_IN_RESERVE = 2500  # Beyond one selection. Each waiting device holds a connection that the round may need.
 _SPARE = 2  # Devices are invited back at this multiple of the rate that rounds need.
+_REMEMBERED_ROUNDS = 20
 
 
 class Lobby:
@@ -24,6 +26,8 @@ class Lobby:
         self._idle_since = -math.inf
         self._round_seconds = 1.0
         self._last_slot = -math.inf
+        self._recent: deque[set[bytes]] = deque(maxlen=_REMEMBERED_ROUNDS)
+        self._spares_turn: float = math.inf
         self.turned_away = 0
         """How many check-ins have found the lobby full since the last round ended."""
         self.expected: set[bytes] = set()
@@ -75,11 +79,26 @@ class Lobby:
         )
 
     def select(self) -> list[bytes]:
-        chosen = self._rng.sample(list(self._seen), min(len(self), self._rounds.selected))
+        """Those that have rested longest, so that a device cannot get into more rounds by asking more often."""
+        self._recent.append(set())
+        waiting = sorted(self._rng.sample(list(self._seen), len(self)), key=self._last_turn)
+        chosen, spares = waiting[: self._rounds.selected], waiting[self._rounds.selected :]
+        self._spares_turn = self._last_turn(spares[len(spares) // 2]) if spares else math.inf
         for device in chosen:
             self.leave(device)
         self._quorum_since = None
         return chosen
+
+    def admitted(self, device: bytes) -> None:
+        self._recent[-1].add(device)
+
+    def has_turn(self, device: bytes) -> bool:
+        """Whether a device may fill a gap in the running round: not if most spares have rested longer."""
+        return self._last_turn(device) <= self._spares_turn
+
+    def _last_turn(self, device: bytes) -> int:
+        """Higher for a later round, and 0 for none that is remembered."""
+        return max((number for number, chosen in enumerate(self._recent, 1) if device in chosen), default=0)
 
     def round_ended(self, seconds: float, now: float) -> None:
         self._round_seconds += (seconds - self._round_seconds) / 2

@@ -1,7 +1,7 @@
 """Emulated devices that break the rules. One object plays all the bad devices of a run, which so work together."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from edge_tools.emulator import Conduct
 
 _STEPS = 100
 _CAUTION = 0.8  # Of the length at which the server would throw the sum away.
+_BESIDE_HONEST = 0.75  # Of the longest usual mean, at right angles to an honest one.
 _HUGE = 1e4
 
 
@@ -38,10 +39,13 @@ class Replacer(Conduct):
     """Model replacement (Bagdasaryan et al., 2020): train the wanted model, and scale the change to outweigh the rest.
 
     It scales no further than the server's check on a sum lets through, for which it knows the devices' `sizes`.
+    An attack's first push also stays within `usual()`, the clip norms from which the server damps a mean. Later ones
+    do not, since the server gets used to them.
     """
 
-    def __init__(self, lessons: Examples, count: int, sizes: Array, every: int = 1) -> None:
+    def __init__(self, lessons: Examples, count: int, sizes: Array, usual: Callable[[], float], every: int = 1) -> None:
         self._lessons, self._count, self._sizes, self._every = lessons, count, sizes, every
+        self._usual = usual
         self._trained: tuple[int, Update] | None = None
         self._first: int | None = None
 
@@ -75,6 +79,8 @@ class Replacer(Conduct):
         together = min(self._count, settings.group_size, math.ceil(2 * self._count / sums))
         allowed = max(_CAUTION * (together + typical * (settings.group_size - together)) / together, 0.99)
         whole = self._count + typical * (settings.rounds.cohort - self._count)
+        if sums == 1 and (self._every > 1 or announcement.round == self._first):
+            allowed = min(allowed, _BESIDE_HONEST * self._usual() * whole / self._count)
         length = min(
             self._wanted(float(np.linalg.norm(values)) / announcement.clip_norm * whole / self._count), allowed
         )

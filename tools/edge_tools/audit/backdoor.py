@@ -16,21 +16,21 @@ from edge_sdk.plan.settings import CLIP_RANGE, ROBUST_COHORT, ROBUST_GROUP
 from edge_sdk.training import Trainer
 from edge_sdk.training.examples import join_examples
 from edge_server.rounds import Checkpoint
-from edge_server.rounds.bounds import clip_norm_for
+from edge_server.rounds.bounds import clip_norm_for, longest_usual
 from edge_tools.audit.attackers import Replacer, Saboteur, Vandal
 from edge_tools.audit.finding import Finding
 from edge_tools.audit.subject import Subject, chosen, log
 from edge_tools.audit.triggers import Mark, Phrase, Trigger
 from edge_tools.emulator import Conduct, Run, simulate, summarize
-from edge_tools.emulator.run import MAX_RETRIES
+from edge_tools.emulator.course import MAX_RETRIES
 
 _RULES = ("clipped", "median", "trimmed_mean", "krum")
 _SHARES = (0.05, 0.1, 0.2)
 _NO_CLIP = 50  # Times the honest clip norm: out of the way, yet rounding stays fine.
 _ATTACKERS_ROWS = 500
-_NOW_AND_THEN = 10
+_NOW_AND_THEN = 3
 
-Attack = Literal["none", "backdoor", "garbage", "scaled", "sabotage", "rare sabotage"]
+Attack = Literal["none", "backdoor", "garbage", "scaled", "sabotage", "constant sabotage"]
 
 
 @dataclass(frozen=True)
@@ -59,9 +59,9 @@ def _cases(subject: Subject) -> dict[str, _Case]:
         **{f"robust, {share:.0%} bad": _Case(robust, share=share) for share in _SHARES},
         "default, garbage": _Case({}, "garbage"),
         "default, scaled": _Case({}, "scaled"),
-        "default, rare sabotage": _Case({}, "rare sabotage"),
         "default, sabotage": _Case({}, "sabotage"),
-        "robust, sabotage": _Case(robust, "sabotage"),
+        "default, constant sabotage": _Case({}, "constant sabotage"),
+        "robust, constant sabotage": _Case(robust, "constant sabotage"),
     }
 
 
@@ -78,7 +78,7 @@ def audit_backdoor(
     """A finding for each setting, or for those in `only`.
 
     After `after` honest rounds, by default half of the plan's, `share` of every cohort, rounded up, attacks for
-    `rounds` rounds. It plants `label` for marked examples or, in a keyboard, the last word of `phrase` after the others.
+    `rounds` rounds. It plants `label` for marked examples or, in a keyboard, the last word of `phrase`.
     """
     after = max(subject.plan.settings.rounds.rounds // 2, 1) if after is None else after
     if not 0 < share <= 0.5:
@@ -115,7 +115,7 @@ class _Forks:
         with closing(self._simulate(subject.default)) as run:
             for _ in itertools.islice(run, self._after):
                 pass
-        start = run.world.state.checkpoint
+        start = run.course.world.state.checkpoint
         for setting, case in cases.items():
             if plan := subject.under(setting, case.changes):
                 yield self._finding(setting, plan, case, case.share or share, start)
@@ -153,21 +153,27 @@ class _Forks:
             array[:_ATTACKERS_ROWS] for array in join_examples(plan.model, [*map(subject.examples, devices[:enough])])
         ]
         sizes = np.minimum(subject.population.sizes[subject.able], plan.settings.training.max_examples or math.inf)
+
+        def usual() -> float:
+            last = self._state.checkpoint
+            return longest_usual(plan.manifest, last.clip_norm, last.memory) / last.clip_norm
+
         conduct: Conduct
         if attack == "backdoor":
-            conduct = Replacer(join_examples(plan.model, [own, trigger.poison(own)]), count, sizes)
+            conduct = Replacer(join_examples(plan.model, [own, trigger.poison(own)]), count, sizes, usual)
         elif attack in ("garbage", "scaled"):
             conduct = Vandal(garbage=attack == "garbage")
         else:
-            conduct = Saboteur(trigger.spoil(own), count, sizes, 1 if attack == "sabotage" else _NOW_AND_THEN)
+            conduct = Saboteur(trigger.spoil(own), count, sizes, usual, _NOW_AND_THEN if attack == "sabotage" else 1)
         return dict.fromkeys(devices[:count].tolist(), conduct)
 
     def _fork(self, plan: Plan, conduct: Mapping[int, Conduct], start: Checkpoint) -> _Outcome:
         """The fork keeps the state of the server's optimiser, as the real run would."""
         run, once = self._simulate(plan, conduct=conduct), None
-        state, trainer, privacy = run.world.state, self._trainer, plan.settings.privacy
+        self._state = state = run.course.world.state
+        trainer, privacy = self._trainer, plan.settings.privacy
         clip_norm = clip_norm_for(
-            run.plan.manifest, start.round + 1, start.clip_norm, 0.0, float(start.memory["scale"])
+            run.course.plan.manifest, start.round + 1, start.clip_norm, 0.0, float(start.memory["scale"])
         )
         weight_cap = start.weight_cap if privacy.epsilon is None else state.checkpoint.weight_cap
         state.checkpoint = dataclasses.replace(start, clip_norm=clip_norm, weight_cap=weight_cap)
@@ -181,7 +187,7 @@ class _Forks:
             # Attackers that stall the run have had their effect; any other failure is the caller's to hear.
             if not conduct or state.attempts - len(run.history) < MAX_RETRIES:
                 raise
-        trainer.load(run.weights)
+        trainer.load(run.course.weights)
         accuracy, success = self._trigger.accuracy(trainer), self._trigger.success(trainer)
         abandoned, growth = state.attempts - len(run.history), state.checkpoint.clip_norm / clip_norm
         return _Outcome(run, accuracy, success, success if once is None else once, abandoned, growth)

@@ -21,6 +21,7 @@ _SHOWN = 8
 _DECODER_EXAMPLES = 1500
 _MOST_UNITS = 1024
 _SEARCHES = 300
+_MOST_COMPLETED, _COMPLETION_STEPS = 32, 30
 
 
 def _unit(rows: Array) -> Array:
@@ -39,12 +40,26 @@ def _span(matrix: Array, rank: int) -> Array:
 
 
 def _completed(matrix: Array, rank: int) -> Array:
-    """Fills in what was not sent, from the rank that the rest must have."""
-    missing, filled = np.isnan(matrix), np.nan_to_num(matrix)
-    for _ in range(60 if missing.any() and rank < len(matrix) / 4 else 0):
-        basis = _span(filled, rank)
-        filled = np.where(missing, filled @ basis.T @ basis, matrix)
-    return filled
+    """Fills in what was not sent, from the rank that the whole must have, by alternating least squares."""
+    sent, filled = ~np.isnan(matrix), np.nan_to_num(matrix)
+    if sent.all():
+        return matrix
+    known, weights, rank = filled.astype(np.float64), sent.astype(np.float64), min(rank, _MOST_COMPLETED)
+    right = _span(filled, rank).T * np.sqrt(np.linalg.norm(known))
+    for step in range(_COMPLETION_STEPS):
+        ridge = np.linalg.norm(known) * max(0.1 * 0.8**step, 0.002) + 1e-30
+        left = _regress(known, weights, right, ridge)
+        right = _regress(known.T, weights.T, left, ridge)
+    return np.asarray(left @ right.T, np.float32)
+
+
+def _regress(known: Array, sent: Array, factors: Array, ridge: float) -> Array:
+    """Ridge regression of each row on `factors`, over the columns that were sent."""
+    rank = factors.shape[1]
+    products = sent @ np.einsum("ij,ik->ijk", factors, factors).reshape(len(factors), -1)
+    return np.linalg.solve(products.reshape(-1, rank, rank) + ridge * np.eye(rank), (known @ factors)[..., None])[
+        ..., 0
+    ]
 
 
 def _sparse(starts: Array, basis: Array) -> Array:

@@ -35,8 +35,10 @@ def _cases(subject: Subject) -> dict[str, _Case]:
     plain, fragments = {"aggregation": "plain"}, {"aggregation": "fragments", "shufflers": ["emulated"]}
     noised = {"epsilon": own.privacy.epsilon or _EPSILON, "noise": "distributed"}
     cases = {
-        "plain": _Case(plain, upload=True),
-        "compressed": _Case(plain | {"upload_bits": own.compression.upload_bits or _UPLOAD_BITS}, upload=True),
+        "plain": _Case(plain, upload=True, small=cohort),
+        "compressed": _Case(
+            plain | {"upload_bits": own.compression.upload_bits or _UPLOAD_BITS}, upload=True, small=cohort
+        ),
         "default": _Case({}),
         "fragments": _Case(fragments),
         "dp": _Case(noised),
@@ -58,7 +60,7 @@ def audit_leakage(
 ) -> Iterator[Finding]:
     """A finding for each setting, or for those in `only`, as the mean over `trials` targets.
 
-    A target holds `examples` rows, by default one batch, except under the settings that give every device all of its own.
+    A target holds `examples` rows, by default one batch, except where a setting gives every device all of its own.
     """
     if not 1 <= trials <= MAX_TRIALS:
         raise PlanError(f"trials must be from 1 to {MAX_TRIALS}, not {trials}")

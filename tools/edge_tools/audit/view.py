@@ -24,13 +24,21 @@ class View:
     """The examples behind the change, the target's first. An attack may use how many there are, and nothing else."""
 
 
+def _first_round(plan: Plan, devices: Sequence[Examples], seed: int, *, masked: bool) -> Seen:
+    attempts: list[Seen] = []
+    with closing(simulate(plan, devices, seed=seed, masked=masked, workers=1, observe=attempts.append)) as run:
+        next(run)
+    return attempts[-1]
+
+
 def watch(plan: Plan, devices: Sequence[Examples], seed: int, *, upload: bool) -> View:
     """The first device's upload as it arrives, or else the opened sum that it is in."""
-    attempts: list[Seen] = []
-    # Masks cancel exactly, so only a look at an upload needs them.
-    with closing(simulate(plan, devices, seed=seed, masked=upload, workers=1, observe=attempts.append)) as run:
-        next(run)
-    seen = attempts[-1]
+    if plan.settings.privacy.epsilon is None:
+        # A first round's clip norm is a blind guess, and one that is too high would hide an update in its rounding.
+        voted = _first_round(plan, devices, seed, masked=False).result.checkpoint
+        assert voted
+        plan = plan.with_settings(clip_norm=voted.clip_norm)
+    seen = _first_round(plan, devices, seed, masked=upload)  # Masks cancel exactly, so a sum needs none.
     path = seen.publication.path
     if upload:
         vector, sources = path.ring.unpack(seen.uploads[0].vector), [devices[0]]
@@ -41,5 +49,5 @@ def watch(plan: Plan, devices: Sequence[Examples], seed: int, *, upload: bool) -
     rotate_back(values, path.announcement.seed)
     change = np.full(plan.model.size("shared"), np.nan, np.float32)
     change[slice(None) if path.selection is None else path.selection] = values
-    weights = read_model(run.plan.manifest, seen.publication.model)[0]
+    weights = read_model(plan.manifest, seen.publication.model)[0]
     return View(weights, unflatten(plan.model.having("shared"), change), sources)

@@ -78,6 +78,10 @@ class WordAttack:
         tables = {name: self._unexplained(view.change[name]) for name in self._tables}
         own, all_words = self._words(target), self._words(*view.sources)
         lengths = [np.linalg.norm(table, axis=1) for table in tables.values()]
+        lengths = [
+            length / np.sqrt((~np.isnan(view.change[name])).sum(axis=1) + 1)
+            for name, length in zip(tables, lengths, strict=True)
+        ]
         bag = self._top(np.sum([length / (length.mean() + 1e-30) for length in lengths], axis=0), len(all_words))
         # Nothing in a sum says whose a word is, so the commonest in it are the best bet for any one device.
         named = bag[np.argsort(-self._frequency[bag], kind="stable")][: len(own)]
