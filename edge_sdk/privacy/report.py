@@ -61,6 +61,7 @@ def _sent(manifest: Manifest) -> list[str]:
         f"The change that training made to {which} shared parameters: {_listed(treatment)}.",
         f"In the same sum go {figures}." if noised else f"In the same sum go its number of examples, {figures}.",
         f"So do {model.size('statistic'):,} running statistics, unclipped." if model.having("statistic") else "",
+        "" if noised else "The sum also shows roughly how small the smallest changes and numbers of examples in it are.",
         "In the clear, the server learns the device's public key and network address, when it is ready,",
         "how long it trains (a hint at how much data it has), and a one-word reason when it declines.",
         f"{_listed(kept)} are never sent.",
@@ -81,7 +82,7 @@ def _seen(manifest: Manifest) -> list[str]:
     shufflers = "Each shuffler sees who took part, and random seeds that say nothing about any update."
     if not noised:
         limit = (
-            "A sum can still show what only one device has, such as a rare word, "
+            "A sum can still show every word that its devices typed, and some examples if they hold few, "
             "and the trained model can memorise examples."
         )
     elif privacy.noise == "central":
@@ -121,7 +122,8 @@ def _trusted(manifest: Manifest) -> list[str]:
         noises[noise],
         "For the model's quality, participants are trusted: a dishonest one can steer it or plant a backdoor."
         if adding.combine == "mean"
-        else f"The rule {adding.combine} limits what a few dishonest participants can do to the model.",
+        else f"The rule {adding.combine} limits what dishonest participants can do to the model while few "
+        f"{'updates' if adding.aggregation == 'plain' else 'sums'} hold one; `edgefed audit backdoor` measures it.",
     ]
 
 

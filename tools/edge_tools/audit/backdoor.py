@@ -122,7 +122,8 @@ class _Forks:
 
     def _simulate(self, plan: Plan, **keywords: Any) -> Run:
         subject, rounds = self._subject, max(plan.settings.rounds.rounds, self._after + self._rounds)
-        return simulate(plan, subject.population, seed=subject.seed, masked=False, rounds=rounds, **keywords)
+        keywords |= {"seed": subject.seed, "workers": subject.workers, "rounds": rounds}
+        return simulate(plan, subject.population, masked=False, **keywords)
 
     def _finding(self, setting: str, plan: Plan, case: _Case, share: float, start: Checkpoint) -> Finding:
         cohort, trigger = plan.settings.rounds.cohort, self._trigger

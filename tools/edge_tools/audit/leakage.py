@@ -7,6 +7,7 @@ from typing import Any
 
 from edge_sdk.errors import PlanError
 from edge_sdk.plan import Plan
+from edge_sdk.threads import single_threaded
 from edge_tools.audit.canary import draw_out
 from edge_tools.audit.finding import Finding
 from edge_tools.audit.images import ImageAttack
@@ -68,7 +69,8 @@ def audit_leakage(
         raise PlanError(f"the target needs at least 1 example, not {examples}")
     cases = chosen(_cases(subject), only)
     subject.check_cohort()
-    attack = WordAttack(subject) if subject.plan.model.inputs[0].dtype == "int64" else ImageAttack(subject)
+    with single_threaded():
+        attack = WordAttack(subject) if subject.plan.model.inputs[0].dtype == "int64" else ImageAttack(subject)
     return _findings(subject, cases, attack, trials, examples or subject.plan.model.batch_size)
 
 
@@ -104,7 +106,8 @@ def _attack_rounds(
             rows = rng.permutation(len(arrays[0]))[:most][: few if place < case.small else None]
             devices.append([array[rows] for array in arrays])
         view = watch(plan, devices, subject.seed + trial, upload=case.upload)
-        figures, sample = attack.score(view, devices[0])
+        with single_threaded():
+            figures, sample = attack.score(view, devices[0])
         scores.append(figures | {"examples": len(devices[0][0]), "devices": len(view.sources)})
         samples.append(sample)
     means = {name: statistics.fmean(score[name] for score in scores) for name in scores[0]}

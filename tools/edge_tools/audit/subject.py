@@ -34,6 +34,8 @@ class Subject:
     population: Population
     held_out: Examples
     seed: int
+    workers: int | None = None
+    """Processes for runs of many rounds; by default one a core."""
 
     @classmethod
     def of(

@@ -1,6 +1,7 @@
 """`edgefed audit leakage` and `edgefed audit backdoor`."""
 
 import argparse
+import dataclasses
 import json
 import sys
 from collections.abc import Iterable
@@ -44,6 +45,7 @@ def _shared(parser: argparse.ArgumentParser) -> argparse.ArgumentParser:
     add("--partition", default="iid", metavar="HOW", help="iid (the default), shards, dirichlet:A or by:COLUMN")
     add("--only", action="append", default=[], metavar="SETTING", help="audit just this setting; may be repeated")
     add("--seed", type=int, default=0, metavar="S", help="chooses the devices and the trigger")
+    add("--workers", type=int, metavar="N", help="processes (default: one a core)")
     add("--json", action="store_true", help="print one JSON object for each setting")
     add("--report", type=Path, metavar="FILE", help="write an HTML report, which shows some of the examples")
     return parser
@@ -69,6 +71,10 @@ def backdoor(options: Options) -> None:
 
 
 def _subject(options: Options) -> "Subject":
+    return dataclasses.replace(_read_subject(options), workers=options.workers)
+
+
+def _read_subject(options: Options) -> "Subject":
     from edge_tools.audit.subject import Subject, is_keyboard
     from edge_tools.data import read_examples
 
