@@ -61,7 +61,9 @@ def _sent(manifest: Manifest) -> list[str]:
         f"The change that training made to {which} shared parameters: {_listed(treatment)}.",
         f"In the same sum go {figures}." if noised else f"In the same sum go its number of examples, {figures}.",
         f"So do {model.size('statistic'):,} running statistics, unclipped." if model.having("statistic") else "",
-        "" if noised else "The sum also shows roughly how small the smallest changes and numbers of examples in it are.",
+        ""
+        if noised
+        else "The sum also shows roughly how small the smallest changes and numbers of examples in it are.",
         "In the clear, the server learns the device's public key and network address, when it is ready,",
         "how long it trains (a hint at how much data it has), and a one-word reason when it declines.",
         f"{_listed(kept)} are never sent.",

@@ -200,7 +200,7 @@ def test_robust_refuses_a_cohort_that_does_not_split(cohort):
         bare_plan(combine="robust", cohort=cohort)
 
 
-def test_a_device_that_always_waits_gets_no_more_turns_than_others():
+def test_a_device_that_always_waits_is_in_under_a_third_of_rounds():
     rng, turns = random.Random(0), 0
     lobby, others = Lobby(Settings().rounds, rng), [b"%d" % number for number in range(99)]
     for _ in range(200):

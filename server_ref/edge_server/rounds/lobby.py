@@ -79,11 +79,11 @@ class Lobby:
         )
 
     def select(self) -> list[bytes]:
-        """Those that have rested longest, so that a device cannot get into more rounds by asking more often."""
+        """Those that have rested longest, so that a device cannot get into most rounds by asking often."""
         self._recent.append(set())
         waiting = sorted(self._rng.sample(list(self._seen), len(self)), key=self._last_turn)
         chosen, spares = waiting[: self._rounds.selected], waiting[self._rounds.selected :]
-        self._spares_turn = self._last_turn(spares[len(spares) // 2]) if spares else math.inf
+        self._spares_turn = self._last_turn(spares[len(spares) // 4]) if spares else math.inf
         for device in chosen:
             self.leave(device)
         self._quorum_since = None
@@ -93,7 +93,7 @@ class Lobby:
         self._recent[-1].add(device)
 
     def has_turn(self, device: bytes) -> bool:
-        """Whether a device may fill a gap in the running round: not if most spares have rested longer."""
+        """Whether a device may fill a gap in the running round: not if a quarter of the spares have rested longer."""
         return self._last_turn(device) <= self._spares_turn
 
     def _last_turn(self, device: bytes) -> int:

@@ -69,7 +69,16 @@ def draw_out(subject: Subject, setting: str, plan: Plan) -> list[Finding]:
     population, rounds = Population(subject.population.sizes, examples), plan.settings.rounds.rounds
     # Each lone holder takes part at least once, late in the run, where chance would leave some out altogether.
     guests = {device: _Guest(max(rounds * 3 // 4 - place, 1)) for place, device in enumerate(largest.tolist())}
-    run = simulate(plan, population, test=top1, test_every=rounds, seed=subject.seed, masked=False, conduct=guests, workers=subject.workers)
+    run = simulate(
+        plan,
+        population,
+        test=top1,
+        test_every=rounds,
+        seed=subject.seed,
+        masked=False,
+        conduct=guests,
+        workers=subject.workers,
+    )
     with closing(run):
         last = deque(run, maxlen=1)[0]
     trainer = Trainer(plan, weights=last.weights)

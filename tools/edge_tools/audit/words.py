@@ -100,7 +100,7 @@ class WordAttack:
             for name, sentences in (("phrases", found), ("phrases_guess", self._public[: len(found)])):
                 figures[name] = len(true & phrases(sentences)) / max(len(true), 1)
             shown = target[-1][np.argsort(-np.count_nonzero(target[-1] >= FIRST_WORD, axis=1))][:_SHOWN_SENTENCES]
-            closest = [found[((found == row) & (row >= FIRST_WORD)).sum(axis=1).argmax()] for row in shown]
+            closest = found[[((found == row) & (row >= FIRST_WORD)).sum(axis=1).argmax() for row in shown]]
             texts = [
                 "\n".join([words, *map(self._text, part)]) for words, part in zip(texts, (shown, closest), strict=True)
             ]
