@@ -93,7 +93,10 @@ def read(total: Array, count: int) -> Tally:
     clip_ceiling, size_ceiling, drift_ceiling = map(marks.ceiling, total[-MARKS:].reshape(-1, MARK_LANES))
     weight, histogram = figures[_WEIGHT], figures[_HISTOGRAM:METRICS]
     if weight == 0:
-        raise Abandoned("no device had a usable update: their training gave values that are not finite")
+        raise Abandoned(
+            "no device had a usable update: their training gave values that are not finite; "
+            "scale the examples, or lower learning_rate"
+        )
     scored = histogram.sum()
     if not (
         0 < weight <= count

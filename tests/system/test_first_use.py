@@ -60,3 +60,17 @@ def test_a_lone_device_a_restart_and_swapped_folders(site):
         assert_one_line(run(*command, "--state", site.folder / "device0"), "is a device's folder")
     assert_one_line(run("weights", site.folder / "served.plan", "--state", site.state), "must end in .npz")
     assert snapshot(site.folder) == before
+
+
+@pytest.mark.parametrize(
+    ("options", "advice"),
+    [
+        ((), "--devices 50"),
+        (("--devices", 3), "a smaller cohort"),
+        (("--devices", 10, "--set", "learning_rate=1e6", "--workers", 1), "lower learning_rate"),
+    ],
+)
+def test_a_run_that_cannot_start_says_what_to_change(site, options, advice):
+    toy.plan().save(site.folder / "toy.plan")
+    x, y = toy.examples(200)
+    assert_one_line(run("simulate", site.folder / "toy.plan", "--data", site.data(0, (x * 1e36, y)), *options), advice)

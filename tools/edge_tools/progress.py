@@ -33,7 +33,7 @@ def follow(reports: Iterable[Report], rounds: int, *, as_json: bool) -> Report:
     first = next(rest)
     with tqdm(total=rounds, initial=first.round - 1, unit="round", file=sys.stderr, mininterval=interval) as bar:
         for report in chain([first], rest):
-            shown["loss"] = f"{report.loss:.3f}"
+            shown["loss"] = f"{report.loss:.4g}"
             if report.test_accuracy is not None:
                 shown["test"] = f"{report.test_accuracy:.1%}"
             bar.set_postfix(shown, refresh=False)

@@ -68,7 +68,7 @@ def partition(
     if kind not in ("iid", "shards", "dirichlet") or (argument and kind != "dirichlet"):
         raise DataError(f"the partition must be iid, shards, dirichlet:A or by:COLUMN, not {scheme!r}")
     if devices is None:
-        raise DataError("say how many devices share the examples")
+        raise DataError("say how many devices share the examples, as in --devices 50")
     if not 0 <= imbalance <= MAX_IMBALANCE:
         raise DataError(f"imbalance must be from 0 to {MAX_IMBALANCE:g}, not {imbalance}")
     labels = np.zeros(rows, np.int64) if kind == "iid" else _labels(pool, kind)
