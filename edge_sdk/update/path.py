@@ -60,6 +60,7 @@ class UpdatePath:
         self.announcement, self.selection = announcement, selection
         self.ring = Ring(self.encoding.coordinates, self.encoding.bits, self.encoding.tally_slots)
         self.scale = self.encoding.radius / announcement.clip_norm
+        self.scored = any(target.classes for target in manifest.model.targets)
         self.noised = self.settings.privacy.epsilon is not None
         self.devices_add_noise = self.noised and self.settings.privacy.noise != "central"
 
@@ -97,7 +98,7 @@ class UpdatePath:
             raise Abandoned("the masks did not cancel: a device sent a false upload or false shares")
         if self.noised and not self.devices_add_noise:
             figures, integers = self._add_noise(figures, integers, stream)
-        read = tally.read_bounded(figures, count) if self.noised else tally.read(figures, count)
+        read = tally.read_bounded(figures, count, self.scored) if self.noised else tally.read(figures, count)
         values = integers.astype(np.float32)
         norm = _norm(values)
         spread = math.sqrt(count / 4 + (count if self.devices_add_noise else 1) * self.encoding.sigma**2)

@@ -131,8 +131,11 @@ def write_bounded(entry: Entry) -> Array:
     return _integers(figures, NOISED_TALLY_UNIT)
 
 
-def read_bounded(total: Array, count: int) -> Tally:
-    """The weight is the public count: dividing by a noised weight would multiply the noise."""
+def read_bounded(total: Array, count: int, scored: bool) -> Tally:
+    """The weight is the public count: dividing by a noised weight would multiply the noise.
+
+    Noise hides whether any device measured an accuracy, so `scored` says whether the model has classes.
+    """
     means = np.clip(total / NOISED_TALLY_UNIT / count, -1, 1)
     return Tally(
         count,
@@ -141,8 +144,8 @@ def read_bounded(total: Array, count: int) -> Tally:
         0.0,
         float(means[_LOSS] + 1) / 2 * MAX_NOISED_LOSS,
         None,
-        float(means[_ACCURACY] + 1) / 2,
-        tuple(max(0, round(share * count)) for share in means[_HISTOGRAM:METRICS]),
+        float(means[_ACCURACY] + 1) / 2 if scored else None,
+        tuple(max(0, round(share * count)) * scored for share in means[_HISTOGRAM:METRICS]),
         np.empty(0, np.float32),
     )
 

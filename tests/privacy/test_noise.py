@@ -49,7 +49,7 @@ def test_an_opened_sum_holds_the_accounted_noise_with_the_most_dropouts(noise, m
 def test_metrics_and_the_clip_vote_are_noised_as_accounted(monkeypatch):
     opened = []
     monkeypatch.setattr(
-        tally, "read_bounded", lambda total, n, read=tally.read_bounded: opened.append(total) or read(total, n)
+        tally, "read_bounded", lambda total, *rest, read=tally.read_bounded: opened.append(total) or read(total, *rest)
     )
     federation = Federation(bare_plan(cohort=3, epsilon=8, rounds=60))
     for _ in range(60):
@@ -115,3 +115,8 @@ def test_the_clip_norm_cannot_run_away_with_the_noise():
     for _ in range(30):  # As in training, the noisier the model, the longer the updates.
         federation.round([lambda weights: update(-weights["w"])] * 10)
     assert federation.weights.std() < 0.07
+
+
+def test_a_model_without_classes_has_no_noised_accuracy():
+    report = Federation(bare_plan(cohort=3, epsilon=8)).round([update(np.ones(100))] * 3).report
+    assert report.accuracy is None and not any(report.accuracy_histogram)
