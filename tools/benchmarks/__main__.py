@@ -34,6 +34,7 @@ PAGES = {
         "-m benchmarks.emulator_speed --mnist {mnist} --dask",
     ],
     "keyboard": ["-m edge_tools demo", "-m benchmarks.keyboard --runs {work}/keyboard"],
+    "audits": ["-m edge_tools audit leakage --trials 2", "-m edge_tools audit backdoor"],
     "android": ["-m benchmarks.android {work}/android"],
 }
 

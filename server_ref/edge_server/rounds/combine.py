@@ -19,6 +19,10 @@ def _clipped(rows: Array) -> Array:
     return np.asarray(factors @ rows / len(rows))
 
 
+def _median(rows: Array) -> Array:
+    return np.asarray(np.median(rows, axis=0))
+
+
 def _trimmed_mean(rows: Array) -> Array:
     cut = min(max(1, int(_TRIMMED_SHARE * len(rows))), (len(rows) - 1) // 2)
     return np.asarray(np.sort(rows, axis=0)[cut : len(rows) - cut].mean(axis=0))
@@ -33,10 +37,10 @@ def _krum(rows: Array) -> Array:
 
 _RULES: dict[str, Callable[[Array], Array]] = {
     "clipped": _clipped,
-    "median": lambda rows: np.median(rows, axis=0),
+    "median": _median,
     "trimmed_mean": _trimmed_mean,
     "krum": _krum,
-    "robust": _trimmed_mean,
+    "robust": _median,  # It withstands the most bad groups and, unlike Krum, learns from all the good ones.
 }
 
 

@@ -53,7 +53,7 @@ def _cases(subject: Subject) -> dict[str, _Case]:
         "plain": _Case(plain | {"adaptive_clip": False}),
         "default": _Case(same),
         "robust": _Case(robust),
-        **({"own plan": _Case(None)} if subject.customised else {}),
+        **({"own plan": _Case(None)} if subject.customised and not subject.plan.settings.rounds.members else {}),
         **{rule: _Case(same | {"groups": groups, "combine": rule}) for rule in _RULES},
         **{f"plain, {rule}": _Case(plain | {"combine": rule}) for rule in _RULES},
         **{f"robust, {share:.0%} bad": _Case(robust, share=share) for share in _SHARES},
