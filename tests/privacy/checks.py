@@ -189,7 +189,7 @@ def an_unsigned_round_is_refused():
         take_part(change)
 
 
-@guard(PARTICIPANT, "announcement.model.matches(model)")
+@guard(PARTICIPANT, "part.matches(model)")
 def another_model_than_the_signed_one_is_refused():
     with pytest.raises(ProtocolError, match="not the one that was signed"):
         take_part(lambda published: {"fetch": lambda _: published.model[:-9] + b"\1" + published.model[-8:]})
