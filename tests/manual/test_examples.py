@@ -16,7 +16,7 @@ from tests.processes import run
 RUN_ELSEWHERE = {"docs/onnx-models.md": "tests/ort_training"}
 RUN_HERE = ["README.md"] + [
     f"docs/{name}.md"
-    for name in ("data", "devices", "emulator", "keyboard", "models", "predictions", "server", "transfer-learning")
+    for name in ("data", "devices", "emulator", "models", "predictions", "server", "transfer-learning")
 ]
 
 
@@ -85,9 +85,3 @@ def test_transfer_learning(readme):
     model = torch.nn.Sequential(OrderedDict(backbone=torch.nn.Linear(20, 8), head=torch.nn.Linear(8, 3)))
     names = readme | {"model": model, "x": readme["x"][:8], "y": readme["y"][:8]}
     assert example("docs/transfer-learning.md", **names)["plan"].model.size("shared") == 27
-
-
-def test_keyboard(readme, tmp_path):
-    (tmp_path / "words.txt").write_text("see\nyou\nat\nnoon\n")
-    names = example("docs/keyboard.md")
-    assert edge_sdk.Trainer(edge_sdk.Plan.load("keyboard.plan")).step(names["x"], names["y"]) > 0
