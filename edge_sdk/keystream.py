@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 
 from edge_sdk.arrays import Array
 
-CHUNK = 1 << 17  # Small enough to stay in the cache between being made and being used.
+CHUNK = 1 << 18  # Small enough to stay in the cache between being made and being used.
 _ZEROS = memoryview(bytes(CHUNK))
 
 

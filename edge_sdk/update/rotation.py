@@ -7,7 +7,7 @@ import numpy as np
 from edge_sdk.arrays import Array, Floats
 from edge_sdk.keystream import Keystream, derive
 
-_FACTOR_BITS = 5
+_FACTOR_BITS = 4
 
 
 def rotate(values: Floats, seed: bytes) -> None:
@@ -28,18 +28,24 @@ def _blocks(values: Floats, seed: bytes) -> list[tuple[Floats, Array]]:
     size = 1 << (len(values).bit_length() - 1)
     stream = Keystream(derive(seed, b"rotation"))
     blocks = [values] if size == len(values) else [values[:size], values[-size:]]
-    return [(block, stream.take(size, np.int8) >> 7 | 1) for block in blocks]
+    signs = stream.take(len(blocks) * size, np.int8)
+    signs >>= 7
+    signs |= 1
+    return list(zip(blocks, signs.reshape(-1, size), strict=True))
 
 
 def _transform(block: Floats) -> None:
-    """One small matrix product for each Kronecker factor. Each moves its axis to the end, so the order comes back."""
+    """One small matrix product for each Kronecker factor, along that factor's axis."""
     exponent = len(block).bit_length() - 1
     factors = 2 * -(-exponent // (2 * _FACTOR_BITS))  # An even number, so that the result lands in `block`.
-    source, target = block, np.empty_like(block)
+    source, target, before = block, np.empty_like(block), 1
     for index in range(factors):
         matrix = _hadamard((exponent + index) // factors)
-        np.matmul(source.reshape(len(matrix), -1).T, matrix, out=target.reshape(-1, len(matrix)))
-        source, target = target, source
+        if index == factors - 1:
+            np.matmul(source.reshape(before, -1), matrix, out=target.reshape(before, -1))
+        else:
+            np.matmul(matrix, source.reshape(before, len(matrix), -1), out=target.reshape(before, len(matrix), -1))
+        source, target, before = target, source, before * len(matrix)
 
 
 @cache

@@ -59,7 +59,7 @@ def test_a_sparse_group_is_exact_with_dropouts_in_every_phase():
 
 
 def test_masks_longer_than_one_chunk_cancel():
-    assert attempt("pairwise", [5, 5, 2, 5, 5], coordinates=70_001)
+    assert attempt("pairwise", [5, 5, 2, 5, 5], coordinates=140_001)
 
 
 def test_the_largest_group_has_few_neighbours_and_they_are_mutual():
