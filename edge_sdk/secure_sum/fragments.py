@@ -50,7 +50,7 @@ def split_update(rules: Rules, identity: Identity, update: Vector, sealing_keys:
     binding, signer, fragments = _binding(rules.context, rules.minimum, rules.ring), identity.signer, []
     for sealing_key in sealing_keys:
         seed, once = os.urandom(KEY_BYTES), exchange_key(os.urandom(KEY_BYTES))
-        update.mask(derive(seed, b"fragment mask", rules.context), subtract=True)
+        update.mask(subtract=[derive(seed, b"fragment mask", rules.context)])
         public = once.public_key().public_bytes_raw()
         sealed = _seal(agree(once, sealing_key), binding, signer.public).encrypt(NONCE, seed, None)
         signature = signer.sign("fragment", binding, public, sealed)
@@ -79,8 +79,7 @@ def open_seeds(batch: m.FragmentBatch, key: X25519PrivateKey, publisher: bytes) 
 def add_seeds(batch: m.FragmentBatch, seeds: Sequence[bytes]) -> m.FragmentSum:
     """A shuffler's answer. It must give only one for a context: two sums would differ by single devices."""
     total = Ring(batch.coordinates, batch.bits, batch.tally_slots).zeros()
-    for seed in seeds:
-        total.mask(derive(seed, b"fragment mask", batch.context))
+    total.mask(add=[derive(seed, b"fragment mask", batch.context) for seed in seeds])
     return m.FragmentSum(total.pack())
 
 

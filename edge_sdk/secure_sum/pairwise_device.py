@@ -93,9 +93,15 @@ class _Member:
             raise ProtocolError("a neighbour's shares were altered") from None
 
     def mask(self, update: Vector) -> m.Upload:
-        update.mask(own_mask(self.seed, self.rules))
-        for place in self.held.keys() - {self.place}:
-            update.mask(pair_mask(self.masking_key, self.cards[place], self.rules), subtract=place < self.place)
+        masks = {
+            place: pair_mask(self.masking_key, self.cards[place], self.rules)
+            for place in self.held.keys() - {self.place}
+        }
+        masks[self.place] = own_mask(self.seed, self.rules)
+        update.mask(
+            add=[key for place, key in masks.items() if place >= self.place],
+            subtract=[key for place, key in masks.items() if place < self.place],
+        )
         return m.Upload(self.rules.attempt, update.pack())
 
     def confirm(self, survivors: m.Survivors) -> m.Confirmation:

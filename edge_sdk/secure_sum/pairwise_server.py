@@ -99,16 +99,17 @@ class PairwiseCollector(Collector):
 
     def open(self) -> Vector:
         survivors = {self._places[device] for device in self.contributors}
+        add, subtract = [], []
         for owner in self._senders:
             if owner in survivors:
-                self._total.mask(own_mask(self._secret(owner), self.rules), subtract=True)
+                subtract.append(own_mask(self._secret(owner), self.rules))
             elif neighbours := survivors.intersection(self._graph.circle(owner)):
                 key = exchange_key(self._secret(owner))
                 for place in neighbours:
                     # The masks that the dropout would have sent cancel those of its neighbours.
-                    self._total.mask(
-                        pair_mask(key, self._cards[self.members[place]], self.rules), subtract=place < owner
-                    )
+                    mask = pair_mask(key, self._cards[self.members[place]], self.rules)
+                    (subtract if place < owner else add).append(mask)
+        self._total.mask(add, subtract)
         return self._total
 
     def _secret(self, owner: int) -> bytes:

@@ -1,5 +1,6 @@
 """The vector that is summed: an update modulo 2^bits, and a tally of weights and metrics modulo 2^64."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from edge_sdk.arrays import Array
 from edge_sdk.errors import WireError
 from edge_sdk.keystream import CHUNK, Keystream
-from edge_sdk.wire.bits import pack, packed_size, unpack, word
+from edge_sdk.wire.bits import packed_size, planes, unpack, word
 
 
 @dataclass(frozen=True)
@@ -24,8 +25,8 @@ class Ring:
         return Vector(self.bits, np.zeros(self.tally_slots, np.uint64), np.zeros(self.coordinates, word(self.bits)))
 
     def of(self, tally: Array, values: Array) -> "Vector":
-        """Signed integers, wrapped into the ring."""
-        return Vector(self.bits, tally.astype(np.uint64), values.astype(word(self.bits)))
+        """Signed integers, wrapped into the ring. Values that already have its type are not copied."""
+        return Vector(self.bits, tally.astype(np.uint64), values.astype(word(self.bits), copy=False))
 
     def unpack(self, data: bytes) -> "Vector":
         """A read-only vector."""
@@ -47,17 +48,18 @@ class Vector:
         np.add(self.tally, other.tally, out=self.tally)
         np.add(self.values, other.values, out=self.values)
 
-    def mask(self, key: bytes, *, subtract: bool = False) -> None:
-        """Add or subtract the uniformly random vector that `key` stands for."""
-        stream, apply = Keystream(key), np.subtract if subtract else np.add
+    def mask(self, add: Iterable[bytes] = (), subtract: Iterable[bytes] = ()) -> None:
+        """Add and subtract the uniformly random vectors that the keys stand for, a cached piece at a time."""
+        streams = [(Keystream(key), apply) for keys, apply in ((add, np.add), (subtract, np.subtract)) for key in keys]
         for array in (self.tally, self.values):
             scratch = np.empty(min(len(array), CHUNK // array.itemsize), array.dtype)
             for start in range(0, len(array), len(scratch)):
                 chunk = array[start : start + len(scratch)]
-                apply(chunk, stream.fill(scratch[: len(chunk)]), out=chunk)
+                for stream, apply in streams:
+                    apply(chunk, stream.fill(scratch[: len(chunk)]), out=chunk)
 
     def pack(self) -> bytes:
-        return self.tally.tobytes() + pack(self.values, self.bits)
+        return b"".join([self.tally.data, *planes(self.values, self.bits)])
 
     def signed(self) -> tuple[Array, Array]:
         """The tally and the values as the integers nearest to zero."""

@@ -14,6 +14,7 @@ from edge_sdk.update import tally
 from edge_sdk.update.noise import discrete_gaussian
 from edge_sdk.update.rotation import rotate, rotate_back
 from edge_sdk.update.rounding import round_stochastically
+from edge_sdk.wire.bits import word
 from edge_sdk.wire.messages import Announcement
 
 CLIP_HEADROOM = 1.5
@@ -82,10 +83,11 @@ class UpdatePath:
             rotate(values, self.announcement.seed)
         else:
             values = np.zeros_like(values)  # Dropping out instead would tell the server about this device's data.
-        integers = round_stochastically(values, stream, self.encoding.norm_limit if self.noised else None)
         if self.noised:
+            integers = round_stochastically(values, stream, self.encoding.norm_limit)
             figures = tally.write_bounded(entry)
         else:
+            integers = round_stochastically(values, stream, dtype=word(self.ring.bits))
             figures = tally.write(entry, self.ring.tally_slots, self.settings.group_minimum, stream)
         if self.devices_add_noise:
             figures, integers = self._add_noise(figures, integers, stream)

@@ -17,7 +17,7 @@ def word(bits: int) -> np.dtype[np.unsignedinteger]:
     return np.dtype(np.uint8 if bits <= 8 else np.uint16 if bits <= 16 else np.uint32)
 
 
-def _planes(bits: int) -> Iterator[tuple[int, int]]:
+def _widths(bits: int) -> Iterator[tuple[int, int]]:
     shift = 0
     for width in (32, 16, 8, 4, 2, 1):
         if bits & width:
@@ -26,13 +26,17 @@ def _planes(bits: int) -> Iterator[tuple[int, int]]:
 
 
 def packed_size(count: int, bits: int) -> int:
-    return sum((count * width + 7) // 8 for _, width in _planes(bits))
+    return sum((count * width + 7) // 8 for _, width in _widths(bits))
 
 
 def pack(values: Array, bits: int) -> bytes:
     """The low `bits` of each unsigned value."""
-    planes = []
-    for shift, width in _planes(bits):
+    return b"".join(planes(values, bits))
+
+
+def planes(values: Array, bits: int) -> Iterator[memoryview]:
+    """The pieces of `pack`, for a caller that joins them to something else."""
+    for shift, width in _widths(bits):
         plane = (values >> shift if shift else values).astype(word(width), copy=False)
         if width < 8:
             runs = np.zeros((8 // width, packed_size(len(values), width)), np.uint8)
@@ -40,8 +44,7 @@ def pack(values: Array, bits: int) -> bytes:
             plane = runs[0]
             for index in range(1, len(runs)):
                 plane |= runs[index] * np.uint8(1 << index * width)
-        planes.append(plane.tobytes())
-    return b"".join(planes)
+        yield np.ascontiguousarray(plane).data
 
 
 def unpack(data: bytes | memoryview, count: int, bits: int) -> Array:
@@ -49,7 +52,7 @@ def unpack(data: bytes | memoryview, count: int, bits: int) -> Array:
     if len(data) != packed_size(count, bits):
         raise WireError(f"{count} values of {bits} bits take {packed_size(count, bits)} bytes, not {len(data)}")
     values, offset, dtype = np.empty(0), 0, word(bits)
-    for shift, width in _planes(bits):
+    for shift, width in _widths(bits):
         size = packed_size(count, width)
         plane = np.frombuffer(data[offset : offset + size], word(width))
         offset += size

@@ -137,7 +137,7 @@ def a_device_answers_one_unmask_request():
             steps[device].send(instruction)
 
 
-@guard(DEVICE, "update.mask(own_mask(self.seed, self.rules))")
+@guard(DEVICE, "masks[self.place] = own_mask(self.seed, self.rules)")
 def the_pairwise_masks_alone_do_not_open_the_sum():
     collector = PairwiseCollector(RULES)
     collector.open = lambda: collector._total
@@ -280,7 +280,7 @@ def norms(delta, count):
     return np.linalg.norm(integers, axis=1) / path.encoding.norm_limit
 
 
-@guard(PATH, "self.encoding.norm_limit if self.noised else None", "None")
+@guard(PATH, "stream, self.encoding.norm_limit)", "stream)")
 def rounding_never_takes_an_update_past_its_accounted_norm():
     assert 0.99 < norms(np.random.default_rng(0).normal(size=3000), 400).max() <= 1
 

@@ -98,7 +98,7 @@ def upload(tally, values, bits, added, subtracted):
     _, vector = _vector(tally, values, bits)
     for subtract, keys in enumerate((added, subtracted)):
         for key in keys:
-            vector.mask(key, subtract=bool(subtract))
+            vector.mask(**{"subtract" if subtract else "add": [key]})
     return vector.pack()
 
 

@@ -24,16 +24,17 @@ from edge_sdk.threads import single_threaded
 from edge_sdk.update.path import UpdatePath
 from tests.parties import Federation, bare_plan, update
 
-DEVICES, PARAMETERS, FLOWER_SHARES, REPEATS = 20, 1_400_000, 11, 5
+DEVICES, PARAMETERS, REPEATS = 20, 1_400_000, 5
+FLOWER_SHARES = (11, DEVICES - 1)  # A sparse graph, and nearly as many neighbours as ours.
 SCALE_PARAMETERS, SCALE_DROPOUTS = 20_000, 0.1
 
 
-def beside_flower(folder: Path) -> None:
+def beside_flower(folder: Path, shares: int) -> None:
     python = peers.environment(folder / "flower", *peers.FLOWER)
     command = [
         python,
         Path(__file__).with_name("secure_sum_flower.py"),
-        *map(str, (DEVICES, PARAMETERS, FLOWER_SHARES)),
+        *map(str, (DEVICES, PARAMETERS, shares)),
     ]
     deltas = np.random.default_rng(0).standard_normal((DEVICES, PARAMETERS), np.float32) / 100
     rounds: dict[str, list[list[float]]] = {"Flower": [], "edgefed": []}
@@ -54,7 +55,7 @@ def beside_flower(folder: Path) -> None:
         print(
             f"{name:8} {seconds:5.2f} s a round, {sent / PARAMETERS:.2f} bytes a parameter, relative error {error:.1e}"
         )
-    print(f"edgefed takes {medians['edgefed'][0] / medians['Flower'][0]:.2f} of Flower's time")
+    print(f"edgefed takes {medians['edgefed'][0] / medians['Flower'][0]:.2f} of Flower's time with {shares} shares")
 
 
 def at_scale(devices: int) -> str:
@@ -105,7 +106,8 @@ def main() -> None:
     options = parser.parse_args()
     with single_threaded():
         if options.job == "flower":
-            beside_flower(Path(*options.arguments))
+            for shares in FLOWER_SHARES:
+                beside_flower(Path(*options.arguments), shares)
             return
         print("| Devices | Summed | Exact | Server: messages | Server: unmasking | A device | Protocol bytes | Peak |")
         for devices in map(int, options.arguments or (50, 500, 5000)):
