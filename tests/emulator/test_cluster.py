@@ -9,6 +9,7 @@ import pytest
 
 from edge_sdk.errors import NetworkError
 from edge_tools.emulator import Population, cluster
+from edge_tools.emulator.devices import as_arrays, as_payloads
 from tests import processes, toy
 from tests.emulator.helpers import ROUGH, assert_same, personal_plan, population, run
 from tools.benchmarks import dask_cluster
@@ -92,3 +93,9 @@ def test_a_missing_scheduler_is_named(monkeypatch):
         ours.bind(("127.0.0.1", 0))  # Held, and not listening.
         with pytest.raises(NetworkError, match=r"cannot reach a Dask scheduler at tcp://127\.0\.0\.1"):
             next(run(cluster=f"127.0.0.1:{ours.getsockname()[1]}"))
+
+
+def test_a_misaligned_payload_becomes_an_aligned_array():
+    tensors, [payload] = as_payloads([np.arange(6, dtype=np.float32)])
+    [array] = as_arrays(tensors, iter([memoryview(b"\0" + bytes(payload))[1:]]))
+    assert array.flags.aligned and array.tolist() == list(range(6))

@@ -105,7 +105,8 @@ def as_payloads(arrays: Sequence[Array]) -> tuple[tuple[Tensor, ...], list[Any]]
 
 
 def as_arrays(tensors: Sequence[Tensor], payloads: Iterator[Any]) -> list[Array]:
-    return [np.frombuffer(next(payloads), tensor.dtype).reshape(tensor.shape) for tensor in tensors]
+    """Dask hands buffers over at any address, and NumPy copies a misaligned array whole to take rows from it."""
+    return [np.require(np.frombuffer(next(payloads), t.dtype).reshape(t.shape), requirements="A") for t in tensors]
 
 
 @dataclass(frozen=True)
