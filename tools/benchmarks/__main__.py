@@ -8,6 +8,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 _TRAINING = "tools/benchmarks/training.py --mnist {mnist} --peer {work}/ort-training/bin/python"
+_DIGITS = "{work}/digits.plan --data {work}/train.npz --test {work}/test.npz"
 
 # Each page's commands, as arguments to Python in the root of the repository.
 PAGES = {
@@ -26,15 +27,24 @@ PAGES = {
     ],
     "compression": ["-m pytest -q -s tests/system/test_wire_bytes.py"],
     "devices": ["-m benchmarks.device --mnist {mnist} --peers {work} --passes 2"],
-    "capacity": ["-m benchmarks.server_load check-ins", "-m benchmarks.server_load round"],
+    "capacity": ["-m benchmarks.server_load check-ins --seconds 6", "-m benchmarks.server_load round"],
     "emulator": [
         "-m benchmarks.fedavg_paper --mnist {mnist}",
         "-m benchmarks.emulator_memory --mnist {mnist}",
         "-m benchmarks.emulator_speed --mnist {mnist} --peers {work}",
         "-m benchmarks.emulator_speed --mnist {mnist} --dask",
     ],
-    "keyboard": ["-m edge_tools demo", "-m benchmarks.keyboard --runs {work}/keyboard"],
-    "audits": ["-m edge_tools audit leakage --trials 2", "-m edge_tools audit backdoor"],
+    "keyboard": [
+        "-m edge_tools demo",
+        "-m benchmarks.keyboard --size demo --runs {work}/keyboard",
+        "-m benchmarks.keyboard --size gboard --runs {work}/keyboard --only central release speed",
+    ],
+    "audits": [
+        "-m benchmarks.digits {mnist} {work}",
+        "-m edge_tools audit leakage --trials 2",
+        f"-m edge_tools audit leakage {_DIGITS}",
+        *(f"-m edge_tools audit backdoor {plan} --bad {bad}" for plan in ("", _DIGITS) for bad in (0.01, 0.04, 0.06)),
+    ],
     "android": ["-m benchmarks.android {work}/android"],
 }
 

@@ -1,6 +1,10 @@
-"""MNIST (LeCun, Cortes and Burges) from a folder with its four gzipped IDX files, and plans for it."""
+"""MNIST (LeCun, Cortes and Burges) from a folder with its four gzipped IDX files, and plans for it.
+
+`python -m benchmarks.digits MNIST_FOLDER FOLDER` writes the manual's digits.plan, train.npz and test.npz into FOLDER.
+"""
 
 import gzip
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -34,3 +38,11 @@ def digits_plan(network: str, x: Array, y: Array, batch_size: int = 10, rate: fl
         optimizer=torch.optim.SGD(model.parameters(), lr=rate),
         batch_size=batch_size,
     )
+
+
+if __name__ == "__main__":
+    source, target = map(Path, sys.argv[1:])
+    for name, part in (("test", "t10k"), ("train", "train")):
+        x, y = read_mnist(source, part)
+        np.savez(target / f"{name}.npz", x=x, y=y)
+    digits_plan("mlp", x, y).save(target / "digits.plan")
