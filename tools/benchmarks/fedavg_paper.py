@@ -17,7 +17,7 @@ from edge_tools.emulator import partition, simulate
 
 TARGET = 0.97
 DEVICES = 100
-FEDSGD_RATES = (0.7, 0.5, 1.0)
+FEDSGD_RATES = (1.0, 0.7, 0.5, 1.4)
 FEDAVG_RATES = (0.2, 0.3, 0.4)
 PAPER = {"FedSGD, IID": 1474, "FedAvg, IID": 87, "FedAvg, two shards": 664}
 
@@ -51,7 +51,7 @@ def main() -> None:
     # One batch holds all of a device's examples, so a gradient is a single step.
     fedsgd = digits_plan("mlp", *train, batch_size=len(train[0]) // DEVICES).with_settings(algorithm="fedsgd")
 
-    def best(title: str, rates: Sequence[float], reached: int | None = None) -> int | None:
+    def best(title: str, rates: Sequence[float], reached: int | None = None, epochs: int = 1) -> int | None:
         """The fewest rounds over the rates. A rate is given up once it cannot win."""
         for rate in rates:
             limit = reached or (2000 if "FedSGD" in title else PAPER[title])
@@ -65,6 +65,7 @@ def main() -> None:
                 workers=options.workers,
                 learning_rate=rate,
                 rounds=limit,
+                epochs=epochs,
             )
             with closing(run):
                 first = next((report.round for report in run if report.test_accuracy), None)
@@ -80,11 +81,13 @@ def main() -> None:
         "FedAvg, two shards": best("FedAvg, two shards", [0.1]),
         "FedSGD, IID": best("FedSGD, IID", options.fedsgd_rates),
     }
+    longer = best("FedAvg, IID, five epochs", [0.1], PAPER["FedAvg, IID"], epochs=5)
     print(f"\nEvery default, rate 0.1: first at {TARGET:.0%} in round {default}")
     for title, rounds in results.items():
         print(f"{title}: {rounds} rounds; the paper has {PAPER[title]}")
-    if (slow := results["FedSGD, IID"]) and (quick := results["FedAvg, IID"]) and default:
+    if (slow := results["FedSGD, IID"]) and (quick := results["FedAvg, IID"]) and default and longer:
         print(f"FedAvg needs {slow / quick:.1f}x fewer rounds than FedSGD, or {slow / default:.1f}x at rate 0.1")
+        print(f"With five epochs at rate 0.1 it needs {longer} rounds, or {slow / longer:.1f}x fewer")
 
 
 if __name__ == "__main__":
