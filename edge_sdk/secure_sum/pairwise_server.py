@@ -99,7 +99,8 @@ class PairwiseCollector(Collector):
 
     def open(self) -> Vector:
         survivors = {self._places[device] for device in self.contributors}
-        add, subtract = [], []
+        add: list[bytes] = []
+        subtract: list[bytes] = []
         for owner in self._senders:
             if owner in survivors:
                 subtract.append(own_mask(self._secret(owner), self.rules))
