@@ -131,7 +131,7 @@ def tally(examples, norm, loss, accuracy, evaluation_loss, clip_norm, weight_cap
     plan = manifest([4], min_contributors=minimum, **({"epsilon": 8, "noise": "central"} if noised else {}))
     path = UpdatePath(plan, m.Announcement(b"", 1, b"", None, bytes(32), 0.1, clip_norm, weight_cap))
     update = Update(np.full(4, norm / math.sqrt(4), np.float32), examples, loss, evaluation_loss, accuracy)
-    with patch("edge_sdk.update.path.round_stochastically", lambda values, *_: values.astype(np.int32)):
+    with patch("edge_sdk.update.path.round_stochastically", lambda values, *_, **__: values.astype(np.int32)):
         return path.encode(update, keystream.Keystream(randomness)).tally.tobytes()
 
 
