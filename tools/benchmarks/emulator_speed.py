@@ -20,6 +20,7 @@ from typing import Any
 import numpy as np
 import psutil
 
+from benchmarks import peers
 from benchmarks.dask_cluster import loopback_cluster
 from benchmarks.digits import digits_plan, read_mnist
 from edge_models.keyboard import load_shakespeare
@@ -96,14 +97,6 @@ def pfl(python: Path, model: str, plan: Plan, population: Population, folder: Pa
             worker.wait()
 
 
-def install_pfl(peers: Path) -> Path:
-    python = peers / "pfl" / "bin" / "python"
-    if not list(peers.glob("pfl/lib/*/site-packages/pfl")):
-        subprocess.run([sys.executable, "-m", "venv", peers / "pfl"], check=True)
-        subprocess.run([python, "-m", "pip", "install", "-q", *PEER_PACKAGES], check=True)
-    return python
-
-
 def cpu_seconds() -> float:
     return sum(sum(one.cpu_times()[:2]) for one in [psutil.Process(), *psutil.Process().children(recursive=True)])
 
@@ -118,7 +111,8 @@ def compare(name: str, options: argparse.Namespace, stack: ExitStack) -> None:
         contenders["Dask, masks skipped"] = ours(plan, population, masked=False, cluster=address)
         contenders["Dask, whole protocol"] = ours(plan, population, cluster=address)
     else:
-        contenders["pfl"] = pfl(install_pfl(options.peers), model, plan, population, folder)
+        python = peers.environment(options.peers / "pfl", *PEER_PACKAGES)
+        contenders["pfl"] = pfl(python, model, plan, population, folder)
     turns = {title: stack.enter_context(contender) for title, contender in contenders.items()}
     rates: dict[str, list[float]] = {title: [] for title in turns}
     spent = dict.fromkeys(turns, 0.0)

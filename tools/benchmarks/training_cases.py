@@ -1,6 +1,5 @@
 """The models and batches that `training.py` times."""
 
-import gzip
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from benchmarks.digits import read_mnist
 from edge_models import reference
 from edge_models.keyboard.model import keyboard_model
 from edge_models.keyboard.shakespeare import load_shakespeare
@@ -34,11 +34,8 @@ class Case:
 
 
 def _digits(folder: Path, rows: int) -> tuple[Tensor, Tensor]:
-    def read(name: str, header: int) -> Tensor:
-        return torch.tensor(np.frombuffer(gzip.decompress((folder / name).read_bytes()), np.uint8, offset=header))
-
-    images = read("t10k-images-idx3-ubyte.gz", 16).view(-1, 1, 28, 28)[:rows] / 255
-    return images, read("t10k-labels-idx1-ubyte.gz", 8)[:rows].long()
+    images, labels = read_mnist(folder, "t10k")
+    return torch.tensor(images[:rows]).view(-1, 1, 28, 28), torch.tensor(labels[:rows])
 
 
 def _keyboard(batch_size: int) -> Case:
