@@ -11,7 +11,7 @@ android {
         minSdk = 24
         targetSdk = 34
         versionCode = 1
-        versionName = "0.1.0"
+        versionName = "0.2.0"
         // Without this, ONNX Runtime would bring in ABIs for which the library has no Python.
         ndk { abiFilters += listOf("arm64-v8a", "x86_64") }
     }

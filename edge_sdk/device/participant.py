@@ -31,7 +31,7 @@ Train = Callable[[Weights, float, np.random.Generator], Update]
 
 def read_offer(offer: m.Offer, publisher: bytes) -> Manifest:
     verify(publisher, offer.signature, "plan", hashlib.sha256(offer.manifest).digest())
-    return decode(offer.manifest, Manifest)
+    return Manifest.from_bytes(offer.manifest)
 
 
 @dataclass(frozen=True)

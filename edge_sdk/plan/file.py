@@ -15,7 +15,6 @@ from edge_sdk.plan.archive import open_archive, read_member, read_parts, write_a
 from edge_sdk.plan.manifest import MAX_MANIFEST_BYTES, Manifest, Part
 from edge_sdk.plan.model import FEDERATED, Model, Role, pack_tensors, unpack_tensors
 from edge_sdk.plan.settings import Settings
-from edge_sdk.wire.codec import decode
 
 MANIFEST = "manifest.fb"
 TRAINING_GRAPH = "train.onnx"
@@ -80,7 +79,10 @@ class Plan:
 
     def with_settings(self, **changes: Any) -> "Plan":
         """The same model under other settings; no new export is needed."""
-        return Plan(dataclasses.replace(self.manifest, settings=self.settings.changed(**changes)), self.parts)
+        settings = self.settings.changed(**changes)
+        if settings == self.settings:
+            return self  # Its manifest keeps the hash that it was stored with.
+        return Plan(dataclasses.replace(self.manifest, settings=settings), self.parts)
 
     def to_bytes(self) -> bytes:
         return write_archive(MANIFEST, self.manifest.encoded, self.manifest, self.parts)
@@ -104,7 +106,7 @@ class Plan:
 def _read(file: IO[bytes], source: str) -> Plan:
     with open_archive(file, source, "plan") as archive:
         if MANIFEST in archive.NameToInfo:
-            manifest = decode(read_member(archive, MANIFEST, MAX_MANIFEST_BYTES), Manifest)
+            manifest = Manifest.from_bytes(read_member(archive, MANIFEST, MAX_MANIFEST_BYTES))
             plan = Plan(manifest, read_parts(archive, manifest))
             plan.weights()
             return plan

@@ -8,7 +8,7 @@ from edge_sdk.errors import PlanError
 from edge_sdk.plan.encoding import Encoding
 from edge_sdk.plan.model import FEDERATED, Model
 from edge_sdk.plan.settings import Settings
-from edge_sdk.wire.codec import encode
+from edge_sdk.wire.codec import decode, encode
 from edge_sdk.wire.records import root
 
 MAX_NAME_LENGTH = 100
@@ -57,6 +57,13 @@ class Manifest:
         if self.settings.training.algorithm == "fedsgd" and self.model.optimizer != "sgd":
             raise PlanError("fedsgd sends one gradient, so export with SGD; for Adam, set server_optimizer to adam")
         _ = self.encoding  # Refuses budgets that cannot be met.
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> "Manifest":
+        """The manifest keeps these bytes, and so its hash: encoding it again would add every setting that is newer."""
+        manifest = decode(data, cls)
+        vars(manifest)["encoded"] = bytes(data)
+        return manifest
 
     @cached_property
     def encoding(self) -> Encoding:

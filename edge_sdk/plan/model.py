@@ -31,6 +31,8 @@ class Tensor:
     dtype: DType = "float32"
     role: Role = "shared"
     aliases: tuple[str, ...] = ()
+    variance: bool | None = None
+    """Whether a statistic is a normalisation layer's running variance. Plans of 0.1.0 do not say."""
 
     def __post_init__(self) -> None:
         if any(extent < 0 for extent in self.shape):

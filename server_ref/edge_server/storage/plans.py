@@ -9,7 +9,6 @@ from sqlalchemy import Connection, Row, insert, select, update
 from edge_sdk.errors import StateError
 from edge_sdk.plan import Manifest, Plan
 from edge_sdk.privacy.terms import Terms
-from edge_sdk.wire.codec import decode
 from edge_server.errors import Fenced
 from edge_server.limits import MAX_PLANS
 from edge_server.rounds import Checkpoint
@@ -91,7 +90,7 @@ class Plans:
     def manifest(self, name: str) -> Manifest:
         with self._database.read() as connection:
             encoded = connection.execute(select(plans.c.manifest).where(plans.c.name == name)).scalar_one()
-        return decode(encoded, Manifest)
+        return Manifest.from_bytes(encoded)
 
     def load(self, name: str) -> Plan:
         manifest = self.manifest(name)
@@ -146,7 +145,7 @@ class Plans:
 
 
 def _check_change(row: Row[Any], new: Manifest) -> None:
-    old, advice = decode(row.manifest, Manifest), "give the plan another name, or use another state folder"
+    old, advice = Manifest.from_bytes(row.manifest), "give the plan another name, or use another state folder"
     if (old.model, old.parts) != (new.model, new.parts):
         raise StateError(f"this server is training another model under the name {new.name!r}: {advice}")
     if row.devices and (objection := Terms.of(old.settings).objection(new)):
