@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from edge_sdk.arrays import Array, Floats, Weights
+from edge_sdk.device.holdout import held_out
 from edge_sdk.plan import Plan
 from edge_sdk.plan.model import FEDERATED
 from edge_sdk.training import Trainer
@@ -18,18 +19,6 @@ def blank_trainer(plan: Plan, threads: int = 1, runner: Runner | None = None) ->
     """A trainer that holds no federated weights until a round brings them."""
     zeros = {tensor.name: np.zeros(tensor.shape, tensor.dtype) for tensor in plan.model.having(*FEDERATED)}
     return Trainer(plan, threads, weights=zeros, runner=runner)
-
-
-def held_out(examples: Sequence[Array], share: float) -> Array:
-    """Which rows are never trained on. It depends on a row's content alone, so no row ever changes sides."""
-    hashes = np.zeros(len(examples[0]), np.uint64)
-    for column in examples if share and len(hashes) else ():
-        words = np.ascontiguousarray(column).reshape(len(column), -1).view(f"u{column.itemsize}")
-        factors: Array = np.cumprod(np.full(words.shape[1], 0x9E3779B97F4A7C15, np.uint64))
-        hashes += np.einsum("ij,j->i", words, factors, dtype=np.uint64)
-        for _ in range(2):
-            hashes = (hashes ^ hashes >> np.uint64(31)) * np.uint64(0xD6E8FEB86659FD93)
-    return np.asarray(hashes / 2.0**64 >= 1 - share) if share else hashes.astype(bool)
 
 
 def train(
@@ -46,7 +35,7 @@ def train(
     """
     model, training = trainer.plan.model, trainer.plan.settings.training
     shared = model.having("shared")
-    aside = held_out(examples, training.holdout)
+    aside = held_out(model, examples, training.holdout)
     rows = rng.permutation(np.flatnonzero(~aside))[: training.max_examples]
     # Without a held-out share, one batch that this round has not yet trained on stands in.
     judged = np.flatnonzero(aside)[: training.max_examples] if training.holdout else rows[: model.batch_size]

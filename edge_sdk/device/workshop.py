@@ -9,6 +9,7 @@ import numpy as np
 from edge_sdk.arrays import Array, Weights
 from edge_sdk.device import work
 from edge_sdk.device.folder import PARTS
+from edge_sdk.device.holdout import held_out
 from edge_sdk.device.local import load_local, save_local
 from edge_sdk.device.outcome import Excused
 from edge_sdk.device.parts import CachedParts, Stream
@@ -53,7 +54,7 @@ class Workshop:
         examples = source.read(plan) if isinstance(source, Source) else check_examples(plan.model, source)
         if not len(examples[0]):
             raise Excused("no_examples")
-        if work.held_out(examples, plan.settings.training.holdout).all():
+        if held_out(plan.model, examples, plan.settings.training.holdout).all():
             raise Excused("no_examples", f"all {len(examples[0])} are held out for evaluation")
         if self._trainer is None:
             self._parts.fetch_graphs()

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from edge_sdk.arrays import Array, Weights
-from edge_sdk.device.work import held_out
+from edge_sdk.device.holdout import held_out
 from edge_sdk.training import Evaluation, Trainer
 from edge_sdk.wire.records import root
 
@@ -53,7 +53,7 @@ def fine_tune(
     """Tuned weights, if they beat both the trainer's own and those `in_use`. The newest `MAX_ROWS` rows are used."""
     plan, examples = trainer.plan, [column[-MAX_ROWS:] for column in examples]
     # These include the rows that federated training sets aside.
-    aside = held_out(examples, max(HELD_OUT_SHARE, plan.settings.training.holdout))
+    aside = held_out(plan.model, examples, max(HELD_OUT_SHARE, plan.settings.training.holdout))
     rows, judged = np.flatnonzero(~aside), [column[aside] for column in examples]
     if len(judged[0]) < MIN_HELD_OUT or not len(rows):
         wanted = math.ceil(MIN_HELD_OUT / HELD_OUT_SHARE)

@@ -16,10 +16,10 @@ import pytest
 
 from edge_sdk import Client, ExampleStore, Policy, Readings
 from edge_sdk.device.connection import Connection
+from edge_sdk.device.holdout import held_out
 from edge_sdk.device.local import load_local
 from edge_sdk.device.status import device_status
 from edge_sdk.device.visit import NICENESS
-from edge_sdk.device.work import held_out
 from edge_sdk.errors import InviteError, StateError
 from edge_sdk.plan.file import FROZEN_WEIGHTS
 from edge_sdk.training.runner import OnnxRunner
@@ -114,7 +114,7 @@ def test_devices_without_usable_examples_take_no_place_in_a_round(fleet):
     fleet.serve(toy.plan(holdout=0.5))
     fleet.company(rows=30)
     x, y = toy.examples(40)
-    aside = held_out((x, y), 0.5)
+    aside = held_out(toy.plan().model, (x, y), 0.5)
     store = ExampleStore(fleet.site.folder / "store")
     assert (
         fleet.client("held", (x[aside], y[aside])).run_once().detail == f"all {aside.sum()} are held out for evaluation"

@@ -12,8 +12,8 @@ from torch import nn
 from edge_sdk import ExampleStore, Predictor, Release, Trainer
 from edge_sdk.device import consent
 from edge_sdk.device.enrolment import Enrolment
+from edge_sdk.device.holdout import held_out
 from edge_sdk.device.local import save_local
-from edge_sdk.device.work import held_out
 from edge_sdk.errors import DataError, PlanError, ProtocolError, StateError
 from edge_sdk.files import write_record
 from edge_sdk.identity import Signer
@@ -177,7 +177,8 @@ def test_a_better_personal_model_is_kept_until_it_is_forgotten(predictor):
 
 def test_a_model_that_only_learns_its_training_rows_is_not_kept(predictor):
     # Rows that would be judged keep their true labels, and those that would be trained on get wrong ones.
-    judged, trained = held_out((X, Y), 0.2), ~held_out(OWN, 0.2)
+    model = toy.plan().model
+    judged, trained = held_out(model, (X, Y), 0.2), ~held_out(model, OWN, 0.2)
     mixed = [np.concatenate([true[judged], own[trained]]) for true, own in zip((X, Y), OWN, strict=True)]
     assert "no tuned model did better" in predictor.personalise(mixed).reason
     assert "too few" in predictor.personalise((X[:6], Y[:6])).reason

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 import torch
 
-from edge_sdk.device.work import blank_trainer, held_out, train
+from edge_sdk.device.holdout import held_out
+from edge_sdk.device.work import blank_trainer, train
 from edge_sdk.plan.model import FEDERATED
 from tests import toy
 
@@ -34,7 +35,7 @@ def test_the_round_model_is_gone_afterwards():
 
 def test_a_row_never_changes_sides_as_others_come_and_go():
     x, y = toy.examples(4000)
-    aside = held_out((x, y), 0.2)
+    aside = held_out(toy.plan().model, (x, y), 0.2)
     assert aside.mean() == pytest.approx(0.2, abs=0.02)
-    np.testing.assert_array_equal(held_out((x[:999:-1], y[:999:-1]), 0.2), aside[:999:-1])
+    np.testing.assert_array_equal(held_out(toy.plan().model, (x[:999:-1], y[:999:-1]), 0.2), aside[:999:-1])
     assert trained(4000, holdout=0.2)[1].examples == np.count_nonzero(~aside)

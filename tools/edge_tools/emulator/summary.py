@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from edge_sdk.device.work import held_out
+from edge_sdk.device.holdout import held_out
 from edge_sdk.errors import StateError
 from edge_sdk.files import read_record, write_record
 from edge_sdk.plan.file import LOCAL_WEIGHTS
@@ -197,7 +197,7 @@ def _judge(run: Run, rng: np.random.Generator) -> tuple[Judged, ...]:
     trainer, share = Trainer(plan, weights=run.course.weights), plan.settings.training.holdout
     for device, kind in zip(devices.tolist(), world.fleet.kinds(devices), strict=True):
         examples = world.examples(device)
-        rows = np.flatnonzero(held_out(examples, share)) if share else np.arange(len(examples[0]))
+        rows = np.flatnonzero(held_out(plan.model, examples, share)) if share else np.arange(len(examples[0]))
         if not len(rows := rng.permutation(rows)[:_JUDGED_ROWS]):
             continue
         if local:

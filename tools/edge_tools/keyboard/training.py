@@ -7,7 +7,7 @@ import numpy as np
 
 from edge_models.keyboard import Rows, Vocabulary, load_shakespeare
 from edge_models.keyboard.tokenizer import PADDING, UNKNOWN
-from edge_sdk.device.work import held_out
+from edge_sdk.device.holdout import held_out
 from edge_sdk.errors import DataError, PlanError
 from edge_sdk.plan import Plan
 from edge_sdk.release import Release
@@ -50,7 +50,7 @@ def fleet_text(plan: Plan, paths: Sequence[Path] | None, devices: int | None) ->
         corpus = load_shakespeare(vocabulary)
         return list(corpus.train.values()), corpus.test
     x, y = map(np.concatenate, zip(*(read_examples(path, plan).arrays for path in paths), strict=True))
-    aside, settings = held_out((x, y), _TEST_SHARE), plan.settings
+    aside, settings = held_out(plan.model, (x, y), _TEST_SHARE), plan.settings
     rows, cohort = np.flatnonzero(~aside), settings.rounds.cohort
     if (known := 1 - int((y == UNKNOWN).sum()) / max(int((y != PADDING).sum()), 1)) < _MIN_KNOWN:
         raise DataError(
