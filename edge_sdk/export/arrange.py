@@ -7,7 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from edge_sdk.export.graph import Dim, Shape, UnsupportedError, Value, constant, content, integers, node, simplified
+from edge_sdk.export.graph import (
+    Dim,
+    Shape,
+    UnsupportedError,
+    Value,
+    beneath,
+    constant,
+    content,
+    integers,
+    node,
+    simplified,
+)
 
 _REAL_ARITHMETIC = {"Add": "Add", "Mul": "Mul", "FloatPow": "Pow", "FloatTrueDiv": "Div", "IntTrueDiv": "Div"}
 
@@ -207,6 +218,5 @@ def put_elements(base: Value, axis: int, indices: Value, values: Value) -> Value
 
 
 def is_zero(x: Value) -> bool:
-    while x.op in ("Expand", "Reshape", "Transpose"):
-        x = x.inputs[0]
+    x = beneath(x, "Expand", "Reshape", "Transpose")
     return x.op == "Constant" and not content(x).any()

@@ -13,7 +13,7 @@ from onnx import GraphProto, ModelProto, TensorProto, ValueInfoProto, numpy_help
 from edge_sdk.arrays import Weights
 from edge_sdk.errors import DataError, EdgefedError, ExportError
 from edge_sdk.export import onnx_graphs as graphs
-from edge_sdk.export.onnx_source import read_model, statistic_names, trainable_form, weight_names
+from edge_sdk.export.onnx_source import read_model, statistic_names, trainable_form, variance_names, weight_names
 from edge_sdk.export.patterns import matches
 from edge_sdk.plan.file import ASSETS, EVALUATION_GRAPH, INFERENCE_GRAPH, Plan
 from edge_sdk.plan.model import Column, DType, Model, Role, Tensor
@@ -176,7 +176,7 @@ def _matching(option: str, patterns: Collection[str], names: Collection[str]) ->
 
 
 def _tensors(graph: GraphProto, weights: Weights, trained: set[str], local: set[str]) -> tuple[Tensor, ...]:
-    statistics = statistic_names(graph)
+    statistics, variances = statistic_names(graph), variance_names(graph)
     if embedded := sorted(statistics - weights.keys()):
         raise ExportError(f"the statistic {embedded[0]} is not in the checkpoint: add it to frozen_params")
     if unknown := sorted(weights.keys() - {value.name for value in graph.input}) or sorted(trained - weights.keys()):
@@ -188,7 +188,10 @@ def _tensors(graph: GraphProto, weights: Weights, trained: set[str], local: set[
                 f"{name} is {array.dtype}, but the checkpoint must be float32: take it out of frozen_params"
             )
         role: Role = "statistic" if name in statistics else "shared" if name in trained else "frozen"
-        tensors.append(Tensor(name, array.shape, role="local" if name in local and role != "frozen" else role))
+        if name in local and role != "frozen":
+            role = "local"
+        variance = name in variances if role == "statistic" else None
+        tensors.append(Tensor(name, array.shape, role=role, variance=variance))
     return tuple(tensors)
 
 

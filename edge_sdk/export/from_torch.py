@@ -14,10 +14,10 @@ from edge_sdk.errors import ExportError
 from edge_sdk.export.capture import Capture, Job, capture
 from edge_sdk.export.check import Claim, disagreements
 from edge_sdk.export.columns import describe_columns, named_example
-from edge_sdk.export.graph import Value, placeholder
+from edge_sdk.export.graph import Value, beneath, placeholder
 from edge_sdk.export.graphs import Learning, differentiated, evaluation_rows, reading_graphs, training_graphs
 from edge_sdk.export.optimizers import KINDS, base_rate, optimizer_problems
-from edge_sdk.export.roles import Entry, entries
+from edge_sdk.export.roles import Entry, entries, running_variances
 from edge_sdk.export.tracing import dtype_of
 from edge_sdk.plan.file import ASSETS, Plan
 from edge_sdk.plan.model import DType, Model, Role, Tensor
@@ -82,8 +82,9 @@ def export_plan(
         files, state = training_graphs(claim, weights, learning)
         files |= reading_graphs(reading, targets) | {ASSETS + key: content for key, content in assets.items()}
         columns = describe_columns(training, lengths, padding)
+        variances = _variances(model, found, weights, [training, reading])
         description = Model(
-            tuple(_tensor(entry, claim) for entry in found),
+            tuple(_tensor(entry, claim, variances) for entry in found),
             columns[: len(columns) - targets],
             columns[len(columns) - targets :],
             int(batch_size),
@@ -183,7 +184,16 @@ def _sequence_axes(job: Job) -> dict[str, int]:
     return {name: 1 for name, x in job.example.items() if sequences and x.shape[1:2] == sequences[0].shape[1:2]}
 
 
-def _tensor(entry: Entry, claim: Claim) -> Tensor:
+def _variances(
+    model: torch.nn.Module, found: list[Entry], weights: Mapping[str, Value], passes: Iterable[Capture]
+) -> set[str]:
+    """The tensors that a normalisation layer owns, or its operator takes whole, as a running variance."""
+    owned = set(map(id, running_variances(model)))
+    taken = {beneath(value, "Alias", "Expand", "Reshape") for each in passes for value in each.findings.variances}
+    return {entry.name for entry in found if id(entry.tensor) in owned or weights[entry.name] in taken}
+
+
+def _tensor(entry: Entry, claim: Claim, variances: Collection[str]) -> Tensor:
     dtype = cast(DType, dtype_of(entry.tensor.dtype))
     role: Role = "frozen"
     if entry.name in claim.slopes:
@@ -194,4 +204,5 @@ def _tensor(entry: Entry, claim: Claim) -> Tensor:
                 [f"{entry.name}: it is named as frozen, but the forward pass changes it; put its layer in eval mode"]
             )
         role = "local" if entry.local else "statistic" if dtype == "float32" else "counter"
-    return Tensor(entry.name, tuple(entry.tensor.shape), dtype, role, entry.names[1:])
+    variance = entry.name in variances if role == "statistic" else None
+    return Tensor(entry.name, tuple(entry.tensor.shape), dtype, role, entry.names[1:], variance)

@@ -147,6 +147,13 @@ def detach(value: Value) -> Value:
     return with_gradient(value, (), None) if value.dtype == "float32" else value
 
 
+def beneath(value: Value, *ops: str) -> Value:
+    """What `value` was made from by these operators alone."""
+    while value.op in ops:
+        value = value.inputs[0]
+    return value
+
+
 def with_joint_gradient(
     results: Sequence[Value],
     sources: Sequence[Value],

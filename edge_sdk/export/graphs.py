@@ -9,7 +9,7 @@ from edge_sdk.export.capture import Capture
 from edge_sdk.export.check import Claim
 from edge_sdk.export.emit import to_onnx
 from edge_sdk.export.gradients import gradients
-from edge_sdk.export.graph import Dim, Value, ordered, placeholder, typical
+from edge_sdk.export.graph import Dim, Value, beneath, ordered, placeholder, typical
 from edge_sdk.export.lowering.losses import score
 from edge_sdk.export.optimizers import Group, Update, clipping_factor
 from edge_sdk.plan.file import EVALUATION_GRAPH, INFERENCE_GRAPH, TRAINING_GRAPH
@@ -35,7 +35,7 @@ def differentiated(capture: Capture, weights: Mapping[str, Value], trained: Coll
     loss = reshape(capture.loss, ())
     flows = gradients([(loss, number(1))], [weights[name] for name in trained])
     slopes = {name: slope for name, slope in zip(trained, flows, strict=True) if slope is not None}
-    changed = {name: value for name, value in capture.state.items() if value is not weights[name]}
+    changed = {name: value for name, value in capture.state.items() if beneath(value, "Alias") is not weights[name]}
     return Claim(loss, slopes, changed, capture.findings.drawn)
 
 

@@ -88,3 +88,7 @@ def weight_names(graph: GraphProto) -> list[str]:
 
 def statistic_names(graph: GraphProto) -> set[str]:
     return {name for node in graph.node if node.op_type == "BatchNormalization" for name in node.input[3:]}
+
+
+def variance_names(graph: GraphProto) -> set[str]:
+    return {node.input[4] for node in graph.node if node.op_type == "BatchNormalization"}

@@ -30,6 +30,12 @@ def layer_title(name: str, layer: torch.nn.Module) -> str:
     return f"{f'layer {name}' if name else 'the model'} ({type(layer).__name__})"
 
 
+def running_variances(model: torch.nn.Module) -> list[torch.Tensor]:
+    """Those of the model's BatchNorm and InstanceNorm layers, including subclasses with a `forward` of their own."""
+    layers = [layer for layer in model.modules() if isinstance(layer, torch.nn.modules.batchnorm._NormBase)]
+    return [layer.running_var for layer in layers if layer.running_var is not None]
+
+
 def entries(model: torch.nn.Module, frozen: Collection[str], local: Collection[str]) -> tuple[list[Entry], list[str]]:
     """The model's tensors, and the problems with them. A pattern is a tensor's name, a layer's name or a glob."""
     state = model.state_dict(keep_vars=True)

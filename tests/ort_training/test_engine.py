@@ -139,6 +139,20 @@ def test_steps_from_existing_artifacts_match_pytorch(in_engine, tmp_path, case, 
     assert_trained_as_pytorch(tmp_path, model, x, y, loss, sgd(model))
 
 
+def test_a_variance_is_known_by_its_operator(in_engine, tmp_path):
+    prepare(tmp_path, convolutional)
+    model, names = onnx.load(tmp_path / "model.onnx"), {"1.running_mean": "covariate", "1.running_var": "spread"}
+    for tensor in model.graph.initializer:
+        tensor.name = names.get(tensor.name, tensor.name)
+    for node in model.graph.node:
+        node.input[:] = [names.get(name, name) for name in node.input]
+        node.output[:] = [names.get(name, name) for name in node.output]
+    onnx.save(model, tmp_path / "model.onnx")
+    in_engine(f"plan_from_onnx('model.onnx', loss='cross_entropy', {COMMON}).save('model.plan')")
+    statistics = Plan.load(tmp_path / "model.plan").model.having("statistic")
+    assert {tensor.name: tensor.variance for tensor in statistics} == {"covariate": False, "spread": True}
+
+
 def test_a_final_softmax_is_not_applied_twice_and_dropout_follows_the_seed(in_engine, tmp_path):
     model, x, y = classifier()
     whole = nn.Sequential(nn.Dropout(0.5), model, nn.Softmax(-1))

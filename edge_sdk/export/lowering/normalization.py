@@ -49,6 +49,8 @@ def _batch_norm(call: Call, x: Value, weight: Value | None, bias: Value | None, 
     # One form of the operator leaves the running statistics out.
     settings: list[Any] = [None, None, *rest]
     running_mean, running_variance, training, momentum, epsilon = settings[-5:]
+    if running_variance is not None:
+        call.findings.variances.append(running_variance)
     if not training:
         scale = m.div(1 if weight is None else weight, m.sqrt(m.add(running_variance, epsilon)))
         return _affine(m.sub(x, r.per_channel(running_mean, x.rank)), scale, bias)

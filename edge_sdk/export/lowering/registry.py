@@ -35,6 +35,8 @@ class Findings:
     """For each classification loss, how many labels were predicted and how many there are."""
     divisors: dict[Value, Value] = field(default_factory=dict)
     """What each mean loss was divided by."""
+    variances: list[Value] = field(default_factory=list)
+    """Values that a normalisation takes as its running variance."""
     real_steps: Value | None = None
     """While a recurrent layer runs on packed sequences: (length, rows, 1), with 1 where a row has not ended."""
     noise: Value = field(default_factory=lambda: placeholder(NOISE, (extent(NOISE, 1),), "int16"))
