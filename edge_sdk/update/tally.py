@@ -20,6 +20,8 @@ MAX_NOISED_LOSS = 10.0
 # By how many doublings each bound may exceed what the marks allow. Honest devices can differ this much.
 _CLIP_SLACK, _SIZE_SLACK, _DRIFT_SLACK = 1.0, 4.0, 1.0
 
+Interval = tuple[float, float]
+
 # The count is a plain 1 from each device. It is public, and comes out wrong if any mask failed to cancel.
 _COUNT, _WEIGHT, _CLIP_VOTE, _SIZE_VOTE, _LOSS, _EVALUATED, _EVALUATION_LOSS, _ACCURACY, _HISTOGRAM = range(9)
 

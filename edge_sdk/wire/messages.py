@@ -63,6 +63,10 @@ class Announcement:
     learning_rate: float
     clip_norm: float
     weight_cap: float
+    weight_unit: float = 1.0
+    """The number of examples that a weight of 1 stands for in the tally."""
+    sum_limit: float = 1.0
+    """The ring holds a sum whose updates' norms, each times its number of examples, add up to this."""
 
 
 @root(15)
@@ -100,6 +104,8 @@ class Roster:
     place: int
     size: int
     cards: bytes
+    proof: bytes = b""
+    """The hashes that stand for all other cards, from which the device computes that of the whole roster."""
 
 
 @root(19)

@@ -294,6 +294,8 @@ class Coordinator:
             clip_norm=checkpoint.clip_norm,
             epsilon=epsilon_after(self.manifest, max([self._spent.most, *counts.values()])),
             evaluation_only=publication.evaluation_only,
+            held_out=self.settings.training.holdout > 0,
+            weight_cap=publication.announcement.weight_cap,
         )
         try:
             mean, contributors = self._open(attempt, publication)

@@ -1,7 +1,13 @@
 """What an operator learns of one attempt at a round. Nothing in it describes a single device's data."""
 
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
+
+from edge_sdk.update.tally import MAX_NOISED_LOSS, Interval
+
+HIDDEN = "hidden by noise"
 
 
 @dataclass(frozen=True)
@@ -30,6 +36,13 @@ class RoundReport:
     accuracy_histogram: tuple[int, ...] = ()
     evaluation_only: bool = False
     """It followed the last round, to evaluate that round's checkpoint, and took no step."""
+    held_out: bool = False
+    """Whether the evaluation was on rows that devices never train on."""
+    accuracy_interval: Interval | None = None
+    loss_interval: Interval | None = None
+    """Under noise, where the true figures lie with 95% confidence. One that spans its whole range says nothing."""
+    weight_cap: float = 0.0
+    """The most examples that one device counted for."""
 
     @property
     def committed(self) -> bool:
@@ -40,3 +53,33 @@ class RoundReport:
         outcome = "abandoned" if self.abandoned else "committed" if self.committed else "evaluated"
         traffic = {"uploaded": self.upload_bytes * self.contributors, "downloaded": self.download_bytes * self.selected}
         return Counter({outcome: 1, **traffic, **{f"dropped: {why}": count for why, count in self.dropped.items()}})
+
+
+def is_measured(figures: Mapping[str, Any], name: str) -> bool:
+    """Whether a stored report's `accuracy` or `loss` says anything. Release 0.1.0 kept no intervals for noised ones."""
+    if figures.get(name) is None:
+        return False
+    if figures.get("epsilon") is None:
+        return True
+    interval = figures.get(f"{name}_interval")
+    return interval is not None and tuple(interval) != (0, MAX_NOISED_LOSS if name == "loss" else 1)
+
+
+def shown_accuracy(figures: Mapping[str, Any]) -> str | None:
+    """A stored report's accuracy in words, with its interval under noise. None if there is no accuracy."""
+    return _shown(figures, "accuracy", ".1%")
+
+
+def shown_loss(figures: Mapping[str, Any]) -> str | None:
+    return _shown(figures, "loss", ".4g")
+
+
+def _shown(figures: Mapping[str, Any], name: str, form: str) -> str | None:
+    value, interval = figures.get(name), figures.get(f"{name}_interval")
+    if value is None and interval is None:
+        return None
+    if not is_measured(figures, name):
+        return HIDDEN
+    if interval is None:
+        return f"{value:{form}}"
+    return f"{value:{form}} ({interval[0]:{form}} to {interval[1]:{form}})"
