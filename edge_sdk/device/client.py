@@ -17,11 +17,10 @@ from typing import NoReturn, Self
 from edge_sdk.device import consent
 from edge_sdk.device.conditions import METERED, Policy, Sensors, stored_policy, unmet
 from edge_sdk.device.connection import WrongServer
-from edge_sdk.device.enrolment import Enrolment, connect, enrol, stored_enrolment
+from edge_sdk.device.enrolment import Enrolment, connect, enrol, read_plan, stored_enrolment
 from edge_sdk.device.folder import ENROLMENT, POLICY, has_opted_out
 from edge_sdk.device.membership import Membership
 from edge_sdk.device.outcome import Excused, Outcome
-from edge_sdk.device.participant import read_offer
 from edge_sdk.device.store import ExampleStore
 from edge_sdk.device.transport import CONNECTION_OVERHEAD, REQUEST_OVERHEAD, Busy, printable
 from edge_sdk.device.visit import Released, Visit
@@ -114,8 +113,8 @@ class Client:
     def run_once(self) -> Outcome:
         """Visit the server if conditions allow, and take part in a round if one wants this device.
 
-        It raises only what waiting cannot mend: `InviteError` for an invite or device that the server does not accept,
-        and `StateError` for a folder that is in use or whose ledger is damaged.
+        It raises only what waiting cannot mend: `InviteError` for an invite or device that the server does not accept
+        or when either needs an upgrade, and `StateError` for a folder that is in use or whose ledger is damaged.
         """
         transport = self._transport
         sent, received, earlier = transport.sent, transport.received, self._visit
@@ -220,7 +219,7 @@ class Client:
     def _ask_to_enrol(self, visit: Visit) -> NoReturn:
         enrolment, offer = enrol(visit.transport, self._invite, self._signer)
         if offer:
-            read_offer(offer, self._invite.publisher)
+            read_plan(offer, self._invite.publisher)
         raise _Accepted(enrolment, offer)
 
     def _open(self, enrolment: Enrolment) -> Membership:

@@ -7,11 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from edge_sdk.device.folder import ENROLMENT
+from edge_sdk.device.participant import read_offer
 from edge_sdk.device.transport import Transport
-from edge_sdk.errors import InviteError, Refused, StateError
+from edge_sdk.errors import InviteError, PlanError, Refused, StateError, WireError
 from edge_sdk.files import read_record
 from edge_sdk.identity import Identity, Signer, verify_enrolment
 from edge_sdk.keystream import derive
+from edge_sdk.plan.manifest import Manifest
 from edge_sdk.wire import messages as m
 from edge_sdk.wire.lines import Invite
 from edge_sdk.wire.records import root
@@ -50,6 +52,16 @@ def stored_enrolment(folder: Path, invite: Invite | None = None) -> Enrolment | 
         raise StateError(f"{folder} is enrolled for another server or plan: give this invite a folder of its own")
     moved = dataclasses.replace(enrolment.invite, address=invite.address, pin=invite.pin)
     return dataclasses.replace(enrolment, invite=moved)
+
+
+def read_plan(offer: m.Offer, publisher: bytes) -> Manifest:
+    """The signature is checked first, so a plan that cannot be read is not damaged: a newer edgefed wrote it."""
+    try:
+        return read_offer(offer, publisher)
+    except (WireError, PlanError) as error:
+        raise InviteError(
+            f"this device is too old for the server's plan: upgrade edgefed on this device ({error})"
+        ) from None
 
 
 def enrol(transport: Transport, invite: Invite, signer: Signer) -> tuple[Enrolment, m.Offer | None]:

@@ -9,11 +9,11 @@ from typing import IO, NoReturn
 
 from edge_sdk.device import folder as names
 from edge_sdk.device.conditions import Policy
-from edge_sdk.device.enrolment import Enrolment
+from edge_sdk.device.enrolment import Enrolment, read_plan
 from edge_sdk.device.journal import Journal
 from edge_sdk.device.ledger import Ledger
 from edge_sdk.device.outcome import Excused
-from edge_sdk.device.participant import Participant, read_offer
+from edge_sdk.device.participant import Participant
 from edge_sdk.device.transport import CONNECTION_OVERHEAD, REQUEST_OVERHEAD, Transport
 from edge_sdk.device.visit import Visit
 from edge_sdk.device.workshop import Examples, Workshop
@@ -49,7 +49,7 @@ class Membership:
 
     def adopt(self, offer: m.Offer, *, store: bool = True) -> None:
         """The plan is kept on disk, so that after a restart the device knows its conditions without the network."""
-        manifest = read_offer(offer, self.enrolment.invite.publisher)
+        manifest = read_plan(offer, self.enrolment.invite.publisher)
         self.participant = self._workshop = None
         self.participant = Participant(self.enrolment.identity, self.enrolment.invite.terms, self.ledger, manifest)
         if store:

@@ -39,7 +39,14 @@ class Transport:
     """
 
     def __init__(
-        self, address: str, pin: bytes, secret: bytes | None = None, *, timeout: float = 60.0, tries: int = 4
+        self,
+        address: str,
+        pin: bytes,
+        secret: bytes | None = None,
+        *,
+        timeout: float = 60.0,
+        tries: int = 4,
+        versioned: bool = True,
     ) -> None:
         self.address, self._pin, self._timeout, self._tries = address, pin, timeout, tries
         self.sent = self.received = self.overhead = 0
@@ -51,6 +58,8 @@ class Transport:
         except ValueError:
             raise InviteError(f"{address!r:.100} is not an https address") from None
         self._headers = {"Authorization": f"Bearer {secret.hex()}"} if secret else {}
+        self._headers[m.PROTOCOL_HEADER] = str(m.PROTOCOL)
+        self._versioned = versioned
         self._idle: list[Connection] = []
         self._busy: set[Connection] = set()
         self._aborted = threading.Event()
@@ -62,6 +71,10 @@ class Transport:
                 with self._exchange("POST", path, body, {}, limit) as answer:
                     content = b"".join(answer.body())
                 self.received += len(content)
+                if self._versioned and answer.number(m.PROTOCOL_HEADER) is None:
+                    raise InviteError(
+                        f"the server at {self.address} is too old for this device: upgrade edgefed on the server"
+                    )
                 return decode(content, expected)
             except NetworkError as error:
                 self._back_off(error, failures := failures + 1)

@@ -6,6 +6,11 @@ from typing import Literal
 from edge_sdk.plan.manifest import Part
 from edge_sdk.wire.records import root
 
+PROTOCOL = 2
+"""Rises whenever a round's bytes change their meaning. A device and its server must have the same."""
+PROTOCOL_HEADER = "Edgefed-Protocol"
+"""States `PROTOCOL` in a device's requests and in the server's answers. Without it, the version is 1."""
+
 ROUND_PATH = "/v1/round"
 RELEASE_PATH = "/v1/release"
 

@@ -11,10 +11,12 @@ from typing import Literal
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
+from edge_sdk.wire import messages as m
 from edge_server import limits
 from edge_server.control import Operator
 from edge_server.hosting import Host, Hosted
 from edge_server.storage.fleet import Device
+from edge_server.web import RELAYED
 
 _REMEMBERED_DEVICES = 200_000
 
@@ -41,6 +43,7 @@ class Access:
 
     async def device(self, request: Request) -> tuple[bytes, Hosted]:
         """The calling device's identity and plan. Nothing in a request's body can change who that is."""
+        check_protocol(request)
         access_hash = hashlib.sha256(from_hex(_token(request))).digest()
         device = self._known.get(access_hash) or await self._look_up(request, access_hash)
         if device.plan not in self._host.plans:
@@ -90,6 +93,21 @@ class Access:
         if self._store.database.shared and (forwarded := request.headers.get("x-forwarded-for")):
             return forwarded.rpartition(",")[2]
         return request.client.host if request.client else ""
+
+
+def check_protocol(request: Request) -> None:
+    """Refuse a device of another version. The status is 403, at which devices of every version stop asking."""
+    stated = request.headers.get(m.PROTOCOL_HEADER, "1")
+    if not (stated.isdecimal() and len(stated) < 10):
+        raise HTTPException(400, f"{m.PROTOCOL_HEADER} must be a whole number")
+    if (version := int(stated)) == m.PROTOCOL:
+        return
+    if RELAYED in request.headers:
+        raise HTTPException(503, "its replicas run different versions of edgefed")
+    versions = f"it speaks protocol {version}, and the server {m.PROTOCOL}"
+    if version < m.PROTOCOL:
+        raise HTTPException(403, f"this device is too old ({versions}): upgrade edgefed on this device")
+    raise HTTPException(403, f"this device is newer than its server ({versions}): upgrade edgefed on the server")
 
 
 def _token(request: Request) -> str:

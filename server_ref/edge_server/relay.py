@@ -14,11 +14,13 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
+from edge_sdk.wire import messages as m
 from edge_server.hosting import Hosted
 from edge_server.parts import PartCache
-from edge_server.web import RELAYED
+from edge_server.web import PROTOCOL, RELAYED
 
 _AWAY = "the replica that owns this plan does not answer"
+_KEPT_HEADERS = ("Retry-After", m.PROTOCOL_HEADER)
 
 
 class Relay:
@@ -45,7 +47,10 @@ class Relay:
             await request.receive()
 
         call = self._call(request, hosted, "POST", request.scope["path"], body(), {"Content-Length": str(length)})
-        return await _unless(call, hosted, hang_up())
+        answer = await _unless(call, hosted, hang_up())
+        if m.PROTOCOL_HEADER not in answer.headers:
+            raise HTTPException(503, "the replica that owns this plan runs an older edgefed")
+        return answer
 
     async def offers(self, request: Request, hosted: Hosted, sha256: bytes) -> bool:
         """Whether this is the model of the round that the owner is running."""
@@ -66,11 +71,11 @@ class Relay:
     async def _call(
         self, request: Request, hosted: Hosted, method: str, path: str, body: Any = None, more: Any = None
     ) -> Response:
-        headers = {"Authorization": request.headers["authorization"], RELAYED: "1", **(more or {})}
+        headers = {"Authorization": request.headers["authorization"], RELAYED: "1", **PROTOCOL, **(more or {})}
         try:
             url = f"{hosted.head.owner}{path}"
             async with self._session.request(method, url, data=body, headers=headers, allow_redirects=False) as answer:
-                kept = {name: answer.headers[name] for name in ("Retry-After",) if name in answer.headers}
+                kept = {name: answer.headers[name] for name in _KEPT_HEADERS if name in answer.headers}
                 return Response(await answer.read(), answer.status, kept)
         except (aiohttp.ClientError, TimeoutError):
             raise HTTPException(503, _AWAY) from None

@@ -17,7 +17,7 @@ from edge_sdk.plan import Manifest
 from edge_sdk.wire import messages as m
 from edge_sdk.wire.codec import decode
 from edge_server import limits
-from edge_server.access import Access, from_hex
+from edge_server.access import Access, check_protocol, from_hex
 from edge_server.errors import StorageError
 from edge_server.hosting import Host, Hosted
 from edge_server.parts import PartCache
@@ -54,6 +54,7 @@ class DeviceRoutes:
         ]
 
     async def enrol(self, request: Request) -> Response:
+        check_protocol(request)
         self._access.check_failures(request)
         try:
             message, _ = await read_message(request, m.Enrol, limits.SMALL_BODY_BYTES)

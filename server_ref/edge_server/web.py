@@ -25,6 +25,7 @@ from edge_server.errors import StorageError
 OPERATOR_PATH = "/v1/operator"
 RELAYED = "edgefed-relayed"
 """The header of a request that a replica has passed on, which none passes on again."""
+PROTOCOL = {m.PROTOCOL_HEADER: str(m.PROTOCOL)}
 CHUNK_BYTES = 32 << 10
 _CHUNKS_A_TURN = 8
 _RANGE = re.compile(r"bytes=(\d{1,18})-(\d{0,18})")
@@ -34,11 +35,14 @@ def reply(message: object, status: int = 200) -> Response:
     return Response(encode(message), status, _headers(status))
 
 
-def _headers(status: int) -> dict[str, str] | None:
-    # A random wait keeps those who were refused together from returning together.
+def _headers(status: int) -> dict[str, str]:
+    headers = dict(PROTOCOL)
     if status in (429, 503):
-        return {"Retry-After": str(random.randint(1, 5))}
-    return {"WWW-Authenticate": "Bearer"} if status == 401 else None
+        # A random wait keeps those who were refused together from returning together.
+        headers["Retry-After"] = str(random.randint(1, 5))
+    elif status == 401:
+        headers["WWW-Authenticate"] = "Bearer"
+    return headers
 
 
 class Download(Response):

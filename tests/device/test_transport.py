@@ -22,6 +22,7 @@ from edge_server.keys import Keys
 
 
 def answer(status, body=b"", headers="", length=None):
+    headers += f"{m.PROTOCOL_HEADER}: {m.PROTOCOL}\r\n"
     return f"HTTP/1.0 {status} X\r\n{headers}Content-Length: {length or len(body)}\r\n\r\n".encode() + body
 
 
@@ -120,3 +121,12 @@ def test_a_download_resumes_and_must_have_its_signed_size(server):
 def test_a_bad_address_is_refused_before_any_connection(address):
     with pytest.raises(InviteError, match="not an https address"):
         Transport(address, bytes(32))
+
+
+def test_a_server_that_states_no_version_is_too_old(server, tmp_path):
+    server.script = [answer(200, encode(m.Wait())).replace(m.PROTOCOL_HEADER.encode(), b"Other")]
+    with (
+        enrolled(server, tmp_path / "device", server.pin) as client,
+        pytest.raises(InviteError, match="upgrade edgefed on the server"),
+    ):
+        client.run_once()

@@ -57,7 +57,7 @@ class Caller:
 
     def request(self, method, path, body=None, **headers):
         headers |= {"Authorization": f"Bearer {self.token}"} if self.token else {}
-        self.connection.request(method, path, body, headers)
+        self.connection.request(method, path, body, {m.PROTOCOL_HEADER: str(m.PROTOCOL)} | headers)
         response = self.connection.getresponse()
         response.content = response.read()
         return response

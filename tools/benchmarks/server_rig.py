@@ -22,6 +22,7 @@ from sqlalchemy import insert
 from edge_sdk.identity import Signer
 from edge_sdk.plan import Plan, Settings
 from edge_sdk.plan.model import Column, Model, Tensor
+from edge_sdk.wire.messages import PROTOCOL, PROTOCOL_HEADER
 from edge_server.control import Operator
 from edge_server.storage import Store, plans, tables
 
@@ -59,6 +60,7 @@ class Connection(asyncio.Protocol):
         self._chunks: list[bytes] = []
         self._done = asyncio.get_running_loop().create_future()
         head = f"{'POST' if body else 'GET'} {path} HTTP/1.1\r\nHost: x\r\nContent-Length: {len(body)}\r\n"
+        head += f"{PROTOCOL_HEADER}: {PROTOCOL}\r\n"
         self._transport.write(f"{head}Authorization: Bearer {device.secret.hex()}\r\n\r\n".encode() + body)
         await self._done
         assert self._parser.get_status_code() == 200, (self._parser.get_status_code(), self._chunks)

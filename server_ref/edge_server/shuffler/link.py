@@ -16,7 +16,7 @@ def link(line: str) -> Shuffler:
 
     def ask(batch: m.FragmentBatch) -> m.FragmentSum:
         limit = Ring(batch.coordinates, batch.bits, batch.tally_slots).packed_size + 1024
-        with closing(Transport(shuffler.address, shuffler.pin, timeout=600)) as transport:
+        with closing(Transport(shuffler.address, shuffler.pin, timeout=600, versioned=False)) as transport:
             answer: m.FragmentSum = transport.call(PATH, batch, m.FragmentSum, limit)
         return answer
 
