@@ -71,11 +71,12 @@ class Transport:
                 with self._exchange("POST", path, body, {}, limit) as answer:
                     content = b"".join(answer.body())
                 self.received += len(content)
+                reply = decode(content, expected)
                 if self._versioned and answer.number(m.PROTOCOL_HEADER) is None:
                     raise InviteError(
                         f"the server at {self.address} is too old for this device: upgrade edgefed on the server"
                     )
-                return decode(content, expected)
+                return reply
             except NetworkError as error:
                 self._back_off(error, failures := failures + 1)
 
