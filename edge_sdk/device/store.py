@@ -20,6 +20,7 @@ from edge_sdk.errors import DataError, RowError, StateError
 from edge_sdk.plan import Plan
 from edge_sdk.plan.model import Model
 from edge_sdk.training.examples import check_examples, join_examples
+from edge_sdk.training.scale import ScaleError
 
 T = TypeVar("T")
 
@@ -324,6 +325,10 @@ def _sift(model: Model, rows: Array, start: int) -> Iterator[tuple[int, int, tup
         names = wanted
     try:
         yield start, len(rows), check_examples(model, [rows[name].copy() for name in names])
+    except ScaleError as error:
+        yield start + error.row, int(error.rows.sum()), error
+        if not error.rows.all():
+            yield from _sift(model, rows[~error.rows], start)
     except DataError as error:
         if len(rows) == 1 or not isinstance(error, RowError) or error.position is None:
             yield start, len(rows), error

@@ -12,6 +12,7 @@ from edge_sdk.errors import ExportError
 from edge_sdk.export.capture import Capture
 from edge_sdk.export.graph import Value, typical
 from edge_sdk.plan.model import Column, DType
+from edge_sdk.training.scale import scale_of
 
 
 def named_example(model: torch.nn.Module, example: Sequence[Any], targets: int) -> dict[str, torch.Tensor]:
@@ -36,14 +37,18 @@ def named_example(model: torch.nn.Module, example: Sequence[Any], targets: int) 
 
 
 def describe_columns(
-    capture: Capture, lengths: tuple[int, int | None], padding: Mapping[str, int]
+    capture: Capture,
+    lengths: tuple[int, int | None],
+    padding: Mapping[str, int],
+    example: Mapping[str, torch.Tensor] | None = None,
 ) -> tuple[Column, ...]:
     columns = []
     for name, value in capture.columns.items():
         shape = tuple(dim if isinstance(dim, int) else -1 for dim in value.shape[1:])
         classes, found = _classes(capture, value)
         limits = lengths if -1 in shape else (1, None)
-        columns.append(Column(name, shape, cast(DType, value.dtype), classes, padding.get(name, found), *limits))
+        scale = scale_of(example[name].numpy()) if example else None
+        columns.append(Column(name, shape, cast(DType, value.dtype), classes, padding.get(name, found), *limits, scale))
     return tuple(columns)
 
 

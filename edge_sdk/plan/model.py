@@ -12,6 +12,7 @@ from edge_sdk.errors import PlanError
 
 DType = Literal["float32", "int64", "bool"]
 Role = Literal["shared", "statistic", "counter", "frozen", "local"]
+Scale = Literal["small", "small_signal", "bytes"]
 
 FEDERATED: tuple[Role, ...] = ("shared", "statistic", "counter")
 """The roles whose values the server keeps, and sends with each round."""
@@ -53,6 +54,9 @@ class Column:
 
     An integer column with `classes` holds values from 0 to `classes` - 1, or `padding`, which fills short rows.
     A length that varies lies from `shortest` to `longest`.
+
+    `scale` is what the exported example showed of a float column: fractions of about 1 (`small`), those as a real
+    picture or recording and not as random numbers (`small_signal`), or values that fill 0 to 255 (`bytes`).
     """
 
     name: str
@@ -62,6 +66,7 @@ class Column:
     padding: int | None = None
     shortest: int = 1
     longest: int | None = None
+    scale: Scale | None = None
 
 
 @dataclass(frozen=True)

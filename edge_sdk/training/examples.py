@@ -1,5 +1,6 @@
 """The one place where arrays are checked against a plan's columns, and converted to them."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 from edge_sdk.arrays import Array
 from edge_sdk.errors import DataError, RowError
 from edge_sdk.plan.model import Column, Model
+from edge_sdk.training.scale import check_scale
 
 
 def check_examples(model: Model, arrays: Sequence[Any]) -> tuple[Array, ...]:
@@ -53,14 +55,16 @@ def _check(column: Column, rows: Any) -> Array:
     array = rows if type(rows) is np.ndarray and rows.dtype != object else _gather(column, rows)
     if array.shape[1:] != column.shape or not array.ndim:
         array = _fitted(column, array)
-    if array.dtype != column.dtype:
+    given = array.dtype
+    if given != column.dtype:
         array = _converted(column, array)
     if not array.size:
         return array
     if column.dtype == "float32":
-        finite = np.isfinite(array)
-        if np.count_nonzero(finite) != array.size:
-            _refuse(column, array, ~finite, "which is not a finite number")
+        largest = max(float(array.max()), -float(array.min()))
+        if not math.isfinite(largest):
+            _refuse(column, array, ~np.isfinite(array), "which is not a finite number")
+        check_scale(column, array, given, largest)
     elif column.classes is not None:
         # As unsigned numbers, negative values are too large as well.
         outside = array.view(np.uint64) >= column.classes
