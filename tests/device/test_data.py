@@ -65,13 +65,6 @@ def test_ordinary_variants_give_the_same_examples(read, name, content):
         ("a.csv", "x0,x1,y\n1,,0\n", "line 2, column 'x1' is empty"),
         ("a.csv", "x0,x1,y\n1,5,2,0\n", "line 2 has 4 values, but the header names 3"),
         ("a.csv", "x0;x1;y\n1,234;2;0\n", "line 2, column 'x0' holds '1,234', whose comma may mark thousands"),
-        (
-            "a.csv",
-            "x0;x1;y\n1,5;1.234;0\n",
-            "line 2, column 'x1' holds '1.234', but other numbers have a decimal comma",
-        ),
-        ("a.csv", 'x0,x1,y\n"1,234",0.5,0\n"1,5",2,0\n', "decimal"),
-        ("a.csv", 'x0,x1,y\n"1,234.5",2,0\n', "line 2, column 'x0' .* without marks between thousands"),
         ("a.csv", "day,x0,x1,y\nMon,1,2,1\nTotal,1,2,1\n", "line 3 looks like a row of totals"),
         ("a.csv", "x0,x2,y\n1,2,0\n", "lacks x1"),
         ("a.csv", "x0,x1,x2,y\n1,2,3,0\n", "line 2: x has length 3; the model takes at most 2"),

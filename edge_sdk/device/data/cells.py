@@ -4,9 +4,9 @@ import itertools
 import json
 import math
 import re
-import unicodedata
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager, suppress
+from functools import cached_property
 from operator import itemgetter
 from typing import Any
 
@@ -14,23 +14,28 @@ import numpy as np
 
 from edge_sdk.arrays import Array
 from edge_sdk.device.data.names import Layout
-from edge_sdk.device.data.tables import Row
+from edge_sdk.device.data.numbers import COMMA, LIST_ITEM, POINT, DecimalMarks, normalised, readings, strings
+from edge_sdk.device.data.tables import Row, Table
 from edge_sdk.errors import DataError, RowError
 from edge_sdk.plan.model import Column, Model
 from edge_sdk.training.examples import check_examples, join_examples
 
 _TRUTHS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
-_COMMA_NUMBER = re.compile(r"[+-]?\d*,\d+(e[+-]?\d+)?")
-_GROUPED = re.compile(r"[+-]?\d{1,3}([., ']\d{3})+([.,]\d+)?")
-_COULD_BE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+_THREE_DECIMALS = re.compile(r"\.\d{3}(?!\d)")
+_COMMAS_AND_GAPS = re.compile(r"\d,\d+[\s;]+[+-]?\d|\d[\s;]+[+-]?\d+,\d")
 
 
 class Converter:
-    def __init__(self, model: Model, layout: Layout, encode: Callable[[list[str]], Sequence[Array]] | None) -> None:
-        self._model, self._layout, self._encode = model, layout, encode
-        self._decimal_comma = False
-        self._doubtful: dict[str, DataError] = {}
-        """By its mark, the first number like 1,234 or 1.234, which only the rest of the file can explain."""
+    """`reopen` gives the table again from its start, which only a number with two readings calls for."""
+
+    def __init__(
+        self,
+        model: Model,
+        layout: Layout,
+        encode: Callable[[list[str]], Sequence[Array]] | None,
+        reopen: Callable[[], AbstractContextManager[Table]],
+    ) -> None:
+        self._model, self._layout, self._encode, self._reopen = model, layout, encode, reopen
 
     def chunk_rows(self, cells: int) -> int:
         return max(cells // sum(abs(math.prod(column.shape)) for column in self._model.columns), 16)
@@ -51,9 +56,11 @@ class Converter:
             place = places[min(error.position or 0, len(places) - 1)]
             raise self._fault(rows[error.row][0], place, error.problem) from None
 
-    def finish(self) -> None:
-        if doubt := self._doubtful.get("." if self._decimal_comma else ","):
-            raise doubt
+    @cached_property
+    def _marks(self) -> DecimalMarks:
+        pairs = zip(self._model.columns, self._layout.sources, strict=True)
+        with self._reopen() as table:
+            return DecimalMarks(table, {places[0] for column, places in pairs if _is_list(column, places)})
 
     def _fault(self, line: int, place: int, problem: str) -> DataError:
         return DataError(f"line {line}, column {self._layout.names[place].strip()!r:.60} {problem}")
@@ -79,69 +86,72 @@ class Converter:
 
     def _column(self, column: Column, places: Sequence[int], rows: list[Row]) -> Array | list[Array]:
         pick = itemgetter(*places)
-        try:
-            array = np.array([pick(cells) for _, cells in rows], np.float64)
-        except (ValueError, TypeError, OverflowError):
+        picked = [pick(cells) for _, cells in rows]
+        array = self._plain(itertools.chain(*picked) if len(places) > 1 else picked, places, picked)
+        if array is None:
             return [_shaped(column, self._row(column, places, row)[None])[0] for row in rows]
-        if "." not in self._doubtful and isinstance(rows[0][1][places[0]], str):
-            self._note_thousands(array, places, rows)
         return _shaped(column, array)
 
-    def _note_thousands(self, array: Array, places: Sequence[int], rows: list[Row]) -> None:
-        """Numbers with a point are doubtful if the file turns out to have decimal commas."""
-        with np.errstate(invalid="ignore"):
-            fractions = np.flatnonzero(array % 1 > 0)
-        if len(fractions) and array.size == len(rows) * len(places):
-            row, position = divmod(int(fractions[0]), len(places))
-            self._number(rows[row][0], places[position], rows[row][1][places[position]])
+    def _plain(self, cells: Iterable[Any], places: Sequence[int], nested: Any) -> Array | None:
+        """The `nested` cells at NumPy's speed, if they are rectangular and their points are decimal marks."""
+        try:
+            array = np.array(nested, np.float64)
+        except (ValueError, TypeError, OverflowError):
+            return None
+        if _THREE_DECIMALS.search(" ".join(strings(cells))):
+            return array if all(self._marks.of(place, POINT) == POINT for place in places) else None
+        return array
 
     def _row(self, column: Column, places: Sequence[int], row: Row) -> Array:
         line, cells = row
-        if len(places) == 1 and math.prod(column.shape) != 1:
-            return self._list(line, places[0], cells[places[0]])
+        if _is_list(column, places):
+            return self._list(column, line, places[0], cells[places[0]])
         if column.padding is not None:
             while len(places) > 1 and cells[places[-1]] in ("", None):
                 places = places[:-1]
         values = np.array([self._number(line, place, cells[place]) for place in places])
         return values if column.shape or len(places) > 1 else values.reshape(())
 
-    def _list(self, line: int, place: int, cell: Any) -> Array:
+    def _list(self, column: Column, line: int, place: int, cell: Any) -> Array:
         """Several values in one cell: as JSON, or apart by spaces or commas."""
-        if isinstance(cell, str):
+        if isinstance(text := cell, str):
             try:
-                cell = json.loads(cell)
+                cell = json.loads(text)
             except (ValueError, RecursionError):
-                cell = re.findall(r"[^\s,;\[\]()]+", cell)
-        try:
-            return np.atleast_1d(np.array(cell, np.float64))
-        except (ValueError, TypeError, OverflowError):
-            if isinstance(cell, list) and not any(isinstance(item, list) for item in cell):
-                return np.array([self._number(line, place, item) for item in cell])
-            raise self._fault(line, place, "is not a rectangular array of numbers") from None
+                cell = LIST_ITEM.findall(text)
+                if len(cell) != math.prod(column.shape) and _COMMAS_AND_GAPS.search(text):
+                    problem = "whose commas may part values or mark decimals: write a list like [1.5, 2]"
+                    raise self._fault(line, place, f"holds {text!r:.40}, {problem}") from None
+        if (array := self._plain([cell], [place], cell)) is not None:
+            return np.atleast_1d(array)
+        if isinstance(cell, list) and not any(isinstance(item, list) for item in cell):
+            return np.array([self._number(line, place, item) for item in cell])
+        raise self._fault(line, place, "is not a rectangular array of numbers")
 
     def _number(self, line: int, place: int, cell: Any) -> float:
         if isinstance(cell, list) and len(cell) == 1:
             cell = cell[0]
-        text = "" if cell is None else unicodedata.normalize("NFKC", str(cell)).strip().lower().replace("−", "-")
-        if text in _TRUTHS:
+        if (text := normalised(cell)) in _TRUTHS:
             return _TRUTHS[text]
-        if "." in text and "." not in self._doubtful and isinstance(cell, str):
-            problem = f"holds {cell!r:.40}, but other numbers have a decimal comma: use one decimal mark"
-            self._doubtful["."] = self._fault(line, place, problem)
-        if _COMMA_NUMBER.fullmatch(text):
-            if not _COULD_BE_THOUSANDS.fullmatch(text):
-                self._decimal_comma = True
-            elif "," not in self._doubtful:
-                problem = (
-                    f"holds {cell!r}, whose comma may mark thousands or decimals: write it without, or with a point"
-                )
-                self._doubtful[","] = self._fault(line, place, problem)
-            text = text.replace(",", ".")
-        with suppress(ValueError):
-            return float(text)
-        if _GROUPED.fullmatch(text):
-            raise self._fault(line, place, f"holds {cell!r:.40}: write numbers without marks between thousands")
-        raise self._fault(line, place, f"holds {cell!r:.40}, which is not a number" if text else "is empty")
+        if not (isinstance(cell, str) and _THREE_DECIMALS.search(text)):
+            with suppress(ValueError):
+                return float(text)
+        if not (values := readings(text)):
+            raise self._fault(line, place, f"holds {cell!r:.40}, which is not a number" if text else "is empty")
+        if len(set(values.values())) == 1:
+            return next(iter(values.values()))
+        written = POINT if POINT in text else COMMA
+        if mark := self._marks.of(place, written):
+            return values[mark]
+        problem = (
+            f"holds {cell!r}, whose {'point' if written == POINT else 'comma'} may mark thousands or decimals: "
+            f"write {text.replace(written, '')} for the one, or {text}0 for the other"
+        )
+        raise self._fault(line, place, problem)
+
+
+def _is_list(column: Column, places: Sequence[int]) -> bool:
+    return len(places) == 1 and math.prod(column.shape) != 1
 
 
 def _shaped(column: Column, array: Array) -> Array:

@@ -3,12 +3,14 @@
 import csv
 import gzip
 import itertools
+import logging
 import os
 import re
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import IO, NamedTuple
 
@@ -18,6 +20,7 @@ from edge_sdk.arrays import Array
 from edge_sdk.device.data import tables
 from edge_sdk.device.data.cells import Converter
 from edge_sdk.device.data.names import Request, find
+from edge_sdk.device.data.writing import Ending, HalfWritten, open_unreplaced
 from edge_sdk.errors import DataError
 from edge_sdk.plan import Plan
 from edge_sdk.training.examples import check_examples, join_examples
@@ -30,6 +33,8 @@ _READERS = {
     **dict.fromkeys((".jsonl", ".ndjson", ".json"), tables.json_lines),
     **dict.fromkeys((".txt", ".text", ".md"), tables.plain_text),
 }
+
+log = logging.getLogger("edgefed.device")
 
 TextEncoder = Callable[[Plan], Callable[[list[str]], Sequence[Array]] | None]
 """How a plan turns texts into examples, or None if it takes no text."""
@@ -49,50 +54,51 @@ def read_examples(
     columns: str = "",
     text: TextEncoder | None = None,
 ) -> Dataset:
-    """A file's examples, checked against the plan. `columns` overrides the plan's setting of that name."""
-    path, encode = Path(path), text(plan) if text else None
+    """A file's examples, checked against the plan. `columns` overrides the plan's setting of that name.
+
+    An unfinished last line is left out if the file shows signs of being written, and read otherwise.
+    """
+    with explained(path := Path(path)):
+        ending = Ending(path, patience=0)
+    dataset = read_until(ending, path, plan, owner=owner, columns=columns, text=text)
+    if ending.left_out:
+        log.warning("%s", ending)
+    return dataset
+
+
+def check_opens(path: Path, ending: Ending) -> None:
+    """Raise what is wrong with a file whatever the plan."""
+    with explained(path), path.open("rb") as file:
+        if _format(path) == ".npz":
+            _open_archive(file, ending).close()
+        else:
+            next(_lines(path, file, ending), None)
+
+
+def read_until(
+    ending: Ending, path: Path, plan: Plan, *, owner: str | None = None, columns: str, text: TextEncoder | None
+) -> Dataset:
+    encode = text(plan) if text else None
     request = Request.of(plan.model, columns or plan.settings.training.columns, owner, text=encode is not None)
-    with _explained(path):
-        if (suffix := _format(path)) == ".npz":
-            return _read_arrays(path, request)
-        with _open_text(path) as file:
-            table = _READERS[suffix](_lines(file), request)
-            converter, pieces, owners = Converter(plan.model, table.layout, encode), [], []
+    with explained(path):
+        if _format(path) == ".npz":
+            return _read_arrays(path, request, ending)
+        open_table = partial(_open_table, path, request, ending)
+        with open_table() as table:
+            converter, pieces, owners = Converter(plan.model, table.layout, encode, open_table), [], []
             while rows := list(itertools.islice(table.rows, converter.chunk_rows(_CHUNK_CELLS))):
                 arrays, names = converter.convert(rows)
                 pieces.append(arrays)
                 owners += names
-            converter.finish()
         return Dataset(join_examples(plan.model, pieces), np.array(owners) if owner else None)
 
 
-class ExampleFile:
-    """A file as a `Client`'s examples. It is read when the plan is known, and again whenever either changes."""
-
-    def __init__(self, path: str | os.PathLike[str], *, columns: str = "", text: TextEncoder | None = None) -> None:
-        self.path, self._columns, self._text = Path(path), columns, text
-        self._known: tuple[object, tuple[Array, ...]] | None = None
-        with _explained(self.path):
-            if _format(self.path) == ".npz":
-                zipfile.ZipFile(self.path).close()
-            else:
-                with _open_text(self.path) as file:
-                    next(_lines(file), None)
-
-    def read(self, plan: Plan) -> tuple[Array, ...]:
-        with _explained(self.path):
-            stat = self.path.stat()
-        version = plan.manifest.sha256, stat.st_ino, stat.st_size, stat.st_mtime_ns
-        if self._known is None or self._known[0] != version:
-            self._known = None
-            self._known = version, read_examples(self.path, plan, columns=self._columns, text=self._text).arrays
-        return self._known[1]
-
-
 @contextmanager
-def _explained(path: Path) -> Iterator[None]:
+def explained(path: Path) -> Iterator[None]:
     try:
         yield
+    except HalfWritten as error:
+        raise HalfWritten(f"{path}: {error}") from None
     except DataError as error:
         raise DataError(f"{path}: {error}") from None
     except UnicodeDecodeError:
@@ -111,25 +117,52 @@ def _format(path: Path) -> str:
     return suffix
 
 
-def _open_text(path: Path) -> IO[str]:
-    return (
-        gzip.open(path, "rt", encoding="utf-8-sig") if path.suffix.lower() == ".gz" else path.open(encoding="utf-8-sig")
-    )
+@contextmanager
+def _open_table(path: Path, request: Request, ending: Ending) -> Iterator[tables.Table]:
+    with open_unreplaced(path) as file:
+        yield _READERS[_format(path)](_lines(path, file, ending), request, ending)
 
 
-def _lines(file: IO[str]) -> Iterator[str]:
+def _open_text(path: Path, file: IO[bytes]) -> IO[str]:
+    """Closing the text leaves `file` open."""
+    if path.suffix.lower() == ".gz":
+        return gzip.open(file, "rt", encoding="utf-8-sig")
+    return open(file.fileno(), encoding="utf-8-sig", closefd=False)
+
+
+def _lines(path: Path, file: IO[bytes], ending: Ending) -> Iterator[str]:
+    """They stop at one without a line break, since what a writer adds to that is no line of its own."""
     size = 0
-    for number, line in enumerate(iter(lambda: file.readline(MAX_LINE), ""), 1):
-        size += len(line)
-        if len(line) == MAX_LINE or size > MAX_BYTES:
-            raise DataError(f"line {number} passes the limit of {MAX_LINE >> 20} MiB a line or {MAX_BYTES >> 30} GiB")
-        if "\0" in line:
-            raise DataError(f"line {number} holds a zero byte: save the file as UTF-8 text")
-        yield line
+    with _open_text(path, file) as text:
+        for number in itertools.count(1):
+            try:
+                line = text.readline(MAX_LINE)
+            except (EOFError, UnicodeDecodeError) as error:
+                is_cut = isinstance(error, EOFError) or error.reason == "unexpected end of data"
+                if is_cut and ending.leave_out(number):
+                    return
+                raise
+            size += len(line)
+            if len(line) == MAX_LINE or size > MAX_BYTES:
+                limits = f"{MAX_LINE >> 20} MiB a line or {MAX_BYTES >> 30} GiB"
+                raise DataError(f"line {number} passes the limit of {limits}")
+            if "\0" in line:
+                raise DataError(f"line {number} holds a zero byte: save the file as UTF-8 text")
+            if line:
+                yield line
+            if not line.endswith("\n"):
+                return
 
 
-def _read_arrays(path: Path, request: Request) -> Dataset:
-    with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
+def _open_archive(file: IO[bytes], ending: Ending) -> np.lib.npyio.NpzFile:
+    """An archive's directory is written last."""
+    if b"PK".startswith(file.read(2)) and not zipfile.is_zipfile(file) and ending.may_be_cut():
+        raise HalfWritten("it is still being written, or it is damaged")
+    return np.lib.npyio.NpzFile(file)
+
+
+def _read_arrays(path: Path, request: Request, ending: Ending) -> Dataset:
+    with open_unreplaced(path) as file, _open_archive(file, ending) as archive:
         assert archive.zip
         if sum(member.file_size for member in archive.zip.infolist()) > MAX_BYTES:
             raise DataError(f"its arrays take more than the limit of {MAX_BYTES >> 30} GiB")

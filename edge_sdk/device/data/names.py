@@ -1,5 +1,6 @@
 """Which of a file's columns fill which of the model's. Names decide, never the order, which differs between files."""
 
+import itertools
 import math
 import re
 from collections import defaultdict
@@ -23,6 +24,10 @@ class Layout:
     sources: Sequence[Sequence[int]] = ()
     text: int | None = None
     owner: int | None = None
+
+    @property
+    def used(self) -> set[int]:
+        return {place for place in (*itertools.chain(*self.sources), self.text, self.owner) if place is not None}
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,9 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from edge_sdk.device.data.names import Layout, Request, find, plain
+from edge_sdk.device.data.writing import Ending, HalfWritten
 from edge_sdk.errors import DataError
+from edge_sdk.plan.model import Column, Model
 
 Row = tuple[int, Sequence[Any]]
 
@@ -17,17 +19,22 @@ _SEPARATORS = ",\t;| "
 _SUMMARIES = ("total", "totals", "grand_total", "sum", "mean", "average")
 _TITLE_LINES = 30
 _SPEAKER = re.compile(r"\s*([^:\t]{1,60}?)\s*[:\t](.*)", re.DOTALL)
+_CUT_TOKEN = re.compile(r"[\w.+\\-]*")
 
 
 class Table(NamedTuple):
     layout: Layout
     rows: Iterator[Row]
+    separator: str = ""
 
 
-def delimited(lines: Iterator[str], request: Request) -> Table:
+def delimited(lines: Iterator[str], request: Request, ending: Ending) -> Table:
     """The header is the first line that, under some separator, names all that is wanted."""
     above, best = 0, (0, DataError("it is empty"))
     for number, line in enumerate(lines, 1):
+        may_be_header = not re.match(r"[-+\d]", line)
+        if may_be_header and not line.endswith("\n") and ending.leave_out(number):
+            break
         above += bool(line.strip(f"{_SEPARATORS}\n"))
         for separator in _SEPARATORS if line.strip() else ():
             if separator == " " and any(other in line for other in _SEPARATORS[:-1]):
@@ -43,23 +50,34 @@ def delimited(lines: Iterator[str], request: Request) -> Table:
                 best = max(best, (sum(map(bool, names)), error), key=lambda candidate: candidate[0])
                 continue
             if len(names) == 1 and layout.text is not None:
-                return Table(layout, _delimited_rows(lines, "\0", names, number))
-            return Table(layout, _delimited_rows(lines, separator, names, number))
+                separator = "\0"
+            rows = _delimited_rows(lines, separator, layout, number, request.model, ending)
+            return Table(layout, rows, separator)
         if above > _TITLE_LINES:
             break
+    if ending.left_out or (above <= 1 and ending.may_be_cut()):
+        raise HalfWritten(f"it is still being written, or {best[1]}")
     raise best[1]
 
 
-def _delimited_rows(lines: Iterator[str], separator: str, names: list[str], header: int) -> Iterator[Row]:
-    split = partial(csv.reader, delimiter=separator, skipinitialspace=True)
+def _delimited_rows(
+    lines: Iterator[str], separator: str, layout: Layout, header: int, model: Model, ending: Ending
+) -> Iterator[Row]:
+    split, names = partial(csv.reader, delimiter=separator, skipinitialspace=True), list(layout.names)
     lines, again = itertools.tee(lines)
-    reader = split(lines)
+    reader = split(itertools.chain(lines, [""]))  # Only an open quote takes in the line that is added.
     width = max(index for index, name in enumerate(names, 1) if name.strip())
     done, last = header, (header, names)
     try:
         for cells in reader:
             line, end = done + 1, header + reader.line_num
             spanned = list(itertools.islice(again, end + 1 - line))
+            if len(spanned) < end + 1 - line and cells:
+                is_whole = len(spanned) > 1 and layout.text is None  # Among numbers, that is a stray quote.
+            else:
+                is_whole = not cells or spanned[-1].endswith("\n") or _has_every_value(cells, last[1], layout, model)
+            if not is_whole and ending.leave_out(line):
+                return
             if len(spanned) > 1:  # A stray quote is harmless within a line, but must not swallow those after it.
                 next(split(spanned, strict=True))
             done = end
@@ -78,13 +96,28 @@ def _delimited_rows(lines: Iterator[str], separator: str, names: list[str], head
         raise DataError(f"line {last[0]} looks like a row of totals, not an example: remove it")
 
 
-def json_lines(lines: Iterator[str], request: Request) -> Table:
-    records = _records(lines)
+def _has_every_value(cells: Sequence[str], above: Sequence[str], layout: Layout, model: Model) -> bool:
+    """Whether more text at the end of a line could not change what is used of it."""
+    last = len(cells) - 1
+    if last != max(layout.used):
+        return last > max(layout.used)
+    labels = [places for column, places in zip(model.columns, layout.sources, strict=False) if _is_digit(column)]
+    return [last] in labels and all(re.fullmatch(r"\d", row[last]) for row in (cells, above))
+
+
+def _is_digit(column: Column) -> bool:
+    return not column.shape and column.classes is not None and column.classes <= 10
+
+
+def json_lines(lines: Iterator[str], request: Request, ending: Ending) -> Table:
+    records = _records(lines, ending)
     first = next(records, None)
     if first is None:
+        if ending.may_be_cut():
+            raise HalfWritten("it is still being written, or it is empty")
         raise DataError("it is empty")
     layout = request.layout(names := list(first[1]))
-    used = {*itertools.chain(*layout.sources), layout.text, layout.owner}
+    used = layout.used
 
     def rows() -> Iterator[Row]:
         for line, record in itertools.chain([first], records):
@@ -104,14 +137,14 @@ def json_lines(lines: Iterator[str], request: Request) -> Table:
     return Table(layout, rows())
 
 
-def _records(lines: Iterator[str]) -> Iterator[tuple[int, dict[str, Any]]]:
+def _records(lines: Iterator[str], ending: Ending) -> Iterator[tuple[int, dict[str, Any]]]:
     """One object a line. The same objects as one JSON array, or spread over lines, are read too."""
     decoder = json.JSONDecoder()
     for number, line in enumerate(lines, 1):
         try:
             values = [(number, decoder.decode(line))] if line.strip() else []
         except (ValueError, RecursionError):
-            values = list(_spread(decoder, "".join([line, *lines]), number))
+            values = list(_spread(decoder, "".join([line, *lines]), number, ending))
         for at, value in values:
             for record in value if isinstance(value, list) and value and isinstance(value[0], dict) else [value]:
                 if not isinstance(record, dict):
@@ -119,20 +152,23 @@ def _records(lines: Iterator[str]) -> Iterator[tuple[int, dict[str, Any]]]:
                 yield at, record
 
 
-def _spread(decoder: json.JSONDecoder, text: str, line: int) -> Iterator[tuple[int, Any]]:
+def _spread(decoder: json.JSONDecoder, text: str, line: int, ending: Ending) -> Iterator[tuple[int, Any]]:
     between, at, counted = re.compile(r"[\s,\[\]]*"), 0, 0
     while (gap := between.match(text, at)) and (at := gap.end()) < len(text):
         line, counted = line + text.count("\n", counted, at), at
         try:
             value, at = decoder.raw_decode(text, at)
         except json.JSONDecodeError as error:
+            is_cut = error.msg.startswith("Unterminated") or _CUT_TOKEN.fullmatch(text, error.pos)
+            if is_cut and ending.leave_out(line):
+                return
             raise DataError(f"line {line} is not valid JSON: {error.msg}") from None
         except (ValueError, RecursionError):
             raise DataError(f"line {line} is nested too deeply, or holds too long a number") from None
         yield line, value
 
 
-def plain_text(lines: Iterator[str], request: Request) -> Table:
+def plain_text(lines: Iterator[str], request: Request, ending: Ending) -> Table:
     """Text has three columns to deal it by: `line`, `paragraph`, and `speaker` for lines like "Ann: hello"."""
     if not request.text:
         raise DataError("this plan takes numbers, not plain text; if the file is a table, name it .csv")
@@ -142,6 +178,8 @@ def plain_text(lines: Iterator[str], request: Request) -> Table:
     def rows() -> Iterator[Row]:
         paragraph, speaker = 0, None
         for number, line in enumerate(lines, 1):
+            if not line.endswith(("\n", ".", "!", "?")) and ending.leave_out(number):
+                return
             if by_speaker and (spoken := _SPEAKER.fullmatch(line)):
                 speaker, line = spoken.groups()
             if line.strip():

@@ -1,0 +1,78 @@
+"""A file that a running device reads between rounds, while another program may be writing it."""
+
+import logging
+import math
+import os
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from edge_sdk.arrays import Array
+from edge_sdk.device.data.files import TextEncoder, check_opens, explained, read_until
+from edge_sdk.device.data.writing import Ending, HalfWritten
+from edge_sdk.errors import DataError
+from edge_sdk.plan import Plan
+from edge_sdk.training.examples import join_examples
+
+QUIET_SECONDS = 30 * 60
+"""How long a file must stay unchanged before a last line without a line break counts as finished."""
+QUIET_LOG_SECONDS = 24 * 60 * 60
+"""The same, for a file that has been seen to grow."""
+
+log = logging.getLogger("edgefed.device")
+
+
+class ExampleFile:
+    """A file as a `Client`'s examples. It is read when the plan is known, and again whenever either changes.
+
+    What may be unfinished waits for a later reading. A file of which nothing is finished has no rows.
+    """
+
+    def __init__(self, path: str | os.PathLike[str], *, columns: str = "", text: TextEncoder | None = None) -> None:
+        self.path, self._columns, self._text = Path(path), columns, text
+        self._known: tuple[object, tuple[Array, ...]] | None = None
+        self._size = math.inf
+        self._patience = QUIET_SECONDS
+        self._is_waiting = self._has_warned = False
+        with suppress(HalfWritten):
+            check_opens(self.path, self._ending())
+
+    def read(self, plan: Plan) -> tuple[Array, ...]:
+        ending = self._ending()
+        with explained(self.path):
+            has_settled = self._is_waiting and not ending.may_be_cut()
+        version = plan.manifest.sha256, ending.version
+        if self._known is None or self._known[0] != version or has_settled:
+            self._known = None
+            self._known = version, self._read_finished(plan, ending)
+        return self._known[1]
+
+    def _ending(self) -> Ending:
+        with explained(self.path):
+            size = self.path.stat().st_size
+            if size > self._size:
+                self._patience = QUIET_LOG_SECONDS
+            self._size = size
+            return Ending(self.path, self._patience)
+
+    def _read_finished(self, plan: Plan, ending: Ending) -> tuple[Array, ...]:
+        read = partial(read_until, path=self.path, plan=plan, columns=self._columns, text=self._text)
+        try:
+            arrays = read(ending).arrays
+        except HalfWritten as error:
+            log.warning("%s", error)
+            self._is_waiting = True
+            return join_examples(plan.model, [])
+        except DataError as error:
+            # If only the last line is at fault, it was cut short, however long ago its writer stopped.
+            with suppress(DataError):
+                arrays = read(Ending(self.path, patience=math.inf)).arrays
+                log.warning("%s; this unfinished last line is left out", error)
+                self._is_waiting = False
+                return arrays
+            raise
+        self._is_waiting = ending.left_out is not None
+        if self._is_waiting and not self._has_warned:
+            self._has_warned = True
+            log.warning("%s", ending)
+        return arrays
