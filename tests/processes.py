@@ -89,7 +89,8 @@ class Site:
         return result.stdout.strip()
 
     def invite(self, *arguments):
-        return self.output("invite", *arguments)
+        """Without arguments, one line that all of a test's devices can share."""
+        return self.output("invite", *(arguments or ("--uses", 100)))
 
     def status(self):
         return json.loads(self.output("status", "--json"))

@@ -14,12 +14,13 @@ from edge_server.gate import choose_round
 from edge_server.logs import event
 from edge_server.rounds.participations import epsilon_after
 from edge_server.storage import Store
+from edge_server.storage.fleet import invite_id
 from edge_server.storage.plans import State
 
 INVITE_SECONDS = 7 * 86400.0
-INVITE_USES = 1000
 _MAX_INVITE_SECONDS = 3650 * 86400
 _MAX_INVITE_USES = 10**9
+_MAX_INVITES_AT_ONCE = 10_000
 _PAGE = 1000
 
 Data = dict[str, Any]
@@ -95,7 +96,9 @@ class Operator:
         seconds: float = INVITE_SECONDS,
         uses: int | None = None,
         member: str | None = None,
+        devices: int = 1,
     ) -> Data:
+        """One invite for each of `devices`, or one that `uses` devices share. `invite` and `id` are the first's."""
         manifest, address, keys = self._store.manifest(plan), self._store.setting("address"), self._store.keys
         if address is None:
             raise StateError("the server has no address yet: wait until `edgefed serve` says that it is listening")
@@ -105,14 +108,20 @@ class Operator:
             raise StateError(f"say with --member which of these the invite is for: {', '.join(members.values())}")
         if member is not None and not members:
             raise StateError(f"{manifest.name!r} has no members: only a cross-silo plan names them")
-        if named and uses not in (None, 1):
+        uses = 1 if uses is None else uses
+        if named and (uses, devices) != (1, 1):
             raise StateError("a member's invite enrols one device")
-        uses = (1 if named else INVITE_USES) if uses is None else uses
         if not (0 < seconds <= _MAX_INVITE_SECONDS and 1 <= uses <= _MAX_INVITE_USES):
             raise StateError(f"an invite lasts more than 0 s and up to ten years, for 1 to {_MAX_INVITE_USES:,} uses")
-        token, invite_id = self._store.fleet.new_invite(manifest.name, seconds, uses, named)
-        invite = Invite(address, keys.pin, keys.publisher.public, manifest.name, Terms.of(manifest.settings), token)
-        return {"invite": to_line(invite), "id": invite_id, "seconds": seconds, "uses": uses}
+        if not 1 <= devices <= _MAX_INVITES_AT_ONCE:
+            raise StateError(f"invites are made for 1 to {_MAX_INVITES_AT_ONCE:,} devices at a time, not {devices}")
+        if uses > 1 and devices > 1:
+            raise StateError("give either --devices, for an invite each, or --uses, for one that devices share")
+        tokens = self._store.fleet.new_invites(manifest.name, seconds, count=devices, uses=uses, member=named)
+        terms = Terms.of(manifest.settings)
+        lines = [to_line(Invite(address, keys.pin, keys.publisher.public, manifest.name, terms, t)) for t in tokens]
+        ids = [invite_id(token) for token in tokens]
+        return {"invite": lines[0], "id": ids[0], "invites": lines, "ids": ids, "seconds": seconds, "uses": uses}
 
     def invites(self, plan: str | None = None) -> list[Data]:
         return self._store.fleet.invites(self._store.plans.head(plan).name)

@@ -46,8 +46,9 @@ def status(folder, plan=None):
 
 
 def invite(folder, plan=None, **limits):
+    """Without limits, one line that all of a test's devices can share."""
     with operating(folder) as operator:
-        return operator.invite(plan, **limits)["invite"]
+        return operator.invite(plan, **(limits or {"uses": 100}))["invite"]
 
 
 class Caller:

@@ -151,7 +151,20 @@ def test_damaged_messages_get_a_refusal_and_never_an_error(served):
 
 
 def test_any_arguments_to_the_api_get_an_answer_or_a_reason(served):
-    names = ["plan", "seconds", "uses", "member", "device", "invite", "with_devices", "round", "int8", "to", "after"]
+    names = [
+        "plan",
+        "seconds",
+        "uses",
+        "devices",
+        "member",
+        "device",
+        "invite",
+        "with_devices",
+        "round",
+        "int8",
+        "to",
+        "after",
+    ]
     text = st.text(st.characters(), max_size=20) | st.sampled_from(["other", "ab" * 8, "\0", "\ud800"])
     values = st.none() | st.booleans() | st.integers() | st.floats() | text | st.lists(st.integers(), max_size=1)
     paths = [route for route in routes(OperatorRoutes) if "operator" in route[1]]

@@ -19,29 +19,14 @@ from edge_sdk.wire import messages as m
 from edge_server import load_weights
 from edge_server.control import Operator
 from edge_server.storage import Store
-from edge_tools.cli import main
 from tests import toy
 from tests.processes import wait_for
 from tests.server.helpers import Api, Caller, RawDevice, invite, renamed, status, told
 
 
-@pytest.fixture
-def edgefed(site, capsys):
-    """Run a command on the site's server, and return what it prints: its one line of error, if it `fails`."""
-
-    def run(*arguments, fails=False):
-        capsys.readouterr()
-        code = main([*map(str, arguments), "--state", str(site.state)])
-        out, error = capsys.readouterr()
-        assert (code, len(error.splitlines())) == ((1, 1) if fails else (0, 0)), error
-        return (error if fails else out).strip()
-
-    return run
-
-
 def test_plans_are_added_paused_resumed_changed_and_finished_while_the_server_runs(site, threads, edgefed):
     server = site.serve(toy.plan(cohort=3, rounds=100_000), "--log-json")
-    api, first = Api(site.state), threads.start(edgefed("invite"))
+    api, first = Api(site.state), threads.start(edgefed("invite", "--uses", 3))
     wait_for(lambda: told(first, "contributed"))
     edgefed("pause")
     wait_for(lambda: told(first, "paused"))
@@ -51,7 +36,7 @@ def test_plans_are_added_paused_resumed_changed_and_finished_while_the_server_ru
     added = api.request("POST", "/v1/operator/plans", renamed(toy.plan(cohort=3, rounds=2), name).to_bytes())
     assert json.loads(added.content)["plan"] == name
     assert "name one with --plan" in edgefed("status", fails=True)
-    second = threads.start(api.post("invite", plan=name)["invite"])
+    second = threads.start(api.post("invite", plan=name, uses=3)["invite"])
     wait_for(lambda: told(second, "finished"))
     assert [plan["round"] for plan in api.get("plans")] == [2, paused_at]
 
@@ -87,14 +72,14 @@ def test_plans_are_added_paused_resumed_changed_and_finished_while_the_server_ru
 
 def test_invites_expire_and_run_out_and_both_they_and_devices_can_be_revoked(site, threads, edgefed):
     site.serve(toy.plan(cohort=3, rounds=100_000))
-    brief, single = edgefed("invite", "--expires", "0.001s"), edgefed("invite", "--uses", 1)
+    brief, single = edgefed("invite", "--expires", "0.001s"), edgefed("invite")
     device = RawDevice(single)
     assert isinstance(device.answer, m.Enrolled)
     assert "used up" in RawDevice(single).answer.reason
     assert device.enrol() == device.answer, "an enrolment whose answer was lost can be repeated"
     assert "expired" in RawDevice(brief).answer.reason
 
-    shared = edgefed("invite")
+    shared = edgefed("invite", "--uses", 4)
     outcomes = threads.start(shared)
     wait_for(lambda: told(outcomes, "contributed"))
     invites = [json.loads(line) for line in edgefed("invites", "--json").splitlines()]

@@ -58,7 +58,7 @@ def new_pair(site, new_services):
 
 def test_the_owner_is_killed_and_then_frozen_and_woken_and_each_round_is_applied_once(site, new_pair):
     pair = new_pair(exactly_once.plan().with_settings(silence=6), lease=3)
-    line = pair.operator.invite()["invite"]
+    line = pair.operator.invite(uses=100)["invite"]
     devices = [site.join(line, number) for number in range(exactly_once.DEVICES)]
     wait_for(lambda: pair.operator.status()["round"] >= 3)
 
@@ -91,7 +91,7 @@ def check_in(caller, plan):
 def test_any_replica_answers_and_the_cache_serves_only_those_who_may_download(new_pair):
     plan = toy.plan(cohort=3, silence=600)
     pair = new_pair(plan, lease=60)
-    line, other = pair.operator.invite()["invite"], pair.addresses[1 - pair.owner()]
+    line, other = pair.operator.invite(uses=100)["invite"], pair.addresses[1 - pair.owner()]
     devices = [RawDevice(line) for _ in range(3)]
     direct = [Caller(other, device.token) for device in devices]
     with ThreadPoolExecutor(3) as pool:

@@ -148,7 +148,7 @@ def test_simultaneous_releases_get_different_numbers(store):
 
 
 def test_simultaneous_enrolments_keep_to_the_use_limit(store):
-    token, _ = store.fleet.new_invite("bare", 600, 3)
+    [token] = store.fleet.new_invites("bare", 600, uses=3)
     answers = at_once(8, lambda n: store.fleet.enrol(token, bytes([n]) * 32, bytes([n]) * 32))
     assert answers.count(("bare", True)) == 3 == store.plans.head().devices
     assert sum(isinstance(answer, InviteError) for answer in answers) == 5
@@ -162,7 +162,7 @@ def test_simultaneous_enrolments_keep_to_the_use_limit(store):
 def test_privacy_spend_only_rises_and_then_pins_the_noise(store):
     noised = renamed(bare_plan(epsilon=4), "noised")
     store.plans.publish(noised)
-    store.fleet.enrol(store.fleet.new_invite("noised", 600, 1)[0], b"device", b"access")
+    store.fleet.enrol(store.fleet.new_invites("noised", 600)[0], b"device", b"access")
     store.history.spend("noised", {b"device": 3})
     store.history.spend("noised", {b"device": 2})
     assert store.history.participations("noised") == {b"device": 3}

@@ -18,8 +18,8 @@ def test_five_devices_train_over_tls_and_the_sum_is_exact_when_one_is_killed(sit
     plan, seen = toy.plan(hidden=100, silence=6, selection_window=60), site.folder / "seen"
     seen.mkdir()
     server = site.serve(plan, "--cohort", 5, "--rounds", 4, "--exit-when-done", program=(*SPY, seen, 0))
-    invite = site.invite()
-    *survivors, victim = [site.join(invite, n, program=(*SPY, seen, 2 if n == 4 else 0)) for n in range(5)]
+    invites = site.invite("--devices", 5).splitlines()
+    *survivors, victim = [site.join(invites[n], n, program=(*SPY, seen, 2 if n == 4 else 0)) for n in range(5)]
 
     assert [process.wait(120) for process in (victim, *survivors, server)] == [-signal.SIGKILL, 0, 0, 0, 0, 0]
     status = site.status()

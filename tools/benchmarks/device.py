@@ -123,10 +123,9 @@ def edgefed(python: Path, folder: Path) -> dict[str, float]:
         port = free_port()
         programs.start("edgefed", "serve", folder / "mlp.plan", "--state", "server", "--port", port)
         programs.wait(lambda: "listening" in (programs.folder / "others.log").read_text())
-        invite = subprocess.check_output(
-            ["edgefed", "invite", "--state", programs.folder / "server"], env=programs.variables, text=True
-        )
-        joins = [("edgefed", "join", invite, "--state", n, "--data", folder / f"{n}.npz") for n in range(COHORT)]
+        command = ["edgefed", "invite", "--state", programs.folder / "server", "--devices", str(COHORT)]
+        invites = subprocess.check_output(command, env=programs.variables, text=True).splitlines()
+        joins = [("edgefed", "join", invites[n], "--state", n, "--data", folder / f"{n}.npz") for n in range(COHORT)]
         for join in joins[1:]:
             programs.start(*join, "--ignore-conditions")
         cold = []

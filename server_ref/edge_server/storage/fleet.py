@@ -6,7 +6,7 @@ import re
 import time
 from typing import Any, NamedTuple
 
-from sqlalchemy import Column, Connection, Row, bindparam, delete, insert, select, update
+from sqlalchemy import Column, Connection, Row, bindparam, func, insert, select, update
 
 from edge_sdk.errors import InviteError, StateError
 from edge_server.storage.database import Database
@@ -16,6 +16,8 @@ from edge_server.storage.tables import devices, invites, plans
 _ID_BYTES = 8
 ARRIVAL_SECONDS = 15.0
 """A device calls straight after enrolling. One that has not by then never got the answer, and its place is free."""
+_RETRIES = 3
+"""How often each use of an invite can be given back."""
 
 
 class Device(NamedTuple):
@@ -28,19 +30,26 @@ def short_id(key: bytes) -> str:
     return key[:_ID_BYTES].hex()
 
 
+def invite_id(token: bytes) -> str:
+    """What an invite is listed and revoked by."""
+    return short_id(hashlib.sha256(token).digest())
+
+
 class Fleet:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._by_access = select(*devices.c[Device._fields]).where(devices.c.access_hash == bindparam("hash"))
 
-    def new_invite(self, plan: str, seconds: float, uses: int, member: str | None = None) -> tuple[bytes, str]:
-        """The token, and the id that the invite is listed and revoked by."""
-        token, now = os.urandom(16), time.time()
-        token_hash = hashlib.sha256(token).digest()
+    def new_invites(
+        self, plan: str, seconds: float, *, count: int = 1, uses: int = 1, member: str | None = None
+    ) -> list[bytes]:
+        """Their tokens."""
+        tokens, now = [os.urandom(16) for _ in range(count)], time.time()
         limits = {"expires": now + seconds, "uses": uses, "used": 0, "revoked": False, "member": member}
+        hashes = [{"token_hash": hashlib.sha256(token).digest()} for token in tokens]
         with self._database.write() as connection:
-            connection.execute(insert(invites).values(token_hash=token_hash, plan=plan, created=now, **limits))
-        return token, short_id(token_hash)
+            connection.execute(insert(invites).values(plan=plan, created=now, **limits), hashes)
+        return tokens
 
     def enrol(self, token: bytes, identity: bytes, access_hash: bytes) -> tuple[str, bool]:
         """The plan that the invite is for, and whether the device is new. A repeat uses nothing up."""
@@ -58,12 +67,14 @@ class Fleet:
                     raise InviteError("this key is already enrolled in another way")
                 if known.revoked:
                     raise InviteError("this device has been revoked")
+                if not known.arrived:  # Its time to call counts from the answer that it gets.
+                    connection.execute(update(devices).where(same).values(enrolled=time.time()))
                 return plan, False
             invite = connection.execute(select(invites).where(this_invite)).one()
             if (invite.used >= invite.uses or invite.member) and _take_back_a_lost_use(connection, invite):
                 invite = connection.execute(select(invites).where(this_invite)).one()
             if (state := _state(invite)) != "open":
-                raise InviteError(f"this invite is {state}: ask the server's operator for a new one")
+                raise InviteError(f"this invite is {state}: ask the server's operator for a new one for this device")
             if invite.member and invite.member in _members(connection, plan).values():
                 raise InviteError(f"{invite.member} has enrolled already: the operator must revoke that device first")
             row = {"identity": identity, "access_hash": access_hash, "invite": token_hash, "member": invite.member}
@@ -83,8 +94,8 @@ class Fleet:
         """Make an enrolment final, unless its place has been given away."""
         with self._database.write() as connection:
             lock(connection, device.plan)
-            final = update(devices).where(devices.c.identity == device.identity).values(arrived=True)
-            return bool(connection.execute(final).rowcount)
+            still_wanted = (devices.c.identity == device.identity) & ~devices.c.revoked
+            return bool(connection.execute(update(devices).where(still_wanted).values(arrived=True)).rowcount)
 
     def revoked(self, plan: str) -> frozenset[bytes]:
         theirs = (devices.c.plan == plan) & devices.c.revoked.is_(True)
@@ -140,15 +151,16 @@ def _state(invite: Row[Any]) -> str:
 
 
 def _take_back_a_lost_use(connection: Connection, invite: Row[Any]) -> bool:
-    theirs = devices.c.invite == invite.token_hash
-    overdue = ~devices.c.arrived & ~devices.c.revoked & (devices.c.enrolled < time.time() - ARRIVAL_SECONDS)
-    if lost := connection.scalar(select(devices.c.identity).where(theirs, overdue).limit(1)):
-        connection.execute(delete(devices).where(devices.c.identity == lost))
-        connection.execute(
-            update(invites).where(invites.c.token_hash == invite.token_hash).values(used=invite.used - 1)
-        )
-        change(connection, invite.plan, devices=plans.c.devices - 1)
-    return bool(lost)
+    """The device that never called may hold its certificate all the same, so it stays on the list as revoked."""
+    absent = (devices.c.invite == invite.token_hash) & ~devices.c.arrived
+    taken_back = connection.execute(select(func.count()).where(absent, devices.c.revoked)).scalar_one()
+    overdue = absent & ~devices.c.revoked & (devices.c.enrolled < time.time() - ARRIVAL_SECONDS)
+    lost = connection.scalar(select(devices.c.identity).where(overdue).limit(1))
+    if lost is None or taken_back >= _RETRIES * invite.uses:
+        return False
+    _revoke(connection, invite.plan, devices.c.identity == lost)
+    connection.execute(update(invites).where(invites.c.token_hash == invite.token_hash).values(used=invite.used - 1))
+    return True
 
 
 def _members(connection: Connection, plan: str) -> dict[bytes, str]:

@@ -15,7 +15,8 @@ _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 def add_to(commands: Commands) -> None:
     parser = server_command(commands, invite)
     parser.add_argument("--expires", type=_seconds, metavar="TIME", help="such as 30m, 12h or 90d (default: 7d)")
-    parser.add_argument("--uses", type=int, metavar="N", help="how many devices it can enrol (default: 1000)")
+    parser.add_argument("--devices", type=int, default=1, metavar="N", help="print N lines, each good for one device")
+    parser.add_argument("--uses", type=int, metavar="N", help="print one line that N devices can share")
     parser.add_argument("--member", metavar="NAME", help="the member of a cross-silo plan that it is for")
     server_command(commands, invites, as_json=True)
     server_command(commands, devices, as_json=True)
@@ -26,13 +27,16 @@ def add_to(commands: Commands) -> None:
 
 
 def invite(options: Options) -> None:
-    """print an invite, with which devices enrol"""
+    """print an invite, with which one device enrols"""
     lifetime = {} if options.expires is None else {"seconds": options.expires}
     with operating(options) as operator:
-        made = operator.invite(options.plan, uses=options.uses, member=options.member, **lifetime)
-    print(made["invite"])
+        made = operator.invite(
+            options.plan, uses=options.uses, member=options.member, devices=options.devices, **lifetime
+        )
+    print(*made["invites"], sep="\n")
     if sys.stdout.isatty():
-        print(f"Its id is {made['id']}; uses: {made['uses']:,}; days: {made['seconds'] / 86400:.3g}", file=sys.stderr)
+        enrols = "one device" if made["uses"] == 1 else f"{made['uses']:,} devices"
+        print(f"A line enrols {enrols}, within {made['seconds'] / 86400:.3g} days.", file=sys.stderr)
 
 
 def invites(options: Options) -> None:
