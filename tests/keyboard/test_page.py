@@ -12,13 +12,40 @@ from tests.browser import chromium
 from tests.processes import wait_for
 
 
-@pytest.fixture
-def page(site, release_file):
+def start_page(site, release_file):
     process = site.start("page", "keyboard", "type", "--state", site.folder / "device", "--release", release_file)
     process.wait_for_log("Open ")
     process.origin, process.key = re.search(r"(http://\S+)/#(\S+)", process.log).groups()
     process.store = ExampleStore(site.folder / "device")
     return process
+
+
+@pytest.fixture
+def page(site, release_file):
+    return start_page(site, release_file)
+
+
+def learn_box(browser):
+    """The checkbox, once the page has heard from the device."""
+    box = browser.find_element("id", "learn")
+    wait_for(box.is_enabled, 20, "the page to connect")
+    return box
+
+
+def enter(browser, line):
+    browser.find_element("id", "text").send_keys(line, Keys.ENTER)
+    wait_for(lambda: line in browser.find_element("id", "lines").text)
+
+
+def post_with_key(page, action, body):
+    headers = {"Authorization": f"Bearer {page.key}"}
+    return urllib3.request("POST", f"{page.origin}/api/{action}", body=body, headers=headers, retries=False)
+
+
+def assert_stored(page, *lines):
+    plan = keyboard.demo_plan()
+    wait_for(lambda: len(page.store) >= len(lines), 20, "the lines to be stored")
+    assert page.store.read(plan)[1].tolist() == keyboard.Vocabulary.from_plan(plan).encode(lines).y.tolist()
 
 
 def test_one_types_sees_suggestions_and_erases(page):
@@ -71,16 +98,71 @@ def test_one_types_sees_suggestions_and_erases(page):
         assert not text.is_enabled()
 
 
+def test_the_page_works_after_a_reload(page):
+    with chromium() as browser:
+        browser.get(f"{page.origin}/#{page.key}")
+        learn_box(browser)
+        browser.refresh()
+        assert learn_box(browser).is_selected()
+        enter(browser, "good my lord")
+        assert_stored(page, "good my lord")
+        assert browser.get_log("browser") == []
+
+
+def test_the_choice_not_to_learn_outlasts_a_reload_a_second_tab_and_a_restart(site, release_file, page):
+    with chromium() as browser:
+        browser.get(f"{page.origin}/#{page.key}")
+        learn_box(browser)
+        enter(browser, "good my lord")
+        learn_box(browser).click()
+        enter(browser, "at once")
+        wait_for(lambda: "Learning is off" in browser.find_element("id", "use").text, 20)
+
+        browser.refresh()
+        assert not learn_box(browser).is_selected()
+        enter(browser, "after a reload")
+        browser.execute_script("document.getElementById('learn').checked = true")
+        enter(browser, "from a page that is out of date")
+        assert post_with_key(page, "learn", "from any other caller").json() == {"kept": 0}
+
+        page.destroy()
+        page = start_page(site, release_file)
+        browser.get(f"{page.origin}/#{page.key}")
+        assert not learn_box(browser).is_selected()
+        enter(browser, "after a restart")
+        first_tab = browser.current_window_handle
+        browser.switch_to.new_window("tab")
+        browser.get(f"{page.origin}/#{page.key}")
+        assert not learn_box(browser).is_selected()
+        enter(browser, "in a second tab")
+
+        learn_box(browser).click()
+        enter(browser, "i pray you")
+        browser.switch_to.window(first_tab)
+        wait_for(learn_box(browser).is_selected, 20, "the first tab to follow")
+        assert_stored(page, "good my lord", "i pray you")
+
+
+def test_a_choice_that_cannot_be_stored_is_not_shown_as_made(page):
+    (page.store.folder / "not-learning").symlink_to("missing/folder")
+    with chromium() as browser:
+        browser.get(f"{page.origin}/#{page.key}")
+        learn_box(browser).click()
+        wait_for(lambda: "not-learning" in browser.find_element("id", "problem").text, 20)
+        assert learn_box(browser).is_selected()
+
+
 def test_only_the_holder_of_the_address_can_use_it(page):
     def post(action, body="good my lord", **headers):
         return urllib3.request("POST", f"{page.origin}/api/{action}", body=body, headers=headers, retries=False)
 
     key = f"Bearer {page.key}"
     assert post("learn", Authorization=key).json() == {"kept": 1}
-    for action in ("status", "suggest", "learn", "personalise", "forget"):
+    for action in ("status", "suggest", "learn", "learning", "personalise", "forget"):
         assert post(action).status == post(action, Authorization=key[:-1] + "é").status == 401
         assert post(action, Authorization=key, Host="other.example").status == 421
     assert post("learn", "word " * 2000, Authorization=key).status == 413
+    assert post("learning", "perhaps", Authorization=key).status == 400
     assert post("suggest", b"\xff\x00", Authorization=key).status == 200
     assert len(page.store) == 1
 

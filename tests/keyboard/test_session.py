@@ -3,6 +3,7 @@ import pytest
 from edge_models import keyboard
 from edge_models.keyboard.session import Keyboard
 from edge_sdk import Plan, Predictor, Release
+from edge_sdk.device import consent
 from edge_sdk.device.conditions import Readings
 from edge_sdk.errors import StateError
 from edge_tools.keyboard import app
@@ -31,6 +32,19 @@ def board(tmp_path, release_file):
 def test_an_offer_fits_what_was_typed(board, text, partial, first):
     offer = board.offer(text)
     assert (offer.partial, offer.words[0]) == (partial, first)
+
+
+def test_the_choice_not_to_learn_outlasts_forgetting_and_opting_in(board):
+    folder = board.predictor.folder
+    assert board.learn("good my lord") == 1
+    Keyboard(Predictor(folder)).learning = False
+    assert (board.learn("good my love"), len(board.store)) == (0, 1)
+    board.forget()
+    consent.forget(folder)
+    consent.opt_in(folder)
+    assert (board.learn("good my love"), len(board.store)) == (0, 0)
+    board.learning = True
+    assert board.learn("good my love") == 1
 
 
 def test_text_is_never_mixed_across_vocabularies(board):

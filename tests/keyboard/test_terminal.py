@@ -4,7 +4,8 @@ import select
 import subprocess
 
 from edge_models import keyboard
-from edge_sdk import ExampleStore
+from edge_models.keyboard.session import Keyboard
+from edge_sdk import ExampleStore, Predictor
 from tests.processes import EDGEFED, assert_one_line, run, wait_for
 
 
@@ -31,7 +32,13 @@ def test_one_types_takes_a_suggestion_and_erases(tmp_path, release_file):
         assert store.read(plan)[1].tolist() == typed.y.tolist()
         after(b"\x06ngood\r", lambda: len(store) == 3)
         after(b"\x06y", lambda: len(store) == 0)
-        after(b"\x04", lambda: process.poll() == 0)
+
+        other_program = Keyboard(Predictor(tmp_path))
+        after(b"\x0e", lambda: not other_program.learning)
+        after(b"not kept\r\x0egood\r", lambda: len(store) == 1)
+        other_program.learning = False
+        after(b"nor this\r\x04", lambda: process.poll() == 0)
+        assert store.read(plan)[1].tolist() == keyboard.Vocabulary.from_plan(plan).encode("good").y.tolist()
     finally:
         process.kill()
         process.wait()

@@ -8,9 +8,11 @@ from edge_models.keyboard.tokenizer import Vocabulary
 from edge_sdk.device import consent
 from edge_sdk.device.store import ExampleStore
 from edge_sdk.errors import StateError
-from edge_sdk.files import write_atomically
+from edge_sdk.files import sync_folder, write_atomically
 from edge_sdk.prediction import Personalisation, Predictor
 from edge_sdk.prediction.predictor import ReleasedModel
+
+_NOT_LEARNING = "not-learning"
 
 
 class Keyboard:
@@ -25,8 +27,25 @@ class Keyboard:
         model, vocabulary = self._current()
         return offer(model.predict, vocabulary, text)
 
+    @property
+    def learning(self) -> bool:
+        """Whether `learn` keeps text. The choice is in the device's folder, and holds for every program there."""
+        return not (self.predictor.folder / _NOT_LEARNING).exists()
+
+    @learning.setter
+    def learning(self, wanted: bool) -> None:
+        folder = self.predictor.folder
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if wanted:
+            (folder / _NOT_LEARNING).unlink(missing_ok=True)
+        else:
+            (folder / _NOT_LEARNING).touch(0o600)
+        sync_folder(folder)
+
     def learn(self, text: str) -> int:
-        """Keep finished text for later rounds and for personalising. Returns how many examples it gave."""
+        """Keep finished text for later rounds and for personalising. Returns how many examples were kept."""
+        if not self.learning:
+            return 0
         return self.store.append(**self._stored_vocabulary().encode(text)._asdict())
 
     def personalise(self, should_stop: Callable[[], bool] | None = None) -> Personalisation:
@@ -34,7 +53,7 @@ class Keyboard:
         return self.predictor.personalise(self.store, should_stop=should_stop)
 
     def forget(self) -> None:
-        """Erase what was typed and all that this device made of it. What is typed next is kept again."""
+        """Erase what was typed and all that this device made of it. It leaves `learning` as it is."""
         consent.erase(self.predictor.folder)
 
     def _current(self) -> tuple[ReleasedModel, Vocabulary]:

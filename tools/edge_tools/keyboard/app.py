@@ -24,9 +24,10 @@ _GROWTH = 1.25
 
 
 class Status(NamedTuple):
-    """`model` changes whenever suggestions may, and is None without a release. The rest is text to show."""
+    """`model` changes whenever suggestions may, and is None without a release. The strings are text to show."""
 
     model: str | None
+    learning: bool
     name: str
     about: str
     kept: str
@@ -55,23 +56,27 @@ class App:
         return "Erased. An update that is already on its way cannot be taken back."
 
     def status(self) -> Status:
+        learning = self.keyboard.learning
         try:
             model, count, enrolled = self._predictor.model, len(self.keyboard.store), self._predictor.enrolled
         except (EdgefedError, OSError) as error:
-            return Status(None, "Not available", str(error), "Unknown", "")
+            return Status(None, learning, "Not available", str(error), "Unknown", "")
         kept = f"{count:,} sentence{'s' * (count != 1)}" if count else "Nothing kept"
         if has_opted_out(self._predictor.folder):
             use = "This device has opted out, so nothing is kept."
+        elif not learning:
+            use = "Learning is off, so nothing new is kept. What was kept before is used until you forget it."
         elif enrolled:
             use = "What is kept trains in later rounds, while edgefed join runs. Only updates are sent, never text."
         else:
             use = "This device has joined no server, so what is kept only makes suggestions personal."
         if model is None:
-            return Status(None, "None yet", f"Waiting for the server's first release. {self._trouble}", kept, use)
+            about = f"Waiting for the server's first release. {self._trouble}"
+            return Status(None, learning, "None yet", about, kept, use)
         release, size = model.release, model.plan.model.size("shared")
         about = f"Release {release.sequence}, from round {release.round:,}, with {size:,} parameters"
         about += ", tuned to your typing." if model.personal else "."
-        return Status(str(id(model)), model.plan.name, f"{about} {self._trouble}".strip(), kept, use)
+        return Status(str(id(model)), learning, model.plan.name, f"{about} {self._trouble}".strip(), kept, use)
 
     @contextmanager
     def running(self) -> Iterator[None]:

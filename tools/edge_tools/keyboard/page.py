@@ -41,9 +41,11 @@ class Page:
     def __init__(self, app: App, listener: socket.socket) -> None:
         self._app, self._listener, self._key = app, listener, secrets.token_urlsafe(24)
         self.address = f"http://127.0.0.1:{listener.getsockname()[1]}/#{self._key}"
+        self._choices = 0
         self._actions: dict[str, Callable[[str], object]] = {
             "suggest": lambda text: app.offer(text)._asdict(),
             "learn": lambda text: {"kept": app.keyboard.learn(text)},
+            "learning": self._choose_learning,
             "personalise": lambda _: {"notice": app.personalise()},
             "forget": lambda _: {"notice": app.forget()},
         }
@@ -64,6 +66,13 @@ class Page:
 
     def serve(self) -> None:
         self._server.run([self._listener])
+
+    def _choose_learning(self, choice: str) -> object:
+        if choice not in ("on", "off"):
+            raise HTTPException(400, "Learning is either on or off.")
+        self._app.keyboard.learning = choice == "on"
+        self._choices += 1
+        return {"learning": self._app.keyboard.learning}
 
     async def _file(self, request: Request) -> Response:
         _check_host(request)
@@ -89,11 +98,12 @@ class Page:
         return JSONResponse(await asyncio.to_thread(self._actions[action], body.decode(errors="replace")))
 
     async def _statuses(self) -> AsyncIterator[str]:
-        """A line for each change, until the keyboard stops."""
+        """A line for each change, until the keyboard stops. A choice gets one even if another tab has undone it."""
         shown = None
         while not self._server.should_exit:
-            if (status := await asyncio.to_thread(self._app.status)) != shown:
-                shown = status
+            choices, status = self._choices, await asyncio.to_thread(self._app.status)
+            if (choices, status) != shown:
+                shown = choices, status
                 yield json.dumps(status._asdict()) + "\n"
             await asyncio.sleep(0.5)
         self._app.stopping.set()

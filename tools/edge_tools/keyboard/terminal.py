@@ -9,8 +9,8 @@ from edge_sdk.errors import EdgefedError
 from edge_tools.keyboard.app import MAX_LINE, App
 
 _HELP = "Tab take the marked word   Left, Right move the mark   Enter keep the line"
-_MORE_HELP = "^U drop the line   ^P personalise   ^F forget what I typed   ^D quit"
-_QUIT, _FORGET, _PERSONALISE, _DROP = (chr(ord(letter) & 0x1F) for letter in "DFPU")
+_MORE_HELP = "^U drop the line   ^N learning off or on   ^P personalise   ^F forget what I typed   ^D quit"
+_QUIT, _FORGET, _LEARNING, _PERSONALISE, _DROP = (chr(ord(letter) & 0x1F) for letter in "DFNPU")
 _REFRESH_MS = 1000
 _NOTHING = Offer("", [])
 
@@ -63,6 +63,9 @@ class Form:
             self._lines, self._text = [*self._lines[-100:], self._text], ""
         elif key == _DROP:
             self._text = ""
+        elif key == _LEARNING:
+            self._app.keyboard.learning = learning = not self._status.learning
+            self._notice = "Lines are kept from now on." if learning else "No line is kept from now on."
         elif key == _PERSONALISE:
             self._say("Training on this device...")
             self._notice = self._app.personalise()

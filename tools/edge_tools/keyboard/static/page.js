@@ -3,7 +3,7 @@ const [text, lines, learn] = ["text", "lines", "learn"].map(element);
 const buttons = [...element("suggestions").children];
 
 // The key comes in the address's fragment, which browsers never send, and is then taken out of the history.
-if (location.hash) sessionStorage.key = location.hash.slice(1);
+if (location.hash) sessionStorage.setItem("key", location.hash.slice(1));
 history.replaceState(null, "", location.pathname);
 addEventListener("hashchange", () => location.reload());
 
@@ -12,11 +12,14 @@ let model = null;
 let offer = { before: "", partial: "", words: [] };
 let marked = 0;
 let asking = Promise.resolve();
+let learning = false;
+let choicesUnderWay = 0;
+let storing = Promise.resolve();
 const underWay = new Set();
 
 async function call(action, body = "") {
   if (!connected && action !== "status") throw new Error(element("problem").textContent);
-  const headers = { Authorization: `Bearer ${sessionStorage.key}` };
+  const headers = { Authorization: `Bearer ${sessionStorage.getItem("key")}` };
   const response = await fetch(`api/${action}`, { method: "POST", headers, body });
   if (!response.ok) throw new Error(await response.text());
   return response;
@@ -63,7 +66,21 @@ async function take(index) {
   if (word && offer.before === beforeCaret()) accept(word, offer.partial);
 }
 
+// The box shows the device's choice, except while a click is on its way there.
+function showLearning() {
+  if (!choicesUnderWay) learn.checked = learning;
+}
+
+// Lines and choices reach the device in the order in which they were made.
+function inOrder(action, body) {
+  const answer = storing.then(async () => (await call(action, body)).json());
+  storing = answer.catch(() => {});
+  return answer;
+}
+
 function show(status) {
+  learning = status.learning;
+  showLearning();
   const changed = model !== status.model;
   model = status.model;
   element("name").textContent = status.name;
@@ -123,11 +140,23 @@ element("form").addEventListener("submit", async (event) => {
   text.value = element("notice").textContent = "";
   suggest();
   try {
-    if (learn.checked && (await (await call("learn", line)).json()).kept) item.className = "";
+    if (learn.checked && (await inOrder("learn", line)).kept) item.className = "";
     report(null);
   } catch (error) {
     report(error);
   }
+});
+
+learn.addEventListener("change", async () => {
+  choicesUnderWay++;
+  try {
+    learning = (await inOrder("learning", learn.checked ? "on" : "off")).learning;
+    report(null);
+  } catch (error) {
+    report(error);
+  }
+  choicesUnderWay--;
+  showLearning();
 });
 
 async function act(action, meanwhile) {
