@@ -2,11 +2,13 @@
 
 import hashlib
 import zipfile
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 from edge_sdk import Plan
+from edge_server.storage import Store
 from tests.released.compare import assert_close, assert_holds
 from tools.scripts.released_fixtures.readings import edgefed, listing, read_plan, read_release
 
@@ -30,6 +32,21 @@ def test_a_manifests_hash_is_that_of_its_stored_bytes(unpack, name):
     Plan.load(name).with_settings().save("again.plan")
     assert Plan.load(name).manifest.sha256 == Plan.load("again.plan").manifest.sha256 == stored
     assert stored.hex() == expected["sha256"]
+
+
+def test_a_manifest_keeps_its_hash_where_todays_encoding_would_differ(unpack):
+    """Padding makes sure of a difference, which a release's own plans show only once a setting has been added."""
+    unpack("files")
+    with zipfile.ZipFile("tokens.plan") as original, zipfile.ZipFile("padded.plan", "w") as padded:
+        members = {name: original.read(name) for name in original.namelist()}
+        body = members["manifest.fb"][4:] + bytes(8)
+        members["manifest.fb"] = len(body).to_bytes(4, "little") + body
+        for name, content in members.items():
+            padded.writestr(name, content)
+    edgefed("publisher", "--state", "server")
+    edgefed("add", "padded.plan", "--state", "server")
+    with closing(Store(Path("server"))) as store:
+        assert store.manifest().sha256 == hashlib.sha256(members["manifest.fb"]).digest()
 
 
 @pytest.mark.parametrize("name", PLANS)
