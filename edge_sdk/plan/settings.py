@@ -37,9 +37,14 @@ def threshold(devices: int) -> int:
     return max(3, 2 * devices // 3 + 1)
 
 
-def between(low: float, high: float, *, default: T) -> T:
-    """A setting that must lie from `low` to `high`."""
-    return dataclasses.field(default=default, metadata={"range": (low, high)})
+def between(low: float, high: float, *, default: T, mid_run: bool = False) -> T:
+    """A setting that must lie from `low` to `high`. Only with `mid_run` may it change once a round has begun."""
+    return dataclasses.field(default=default, metadata={"range": (low, high), "mid_run": mid_run})
+
+
+def setting(*, default: T, mid_run: bool) -> T:
+    """As `between`, for a setting that has no range."""
+    return dataclasses.field(default=default, metadata={"mid_run": mid_run})
 
 
 @dataclass(frozen=True)
@@ -73,9 +78,9 @@ class Training(Group):
     """What a device does with its examples in one round."""
 
     algorithm: Literal["fedavg", "fedsgd"] = "fedavg"
-    epochs: int = between(1, 10_000, default=1)
-    max_examples: int | None = between(1, 1e9, default=None)
-    learning_rate: float | None = between(0, 1e6, default=None)
+    epochs: int = between(1, 10_000, default=1, mid_run=True)
+    max_examples: int | None = between(1, 1e9, default=None, mid_run=True)
+    learning_rate: float | None = between(0, 1e6, default=None, mid_run=True)
     learning_rate_decay: float = between(0.01, 1, default=1.0)
     holdout: float = between(0, 0.9, default=0.0)
     columns: str = ""
@@ -85,15 +90,15 @@ class Training(Group):
 class Rounds(Group):
     """How many devices make a round, and how long the server waits for them, in seconds."""
 
-    rounds: int = between(1, 1e7, default=100)
-    cohort: int = between(2, MAX_COHORT, default=10)
-    over_selection: float = between(1, 3, default=1.3)
-    selection_window: float = between(0, _DAYS_30, default=5.0)
-    training_deadline: float = between(0.1, _DAYS_30, default=600.0)
-    phase_deadline: float = between(0.1, _DAYS_30, default=120.0)
-    silence: float = between(0.1, _DAYS_30, default=12.0)
-    min_contributors: int | None = between(2, MAX_COHORT, default=None)
-    members: tuple[str, ...] = ()
+    rounds: int = between(1, 1e7, default=100, mid_run=True)
+    cohort: int = between(2, MAX_COHORT, default=10, mid_run=True)
+    over_selection: float = between(1, 3, default=1.3, mid_run=True)
+    selection_window: float = between(0, _DAYS_30, default=5.0, mid_run=True)
+    training_deadline: float = between(0.1, _DAYS_30, default=600.0, mid_run=True)
+    phase_deadline: float = between(0.1, _DAYS_30, default=120.0, mid_run=True)
+    silence: float = between(0.1, _DAYS_30, default=12.0, mid_run=True)
+    min_contributors: int | None = between(2, MAX_COHORT, default=None, mid_run=True)
+    members: tuple[str, ...] = setting(default=(), mid_run=True)
     """The organisations of a cross-silo plan. Every round needs them all."""
 
     def __post_init__(self) -> None:
@@ -122,27 +127,27 @@ class ServerStep(Group):
     """How the server applies a round's mean update."""
 
     server_optimizer: Literal["average", "momentum", "adam"] = "average"
-    server_rate: float | None = between(0, 1e6, default=None)
-    server_schedule: Literal["constant", "cosine"] = "constant"
+    server_rate: float | None = between(0, 1e6, default=None, mid_run=True)
+    server_schedule: Literal["constant", "cosine"] = setting(default="constant", mid_run=True)
     server_momentum: float = between(0, 0.9999, default=0.9)
     server_beta2: float = between(0, 0.99999, default=0.99)
     server_tau: float = between(1e-12, 1, default=1e-5)
-    server_weight_decay: float = between(0, 100, default=0.0)
+    server_weight_decay: float = between(0, 100, default=0.0, mid_run=True)
 
 
 @dataclass(frozen=True)
 class Conditions(Group):
     """When a device may train."""
 
-    require_power: bool = True
-    require_unmetered: bool = True
-    require_idle: bool = True
-    require_unthrottled: bool = True
-    min_battery: float = between(0, 100, default=20.0)
-    max_temperature: float | None = between(0, 150, default=80.0)
-    min_free_memory_mb: float = between(0, 1e9, default=64.0)
-    min_free_disk_mb: float = between(0, 1e9, default=64.0)
-    window: str = ""
+    require_power: bool = setting(default=True, mid_run=True)
+    require_unmetered: bool = setting(default=True, mid_run=True)
+    require_idle: bool = setting(default=True, mid_run=True)
+    require_unthrottled: bool = setting(default=True, mid_run=True)
+    min_battery: float = between(0, 100, default=20.0, mid_run=True)
+    max_temperature: float | None = between(0, 150, default=80.0, mid_run=True)
+    min_free_memory_mb: float = between(0, 1e9, default=64.0, mid_run=True)
+    min_free_disk_mb: float = between(0, 1e9, default=64.0, mid_run=True)
+    window: str = setting(default="", mid_run=True)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -168,19 +173,21 @@ class Privacy(Group):
 class Aggregation(Group):
     """How updates are added, and how the sums of several groups become one update."""
 
-    aggregation: Mode = "pairwise"
-    shufflers: tuple[str, ...] = ()
-    groups: int = between(1, MAX_COHORT // 3, default=1)
-    combine: Literal["mean", "clipped", "median", "trimmed_mean", "krum", "robust"] = "mean"
+    aggregation: Mode = setting(default="pairwise", mid_run=True)  # noqa: RUF009
+    shufflers: tuple[str, ...] = setting(default=(), mid_run=True)
+    groups: int = between(1, MAX_COHORT // 3, default=1, mid_run=True)
+    combine: Literal["mean", "clipped", "median", "trimmed_mean", "krum", "robust"] = setting(
+        default="mean", mid_run=True
+    )
 
 
 @dataclass(frozen=True)
 class Compression(Group):
     """How many bits travel for each shared parameter."""
 
-    upload_bits: float | None = between(0.001, 64, default=None)
-    coordinates: Literal["top", "random"] = "top"
-    download_bits: int = between(8, 32, default=14)
+    upload_bits: float | None = between(0.001, 64, default=None, mid_run=True)
+    coordinates: Literal["top", "random"] = setting(default="top", mid_run=True)
+    download_bits: int = between(8, 32, default=14, mid_run=True)
 
 
 @dataclass(frozen=True)
@@ -228,9 +235,14 @@ class Settings:
     def flat(self) -> dict[str, Any]:
         return {name: value for group in vars(self).values() for name, value in vars(group).items()}
 
+    def mid_run(self) -> set[str]:
+        """The settings that may change once a round has begun: no stored state or promise rests on their values."""
+        fields = (field for group in vars(self).values() for field in dataclasses.fields(group))
+        return {field.name for field in fields if field.metadata.get("mid_run")}
+
     def _for_members(self, members: Any) -> dict[str, Any]:
         """What naming members implies: all take part, and settings that still suit phones come to suit servers."""
-        if not (members and isinstance(members, list | tuple)):
+        if not (members and isinstance(members, list | tuple)) or tuple(members) == self.rounds.members:
             return {}
         Rounds(members=tuple(members))
         current, usual = self.flat(), Settings().flat()

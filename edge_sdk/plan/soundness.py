@@ -39,7 +39,8 @@ def check_request(changes: Mapping[str, Any], current: "Settings") -> None:
             raise PlanError(f"{name}={changes[name]!r} is refused: {reason}")
     if changes.get("epsilon", current.privacy.epsilon) is None:
         for name in ("delta", "participations", "noise"):
-            if changes.get(name, getattr(current.privacy, name)) != getattr(current.privacy, name):
+            present, default = getattr(current.privacy, name), getattr(type(current.privacy), name)
+            if changes.get(name, present) not in (present, default):
                 raise PlanError(f"{name} has no effect without epsilon, and no noise would be added: set epsilon too")
 
 

@@ -16,7 +16,7 @@ from edge_sdk.device.parts import CachedParts, Stream
 from edge_sdk.errors import PlanError, ProtocolError, StateError, WireError
 from edge_sdk.files import read_record, write_atomically, write_record
 from edge_sdk.plan.manifest import Part
-from edge_sdk.release import Description, Release, describe
+from edge_sdk.release import Description, Order, Release, describe
 from edge_sdk.release.file import RELEASED_WEIGHTS
 from edge_sdk.wire.messages import SignedRelease
 
@@ -42,26 +42,29 @@ class HeldRelease:
                 raise StateError(f"the release in {self._folder} is damaged: update or install it again")
         return None
 
-    def sequence(self) -> int:
-        """The number that a release must exceed. For a damaged one it is one less, so that it can be fetched again."""
+    def order(self) -> Order:
+        """What a release must exceed. For a damaged one it is a little less, so that it can be fetched again."""
         try:
             found = self._signed()
         except StateError:
-            return 0
+            return Order()
         if found is None:
-            return 0
-        whole = all(_stored(self._folder, part) is not None for part in found[1].manifest.parts)
-        return found[0].sequence - (not whole)
+            return Order()
+        signed, description = found
+        whole = all(_stored(self._folder, part) is not None for part in description.manifest.parts)
+        return Order(description.issued, signed.sequence - (not whole))
 
     def replace(self, signed: SignedRelease, stream: Stream, check: Callable[[Release], None]) -> bool:
         """Hold `signed` from now on, unless it is held already. `check` may refuse it by raising."""
         description = self._trusted(signed)
         with self._alone():
-            if signed.sequence <= (held := self.sequence()):
+            if Order.of(signed, description) <= (held := self.order()):
                 if read_record(self.record, SignedRelease) == signed:
                     return False
                 if self.enrolment():
-                    raise ProtocolError(f"release {signed.sequence} is not newer than this device's release {held}")
+                    raise ProtocolError(
+                        f"release {signed.sequence} is not newer than this device's release {held.sequence}"
+                    )
             incoming = CachedParts(description.manifest, self._folder / "incoming", stream)  # These resume.
             parts = {part.name: self._keep(part, incoming) for part in description.manifest.parts}
             check(Release(signed, description, parts))

@@ -31,6 +31,10 @@ from edge_sdk.training.runner import OnnxRunner, Runner
 from edge_sdk.wire import messages as m
 
 log = logging.getLogger("edgefed.device")
+_AHEAD = (
+    "this device's release %d is newer than any on its server, which may have been restored from a backup; "
+    "it stays in use until the operator releases or rolls back again"
+)
 
 
 class ReleasedModel:
@@ -105,7 +109,10 @@ class Predictor:
         if (enrolment := self._held.enrolment()) is None:
             raise StateError(f"{self.folder} is not enrolled with a server: run `edgefed join` first")
         with closing(transport or enrolment.connect()) as transport:
-            reply = transport.call(m.RELEASE_PATH, m.ReleaseQuery(self._held.sequence()), m.ReleaseReply)
+            held = self._held.order()
+            reply = transport.call(m.RELEASE_PATH, m.ReleaseQuery(held.sequence, held.issued), m.ReleaseReply)
+            if isinstance(reply, m.NoNewRelease) and reply.ahead:
+                log.warning(_AHEAD, held.sequence)
             return isinstance(reply, m.SignedRelease) and self._replace(reply, transport.stream)
 
     def install(self, release: Release | str | os.PathLike[str]) -> bool:

@@ -8,15 +8,15 @@ A server keeps one sequence of releases for each plan, and calls:
     release.weights()     # the federated tensors as devices will see them
     release.save(path)    # the same release as one file; `Release.load` reads it
 
-    reissue(earlier_signed, key, sequence=last + 1)    # a rollback: the earlier model under a new, higher number
+    reissue(signed, key, last + 1, issued)             # under a new number and time: a rollback, if it is an old one
     describe(signed, key.public)                       # its round, int8, and `manifest.parts`: the blobs to keep
-    answer(query, newest_signed_or_none)               # the reply to a `ReleaseQuery` at POST /v1/release
+    answer(query, newest_or_none, its_order)           # the reply to a `ReleaseQuery` at POST /v1/release
 
-A device accepts only a higher sequence number than it holds, so never use one twice. Every part but the weights is
+A device accepts only a release that comes after its own in `Order`. Every part but the weights is
 the plan's own, under the same hash, so a device that holds the graphs and frozen weights does not fetch them again.
 """
 
 from edge_sdk.release.file import Release
-from edge_sdk.release.signing import Description, answer, describe, reissue
+from edge_sdk.release.signing import Description, Order, answer, describe, reissue
 
-__all__ = ["Description", "Release", "answer", "describe", "reissue"]
+__all__ = ["Description", "Order", "Release", "answer", "describe", "reissue"]

@@ -1,6 +1,7 @@
 """What a publisher signs when it releases a model, and how a device checks it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from edge_sdk.errors import PlanError, ProtocolError
 from edge_sdk.identity import Signer, verify
@@ -20,6 +21,19 @@ class Description:
     manifest: Manifest
     round: int
     int8: bool
+    issued: int = 0
+    """When a server signed it, in milliseconds of Unix time. 0 is before any that has a time."""
+
+
+class Order(NamedTuple):
+    """Which of two releases is the newer. Time comes first, since a server restored from a backup reuses numbers."""
+
+    issued: int = 0
+    sequence: int = 0
+
+    @classmethod
+    def of(cls, signed: m.SignedRelease, description: Description) -> "Order":
+        return cls(description.issued, signed.sequence)
 
 
 def sign(description: Description, publisher: Signer, sequence: int) -> m.SignedRelease:
@@ -37,10 +51,15 @@ def describe(signed: m.SignedRelease, publisher: bytes) -> Description:
     return decode(signed.description, Description)
 
 
-def reissue(earlier: m.SignedRelease, publisher: Signer, sequence: int) -> m.SignedRelease:
+def reissue(earlier: m.SignedRelease, publisher: Signer, sequence: int, issued: int = 0) -> m.SignedRelease:
     """An earlier release as the newest. Only the publisher can do this, which tells a rollback from a replay."""
-    return sign(describe(earlier, publisher.public), publisher, sequence)
+    return sign(replace(describe(earlier, publisher.public), issued=issued), publisher, sequence)
 
 
-def answer(query: m.ReleaseQuery, newest: m.SignedRelease | None) -> m.ReleaseReply:
-    return newest if newest and newest.sequence > query.sequence else m.NoNewRelease()
+def answer(query: m.ReleaseQuery, newest: m.SignedRelease | None, order: Order) -> m.ReleaseReply:
+    """`order` is that of `newest`, or `Order()` if there is none."""
+    if query.issued is None:
+        # This device knows only numbers. If it is ahead, it is sent the release so that it can say why it refuses.
+        return newest if newest and newest.sequence != query.sequence else m.NoNewRelease()
+    held = Order(query.issued, query.sequence)
+    return newest if newest and order > held else m.NoNewRelease(ahead=order < held)

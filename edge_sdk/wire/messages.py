@@ -246,6 +246,8 @@ class ReleaseQuery:
     """Is there a release after this one? A device that has none sends 0."""
 
     sequence: int
+    issued: int | None = None
+    """From the description of that release."""
 
 
 @root(71)
@@ -262,7 +264,8 @@ class SignedRelease:
 @root(72)
 @dataclass(frozen=True)
 class NoNewRelease:
-    pass
+    ahead: bool = False
+    """The device's release is newer than any that the server has."""
 
 
 ReleaseReply = SignedRelease | NoNewRelease

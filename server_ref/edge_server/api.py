@@ -15,7 +15,7 @@ from edge_sdk.plan import Plan
 from edge_sdk.plan.manifest import MAX_MANIFEST_BYTES, MAX_PLAN_BYTES
 from edge_server import limits
 from edge_server.access import Access
-from edge_server.control import Operator
+from edge_server.control import Data, Operator, describe_settings
 from edge_server.dashboard import page
 from edge_server.dashboard.stored import stored_view
 from edge_server.hosting import Host
@@ -92,7 +92,14 @@ class OperatorRoutes:
         if request.query_params:
             raise HTTPException(400, "a plan file carries its own name and settings")
         plan = await asyncio.to_thread(Plan.from_bytes, await read_body(request, MAX_PLAN_BYTES + MAX_MANIFEST_BYTES))
-        return await self._change(self._operator.add, {"plan": plan})
+
+        def add(plan: Plan) -> Data:
+            added = self._operator.add(plan)
+            for line in describe_settings(added):
+                event("settings", line, plan=plan.name)
+            return added
+
+        return await self._change(add, {"plan": plan})
 
     async def _change(self, method: Callable[..., object], arguments: dict[str, Any]) -> Response:
         answer = await asyncio.to_thread(method, **arguments)

@@ -2,20 +2,22 @@
 
 import math
 import os
+from collections.abc import Iterator
 from typing import Any, Literal
 
 from edge_sdk.errors import StateError
 from edge_sdk.keystream import derive
 from edge_sdk.plan import Plan
-from edge_sdk.privacy.terms import Terms
 from edge_sdk.release import Release
-from edge_sdk.wire.lines import Invite, ShufflerAddress, from_line, to_line
+from edge_sdk.wire.lines import Invite, to_line
+from edge_server.figures import evaluation, measured
 from edge_server.gate import choose_round
-from edge_server.logs import event
 from edge_server.rounds.participations import epsilon_after
 from edge_server.storage import Store
 from edge_server.storage.fleet import invite_id
 from edge_server.storage.plans import State
+from edge_server.storage.recovery import recover
+from edge_server.storage.settings_change import differences, values
 
 INVITE_SECONDS = 7 * 86400.0
 _MAX_INVITE_SECONDS = 3650 * 86400
@@ -24,6 +26,14 @@ _MAX_INVITES_AT_ONCE = 10_000
 _PAGE = 1000
 
 Data = dict[str, Any]
+
+
+def describe_settings(added: Data) -> list[str]:
+    """What `Operator.add` did to a plan's settings, in words."""
+    changed = [f"{name}={one['now']} (was {one['was']})" for name, one in added["changed"].items()]
+    kept = [f"{name}={one['now']} (the file has {one['file']})" for name, one in added["kept"].items()]
+    lists = {"new settings": changed, "settings that stay until --set names them": kept}
+    return [f"{added['plan']}: {title}: {', '.join(items)}" for title, items in lists.items() if items]
 
 
 class Operator:
@@ -47,6 +57,9 @@ class Operator:
         manifest, serving = store.plans.manifest(head.name), store.is_served(head)
         attempts, releases = store.history.latest(head.name, 1), store.releases.listed(head.name, 1)
         rounds = store.history.rounds(head.name, range(head.round, head.round + 1))
+        last_round, evaluations = measured(rounds[0]) if rounds else None, store.history.evaluations(head.name)
+        if last_round and head.unaccounted:
+            last_round["epsilon"] = None
         known = serving or head.activity.startswith(("finished", "held up"))
         return {
             "plan": head.name,
@@ -58,24 +71,36 @@ class Operator:
             "owner": head.owner if store.database.shared else None,
             "address": store.setting("address"),
             "devices": head.devices,
-            "epsilon": epsilon_after(manifest, head.most_participations),
+            "epsilon": None if head.unaccounted else epsilon_after(manifest, head.most_participations),
+            "unaccounted": head.unaccounted,
             "abandoned": attempts[0]["abandoned"] if attempts else None,
-            "last_round": rounds[0] if rounds else None,
+            "last_round": last_round,
+            "evaluation": evaluation(evaluations),
             "totals": head.totals,
-            "checkpoints": list(store.history.evaluations(head.name)),
+            "checkpoints": list(evaluations),
             "release": releases[0] if releases else None,
         }
 
-    def add(self, plan: Plan) -> Data:
-        for line in plan.settings.aggregation.shufflers:
-            from_line(line, ShufflerAddress)
-        plans, new = self._store.plans, plan.settings.flat()
-        known = any(head.name == plan.name for head in plans.heads())
-        old = plans.manifest(plan.name).settings.flat() if known else new
-        plans.publish(plan)
-        if changes := [f"{name}={new[name]} (was {old[name]})" for name in new if new[name] != old[name]]:
-            event("settings", f"{plan.name}: new settings: {', '.join(changes)}", plan=plan.name)
-        return self.status(plan.name)
+    def add(self, plan: Plan, named: Data | None = None, *, serving: bool = False) -> Data:
+        """The plan's status, with the settings that have `changed`, and those that were `kept` though its file differs.
+
+        A known plan's settings stay, except for those that are `named` and those that were edited in the file.
+        """
+        before = self._store.plans.publish(plan, named, serving=serving)
+        now, changed, kept = values(self._store.plans.manifest(plan.name).settings), {}, {}
+        if before:
+            was, in_file = values(before), values(plan.settings)
+            changed = {name: {"now": now[name], "was": was[name]} for name in differences(was, now)}
+            others = [name for name in differences(in_file, now) if name not in changed | (named or {})]
+            kept = {name: {"now": now[name], "file": in_file[name]} for name in others}
+        return self.status(plan.name) | {"changed": changed, "kept": kept}
+
+    def recover(self, file: Plan | None = None) -> Iterator[Data]:
+        """The status of each plan that has been brought up to its checkpoints. The store must be `recovering`."""
+        for name in recover(self._store, file):
+            self.token("operator", renew=True)  # A renewal may have been lost.
+            self.token("metrics", renew=True)
+            yield self.status(name)
 
     def pause(self, plan: str | None = None) -> Data:
         return self._set_state(plan, "paused")
@@ -117,8 +142,7 @@ class Operator:
             raise StateError(f"invites are made for 1 to {_MAX_INVITES_AT_ONCE:,} devices at a time, not {devices}")
         if uses > 1 and devices > 1:
             raise StateError("give either --devices, for an invite each, or --uses, for one that devices share")
-        tokens = self._store.fleet.new_invites(manifest.name, seconds, count=devices, uses=uses, member=named)
-        terms = Terms.of(manifest.settings)
+        tokens, terms = self._store.fleet.new_invites(manifest.name, seconds, count=devices, uses=uses, member=named)
         lines = [to_line(Invite(address, keys.pin, keys.publisher.public, manifest.name, terms, t)) for t in tokens]
         ids = [invite_id(token) for token in tokens]
         return {"invite": lines[0], "id": ids[0], "invites": lines, "ids": ids, "seconds": seconds, "uses": uses}
@@ -130,13 +154,22 @@ class Operator:
         """A page of devices; the next one comes `after` the last id on it."""
         return self._store.fleet.devices(self._store.plans.head(plan).name, after, _PAGE)
 
-    def revoke(self, device: str | None = None, invite: str | None = None, with_devices: bool = False) -> Data:
-        if device is not None and invite is None and not with_devices:
+    def revoke(
+        self,
+        device: str | None = None,
+        invite: str | None = None,
+        with_devices: bool = False,
+        open_invites: bool = False,
+        plan: str | None = None,
+    ) -> Data:
+        if open_invites and (device, invite, with_devices) == (None, None, False):
+            return {"invites": self._store.fleet.revoke_open_invites(self._store.plans.head(plan).name), "devices": 0}
+        if device is not None and invite is None and not (with_devices or open_invites):
             self._store.fleet.revoke_device(device)
             return {"invites": 0, "devices": 1}
-        if invite is not None and device is None:
+        if invite is not None and device is None and not open_invites:
             return {"invites": 1, "devices": self._store.fleet.revoke_invite(invite, with_devices=with_devices)}
-        raise StateError("revoke either one device, or one invite with or without its devices")
+        raise StateError("revoke either one device, one invite with or without its devices, or all open invites")
 
     def release(
         self,
@@ -154,8 +187,10 @@ class Operator:
         round = choose_round(loaded.settings, evaluations, round, min_accuracy, max_loss)
         weights = store.history.checkpoint(name, round).weights(loaded.model)
         built = Release.build(loaded, weights, publisher=store.keys.publisher, round=round, int8=int8)
-        evaluation = evaluations.get(round) if loaded.settings.training.holdout else None
-        return store.releases.add(built, evaluation["accuracy"] if evaluation else None)
+        figures = evaluation(evaluations, round)
+        if figures and figures["held_out"]:
+            return store.releases.add(built, figures["accuracy"], figures["accuracy_interval"])
+        return store.releases.add(built, None)
 
     def rollback(self, plan: str | None = None, to: int | None = None) -> Data:
         return self._store.releases.roll_back(self._store.plans.head(plan).name, to)

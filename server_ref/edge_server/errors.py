@@ -7,5 +7,9 @@ class StorageError(StateError):
     """The database or the blob store has failed. Trying again may help."""
 
 
+class OutdatedDatabase(StateError):
+    """The database knows less than the checkpoints beside it, so nothing may be done on its word."""
+
+
 class Fenced(StateError):
     """This process no longer owns the plan, so nothing that it computed may be stored."""

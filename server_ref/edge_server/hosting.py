@@ -14,7 +14,7 @@ from dataclasses import dataclass
 
 from edge_sdk.errors import EdgefedError
 from edge_sdk.plan import Manifest
-from edge_sdk.release import describe
+from edge_sdk.release import Order, describe
 from edge_sdk.wire.messages import SignedRelease
 from edge_server.errors import Fenced, StorageError
 from edge_server.logs import event, log
@@ -36,15 +36,21 @@ class Facts:
     revoked: frozenset[bytes]
     members: dict[bytes, str]
     release: SignedRelease | None
+    release_order: Order
     parts: frozenset[bytes]
     """The hashes that the plan's devices may download, apart from a round's model."""
 
     @classmethod
     def read(cls, store: Store, name: str) -> "Facts":
         manifest, release = store.plans.manifest(name), store.releases.newest(name)
-        parts = manifest.parts + (describe(release, store.keys.publisher.public).manifest.parts if release else ())
+        parts, order = manifest.parts, Order()
+        if release:
+            description = describe(release, store.keys.publisher.public)
+            parts, order = parts + description.manifest.parts, Order.of(release, description)
         members = store.fleet.members(name) if manifest.settings.rounds.members else {}
-        return cls(manifest, store.fleet.revoked(name), members, release, frozenset(part.sha256 for part in parts))
+        return cls(
+            manifest, store.fleet.revoked(name), members, release, order, frozenset(part.sha256 for part in parts)
+        )
 
 
 class Hosted:
@@ -210,12 +216,22 @@ class Host:
 
     async def _run(self, hosted: Hosted, lease: Lease) -> None:
         try:
-            run = await asyncio.to_thread(Run, self.store, lease, hosted.facts.manifest)
+            # Read under the lease, which any change of settings before the first round ends.
+            manifest = await asyncio.to_thread(self.store.plans.manifest, lease.plan)
+            run = await asyncio.to_thread(Run, self.store, lease, manifest)
         except EdgefedError as error:
             with suppress(StorageError):
                 await asyncio.to_thread(self.store.plans.note_activity, lease, f"held up: {error}")
             raise
-        await hosted.serve(run)
+        await first_of(hosted.serve(run), self._note_first_round(run, lease))
+
+    async def _note_first_round(self, run: Run, lease: Lease) -> None:
+        """Its uploads fix the plan's settings, even if the server dies before the round is stored."""
+        while run.coordinator.publication is None:
+            await asyncio.sleep(_LEAST_POLL_SECONDS)
+        with suppress(StorageError):  # Storing the round notes it too.
+            await asyncio.to_thread(self.store.plans.note_begun, lease)
+        await asyncio.Event().wait()
 
     async def _renew(self, hosted: Hosted, lease: Lease) -> None:
         loop, seconds = asyncio.get_running_loop(), self._lease_seconds

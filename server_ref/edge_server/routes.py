@@ -77,7 +77,7 @@ class DeviceRoutes:
         _, hosted = await self._access.device(request)
         query, _ = await read_message(request, m.ReleaseQuery, limits.SMALL_BODY_BYTES)
         await self._host.refresh()
-        return reply(release.answer(query, hosted.facts.release))
+        return reply(release.answer(query, hosted.facts.release, hosted.facts.release_order))
 
     async def part_access(self, request: Request) -> Response:
         """What a cache asks before it hands out its own copy."""

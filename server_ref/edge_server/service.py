@@ -16,7 +16,7 @@ from edge_sdk.plan import Plan
 from edge_sdk.wire.records import root
 from edge_server.access import Access
 from edge_server.api import OperatorRoutes
-from edge_server.control import Operator
+from edge_server.control import Data, Operator, describe_settings
 from edge_server.hosting import Host
 from edge_server.listener import TlsServer, listen, public_address
 from edge_server.logs import event
@@ -49,6 +49,7 @@ def serve(
     plan: Plan | None,
     folder: Path,
     *,
+    settings: Data | None = None,
     services: Services | None = None,
     lease_seconds: float = LEASE_SECONDS,
     exit_when_done: bool = False,
@@ -56,6 +57,7 @@ def serve(
 ) -> None:
     """Serve the folder's plans, and `plan`, until stopped. Each goes on from its last committed round.
 
+    `settings` changes those of `plan`, as in `Operator.add`.
     `network` changes fields of `Network`; those that are left out or None are as they were last time.
     """
     if not 1 <= lease_seconds <= 3600:
@@ -68,7 +70,8 @@ def serve(
         with listen(place.host, place.port) as listener, store.show_serving():
             url = _address_for_invites(store, listener, place.address)
             if plan:
-                Operator(store).add(plan)
+                for line in describe_settings(Operator(store).add(plan, settings, serving=True)):
+                    event("settings", line, plan=plan.name)
                 store.checkpoint(plan.name)  # Damage is better found now than in a log.
             write_record(folder / "network", dataclasses.replace(place, port=listener.getsockname()[1]))
             store.remember(address=url)

@@ -62,6 +62,11 @@ def test_every_setting_is_documented():
     assert documented == Settings().flat().keys()
 
 
+def test_the_manual_says_which_settings_may_change_mid_run():
+    page = (Path(__file__).parents[2] / "docs/settings.md").read_text()
+    assert set(re.findall(r"^\| `(\w+)` \|[^|]*\| yes \|", page, re.M)) == Settings().mid_run()
+
+
 @pytest.mark.parametrize("cohort", [3, 10, 100, 5000])
 @pytest.mark.parametrize("size", [1000, 199_210, 2**21 - 1])
 def test_the_default_ring_has_16_bits_for_any_cohort(cohort, size):

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from edge_sdk import Trainer
 from edge_sdk.errors import PlanError, ProtocolError
 from edge_sdk.identity import Signer
-from edge_sdk.release import Release, answer, describe, reissue
+from edge_sdk.release import Order, Release, answer, describe, reissue
 from edge_sdk.wire import messages as m
 from tests import toy
 
@@ -52,8 +52,12 @@ def test_only_the_publisher_can_raise_the_sequence(trained):
     first = Release.build(trained.plan, trained.weights(), publisher=KEY)
     again = reissue(first.signed, KEY, 3)
     assert describe(again, KEY.public) == first.description
-    assert answer(m.ReleaseQuery(2), again) == again
-    assert answer(m.ReleaseQuery(3), again) == answer(m.ReleaseQuery(0), None) == m.NoNewRelease()
+    assert answer(m.ReleaseQuery(2), again, Order(0, again.sequence)) == again
+    assert (
+        answer(m.ReleaseQuery(3), again, Order(0, again.sequence))
+        == answer(m.ReleaseQuery(0), None, Order())
+        == m.NoNewRelease()
+    )
     with pytest.raises(ProtocolError, match="signature"):
         describe(dataclasses.replace(first.signed, sequence=3), KEY.public)
     with pytest.raises(ProtocolError, match="another publisher"):

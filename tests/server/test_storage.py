@@ -120,10 +120,10 @@ def test_one_of_many_gets_the_lease_and_an_earlier_owner_is_fenced(store):
         with pytest.raises(Fenced):
             late()
     assert store.checkpoint().round == 0
-    assert len(store.blobs.names(shelf("bare"))) == 2
     store.history.sweep(new)
-    assert len(store.blobs.names(shelf("bare"))) == 1
+    assert len(store.blobs.names(shelf("bare"))) == 2, "what the old owner wrote stays until its round is committed"
     commit(store, new, 1)
+    assert len(store.blobs.names(shelf("bare"))) == 2
     assert store.checkpoint().round == 1
 
 
@@ -148,7 +148,7 @@ def test_simultaneous_releases_get_different_numbers(store):
 
 
 def test_simultaneous_enrolments_keep_to_the_use_limit(store):
-    [token] = store.fleet.new_invites("bare", 600, uses=3)
+    [token], _ = store.fleet.new_invites("bare", 600, uses=3)
     answers = at_once(8, lambda n: store.fleet.enrol(token, bytes([n]) * 32, bytes([n]) * 32))
     assert answers.count(("bare", True)) == 3 == store.plans.head().devices
     assert sum(isinstance(answer, InviteError) for answer in answers) == 5
@@ -162,13 +162,13 @@ def test_simultaneous_enrolments_keep_to_the_use_limit(store):
 def test_privacy_spend_only_rises_and_then_pins_the_noise(store):
     noised = renamed(bare_plan(epsilon=4), "noised")
     store.plans.publish(noised)
-    store.fleet.enrol(store.fleet.new_invites("noised", 600)[0], b"device", b"access")
+    store.fleet.enrol(store.fleet.new_invites("noised", 600)[0][0], b"device", b"access")
     store.history.spend("noised", {b"device": 3})
     store.history.spend("noised", {b"device": 2})
     assert store.history.participations("noised") == {b"device": 3}
     assert store.plans.head("noised").most_participations == 3
-    for epsilon, cause in ((8, "devices would refuse"), (2, "privacy has been spent")):
-        with pytest.raises(StateError, match=cause):
+    for epsilon in (8, 2):
+        with pytest.raises(StateError, match="epsilon cannot change"):
             store.plans.publish(noised.with_settings(epsilon=epsilon))
 
 
@@ -186,7 +186,7 @@ def test_replicas_that_start_together_share_one_set_of_keys(new_services, tmp_pa
     services = new_services()
     stores = at_once(3, lambda n: Store(tmp_path / str(n), create=True, services=services))
     assert len({(store.keys.pin, store.keys.seed) for store in stores}) == 1
-    assert at_once(3, lambda n: stores[n].plans.publish(PLAN)) == [None] * 3
+    assert set(at_once(3, lambda n: stores[n].plans.publish(PLAN))) == {None, PLAN.settings}
     Store(tmp_path / "stranger", create=True, services=new_services())
     with pytest.raises(StateError, match="keys of another server"):
         Store(tmp_path / "stranger", create=True, services=services)

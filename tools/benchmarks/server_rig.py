@@ -134,7 +134,10 @@ class Rig(ExitStack):
 
     def enrol(self, count: int) -> list[Device]:
         """Straight into the database, since enrolment is not what is measured."""
-        devices, [token] = [Device() for _ in range(count)], self.store.fleet.new_invites(self._plan, 1, uses=count)
+        devices, ([token], _) = (
+            [Device() for _ in range(count)],
+            self.store.fleet.new_invites(self._plan, 1, uses=count),
+        )
         row = {"plan": self._plan, "invite": hashlib.sha256(token).digest(), "enrolled": 0, "participations": 0}
         keys = [{"identity": one.signer.public, "access_hash": hashlib.sha256(one.secret).digest()} for one in devices]
         with self.store.database.write() as connection:

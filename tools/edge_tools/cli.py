@@ -19,6 +19,7 @@ GROUPS = {
     "on a device": ("join", "unit", "forget"),
     "use the trained model": ("release", "rollback", "releases", "weights"),
     "manage a server": ("plans", "add", "pause", "resume", "finish", "devices", "invites", "revoke", "token"),
+    "after a lost database": ("recover",),
     "run a shuffler": ("publisher", "shuffler"),
 }
 

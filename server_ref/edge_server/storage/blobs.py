@@ -66,6 +66,17 @@ class Blobs:
             raise StorageError(f"the blob {key} is damaged: restore it from a backup")
         return content
 
+    def put_note(self, shelf: str, name: str, content: bytes) -> None:
+        """Unlike a blob, a note keeps its name when it is replaced, so its hash goes at its end."""
+        self._place.write(f"{shelf}/{name}", content + hashlib.sha256(content).digest())
+
+    def get_note(self, shelf: str, name: str) -> bytes | None:
+        """None if it is missing or damaged."""
+        if name not in self.names(shelf):
+            return None
+        stored = self._place.read(f"{shelf}/{name}")
+        return stored[:-32] if hashlib.sha256(stored[:-32]).digest() == stored[-32:] else None
+
     def names(self, shelf: str) -> list[str]:
         """Hashes in hexadecimal, and whatever a crash left half written."""
         return self._place.names(shelf)

@@ -11,6 +11,8 @@ from edge_sdk.wire.codec import decode, encode
 from edge_sdk.wire.records import root
 from edge_server.rounds.checkpoint import Checkpoint
 
+CHECKPOINTS = "checkpoints"
+
 
 @dataclass(frozen=True)
 class Arrays:
@@ -50,5 +52,10 @@ def from_bytes(data: bytes) -> Checkpoint:
     return Checkpoint(stored.round, shared, buffers, stored.clip_norm, stored.weight_cap, memory)
 
 
+def plan_key(plan: str) -> str:
+    """What stands for a plan's name in the names of files."""
+    return hashlib.sha256(plan.encode()).hexdigest()[:32]
+
+
 def shelf(plan: str) -> str:
-    return f"checkpoints/{hashlib.sha256(plan.encode()).hexdigest()[:32]}"
+    return f"{CHECKPOINTS}/{plan_key(plan)}"

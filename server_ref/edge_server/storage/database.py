@@ -63,7 +63,8 @@ class Database:
 def _sqlite(path: Path) -> Engine:
     def configure(connection: Any, _: object) -> None:
         connection.isolation_level = None  # The driver's own transactions leave out reads and changes to tables.
-        for pragma in ("journal_mode = WAL", "synchronous = FULL", "foreign_keys = ON"):
+        # Each commit is copied from the log into the file at once, so that a copy of the file alone is current.
+        for pragma in ("journal_mode = WAL", "wal_autocheckpoint = 1", "synchronous = FULL", "foreign_keys = ON"):
             connection.execute(f"PRAGMA {pragma}")
 
     def begin(connection: Connection) -> None:

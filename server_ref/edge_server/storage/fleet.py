@@ -4,11 +4,15 @@ import hashlib
 import os
 import re
 import time
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from sqlalchemy import Column, Connection, Row, bindparam, func, insert, select, update
 
 from edge_sdk.errors import InviteError, StateError
+from edge_sdk.plan import Manifest
+from edge_sdk.privacy.terms import Terms
+from edge_server.storage import terms
 from edge_server.storage.database import Database
 from edge_server.storage.plans import change, lock, revise
 from edge_server.storage.tables import devices, invites, plans
@@ -36,20 +40,22 @@ def invite_id(token: bytes) -> str:
 
 
 class Fleet:
-    def __init__(self, database: Database) -> None:
-        self._database = database
+    def __init__(self, database: Database, note_progress: Callable[[str], None]) -> None:
+        self._database, self._note_progress = database, note_progress
         self._by_access = select(*devices.c[Device._fields]).where(devices.c.access_hash == bindparam("hash"))
 
     def new_invites(
         self, plan: str, seconds: float, *, count: int = 1, uses: int = 1, member: str | None = None
-    ) -> list[bytes]:
-        """Their tokens."""
+    ) -> tuple[list[bytes], Terms]:
+        """Their tokens, and the terms that they offer."""
         tokens, now = [os.urandom(16) for _ in range(count)], time.time()
         limits = {"expires": now + seconds, "uses": uses, "used": 0, "revoked": False, "member": member}
         hashes = [{"token_hash": hashlib.sha256(token).digest()} for token in tokens]
         with self._database.write() as connection:
-            connection.execute(insert(invites).values(plan=plan, created=now, **limits), hashes)
-        return tokens
+            offered = Terms.of(Manifest.from_bytes(lock(connection, plan).manifest).settings)
+            row = {"plan": plan, "created": now, "terms": terms.to_text(offered)}
+            connection.execute(insert(invites).values(**row, **limits), hashes)
+        return tokens, offered
 
     def enrol(self, token: bytes, identity: bytes, access_hash: bytes) -> tuple[str, bool]:
         """The plan that the invite is for, and whether the device is new. A repeat uses nothing up."""
@@ -91,11 +97,13 @@ class Fleet:
         return Device(*row) if row else None
 
     def arrive(self, device: Device) -> bool:
-        """Make an enrolment final, unless its place has been given away."""
+        """Make an enrolment final, and say so. One whose place has been given away is revoked, and is told that."""
         with self._database.write() as connection:
             lock(connection, device.plan)
             still_wanted = (devices.c.identity == device.identity) & ~devices.c.revoked
-            return bool(connection.execute(update(devices).where(still_wanted).values(arrived=True)).rowcount)
+            if not connection.execute(update(devices).where(still_wanted).values(arrived=True)).rowcount:
+                raise InviteError("this device has been revoked")
+        return True
 
     def revoked(self, plan: str) -> frozenset[bytes]:
         theirs = (devices.c.plan == plan) & devices.c.revoked.is_(True)
@@ -110,6 +118,7 @@ class Fleet:
         with self._database.write() as connection:
             row = _find(connection, devices.c.identity, "device", device)
             _revoke(connection, row.plan, devices.c.identity == row.identity)
+        self._note_progress(row.plan)
 
     def revoke_invite(self, invite: str, *, with_devices: bool) -> int:
         """Returns how many devices were revoked with it."""
@@ -117,7 +126,17 @@ class Fleet:
             row = _find(connection, invites.c.token_hash, "invite", invite)
             lock(connection, row.plan)
             connection.execute(update(invites).where(invites.c.token_hash == row.token_hash).values(revoked=True))
-            return _revoke(connection, row.plan, devices.c.invite == row.token_hash) if with_devices else 0
+            revise(connection, row.plan)
+            count = _revoke(connection, row.plan, devices.c.invite == row.token_hash) if with_devices else 0
+        self._note_progress(row.plan)
+        return count
+
+    def revoke_open_invites(self, plan: str) -> int:
+        with self._database.write() as connection:
+            revise(connection, plan)
+            count = connection.execute(update(invites).where(terms.is_open(plan)).values(revoked=True)).rowcount
+        self._note_progress(plan)
+        return count
 
     def invites(self, plan: str) -> list[dict[str, Any]]:
         with self._database.read() as connection:

@@ -10,36 +10,42 @@ from typing import Any
 from sqlalchemy import bindparam, delete, insert, select, update
 
 from edge_sdk.errors import StateError
+from edge_sdk.files import PARTIAL_SUFFIX
 from edge_server.errors import StorageError
 from edge_server.rounds import Checkpoint, Result
 from edge_server.storage import checkpoint_format
 from edge_server.storage.blobs import Blobs
-from edge_server.storage.checkpoint_format import shelf
+from edge_server.storage.checkpoint_format import plan_key, shelf
 from edge_server.storage.database import Database
 from edge_server.storage.plans import Lease, change, lock, lock_owned
+from edge_server.storage.progress import Progress
 from edge_server.storage.tables import attempts, checkpoints, devices
 
 LAST_KEPT = 5
 MILESTONES = 10
+_SET_ASIDE = "set-aside"
 
 Figures = dict[str, Any]
 """A `RoundReport` as JSON holds it."""
 
 
 class History:
-    def __init__(self, database: Database, blobs: Blobs) -> None:
-        self._database, self._blobs = database, blobs
+    def __init__(self, database: Database, blobs: Blobs, progress: Progress) -> None:
+        self._database, self._blobs, self._progress = database, blobs, progress
+        self._uncommitted: dict[str, list[bytes]] = {}
+        """By plan, what earlier owners wrote for the round that is to be committed next."""
 
     def spend(self, plan: str, participations: Mapping[bytes, int]) -> None:
         """Counts only rise, and need no lease: privacy is spent whoever owns the plan and whatever is committed."""
         lower = (devices.c.identity == bindparam("device")) & (devices.c.participations < bindparam("count"))
         with self._database.write() as connection:
             most = max(lock(connection, plan).most_participations, *participations.values())
-            change(connection, plan, most_participations=most)
+            change(connection, plan, most_participations=most, begun=True)
             connection.execute(
                 update(devices).where(lower).values(participations=bindparam("count")),
                 [{"device": device, "count": count} for device, count in participations.items()],
             )
+        self._progress.write_note(plan)
 
     def participations(self, plan: str) -> dict[bytes, int]:
         counted = (devices.c.plan == plan) & (devices.c.participations > 0)
@@ -52,6 +58,16 @@ class History:
 
         Only the plan's latest owner can commit, and a round can only follow the one before it.
         """
+        pruned = self._record(lease, attempt, result, planned_rounds)
+        self._progress.write_note(lease.plan)
+        if result.checkpoint:
+            pruned += self._uncommitted.pop(lease.plan, [])
+        with suppress(StorageError):  # The next sweep gets what is left.
+            for blob in pruned:
+                self._blobs.delete(shelf(lease.plan), blob.hex())
+
+    def _record(self, lease: Lease, attempt: bytes, result: Result, planned_rounds: int) -> list[bytes]:
+        """Returns the blobs that are no longer needed."""
         plan, report, pruned = lease.plan, result.report, []
         figures, of_plan = dataclasses.asdict(report), checkpoints.c.plan == plan
         if result.checkpoint:
@@ -59,13 +75,13 @@ class History:
         with self._database.write() as connection:
             row = lock_owned(connection, lease)
             if connection.scalar(select(attempts.c.id).where(attempts.c.attempt == attempt)):
-                return
+                return []
             if report.round != row.round + 1:
                 raise StateError(f"round {report.round} does not follow round {row.round}, the last that is committed")
             record = {"attempt": attempt, "round": report.round, "committed": report.committed, "report": figures}
             connection.execute(insert(attempts).values(plan=plan, **record))
             totals = dict(Counter(row.totals) + report.totals())
-            change(connection, plan, totals=totals, round=row.round + report.committed)
+            change(connection, plan, totals=totals, round=row.round + report.committed, begun=True)
             if not report.abandoned:
                 started_from = of_plan & (checkpoints.c.round == row.round)
                 connection.execute(update(checkpoints).where(started_from).values(evaluation=figures))
@@ -75,19 +91,27 @@ class History:
                 old = of_plan & (checkpoints.c.round <= report.round - LAST_KEPT) & ~checkpoints.c.kept
                 pruned = list(connection.scalars(select(checkpoints.c.blob).where(old)))
                 connection.execute(delete(checkpoints).where(old))
-        with suppress(StorageError):  # The next sweep gets what is left.
-            for blob in pruned:
-                self._blobs.delete(shelf(plan), blob.hex())
+        return pruned
 
     def sweep(self, lease: Lease) -> None:
-        """Delete the checkpoints that earlier owners wrote and never committed. Call it before the first round."""
+        """Delete what earlier owners left behind, once a committed round has replaced it. Call it before any round."""
+        plan = lease.plan
         # The lease is checked after the listing, so nothing that is listed can be a later owner's.
-        present = set(self._blobs.names(shelf(lease.plan)))
+        half_written = [name for name in self._blobs.names(shelf(plan)) if name.endswith(PARTIAL_SUFFIX)]
+        strays = self._progress.check(plan_key(plan))
         with self._database.write() as connection:
-            lock_owned(connection, lease)
-            wanted = connection.scalars(select(checkpoints.c.blob).where(checkpoints.c.plan == lease.plan)).all()
-        for name in present - {blob.hex() for blob in wanted}:
-            self._blobs.delete(shelf(lease.plan), name)
+            committed = lock_owned(connection, lease).round
+        # Before the first round, a command may be about to commit a new first checkpoint.
+        replaced = [blob for blob, number in strays.items() if committed and number <= committed]
+        self._uncommitted[plan] = [blob for blob, number in strays.items() if number > committed]
+        if self._progress.note(plan_key(plan)) is None:  # A crash then looks like a database that is a round behind.
+            for blob in self._uncommitted[plan]:
+                self._blobs.put(_SET_ASIDE, self._blobs.get(shelf(plan), blob))
+        self._progress.write_note(plan)
+        if replaced:
+            self.checkpoint(plan)  # If the latest is damaged, any other may be needed.
+        for name in [blob.hex() for blob in replaced] + half_written:
+            self._blobs.delete(shelf(plan), name)
 
     def evaluations(self, plan: str) -> dict[int, Figures | None]:
         """Each checkpoint that is kept, by round, with the report of the attempt that evaluated it."""

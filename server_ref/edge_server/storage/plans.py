@@ -1,21 +1,31 @@
 """The plans on a server: adding them, their states, and which replica owns each."""
 
 import os
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, fields
 from typing import Any, Literal
 
 from sqlalchemy import Connection, Row, insert, select, update
 
 from edge_sdk.errors import StateError
-from edge_sdk.plan import Manifest, Plan
-from edge_sdk.privacy.terms import Terms
+from edge_sdk.plan import Manifest, Plan, Settings
+from edge_sdk.wire.lines import ShufflerAddress, from_line
 from edge_server.errors import Fenced
 from edge_server.limits import MAX_PLANS
 from edge_server.rounds import Checkpoint
-from edge_server.storage import checkpoint_format, tables
+from edge_server.storage import checkpoint_format, terms
 from edge_server.storage.blobs import PARTS, Blobs
 from edge_server.storage.database import Database
-from edge_server.storage.tables import plans
+from edge_server.storage.settings_change import (
+    PlanFiles,
+    Values,
+    check_members,
+    check_mid_run,
+    check_model,
+    check_terms,
+    values,
+)
+from edge_server.storage.tables import checkpoints, plans
 
 State = Literal["running", "paused", "finished"]
 
@@ -37,6 +47,10 @@ class Head:
     """Rises with each new owner. Only the holder of the highest can commit."""
     owner: str | None
     """The address of the replica whose lease still runs."""
+    begun: bool
+    """Whether a round has ever been announced, so that devices may have uploaded."""
+    unaccounted: bool
+    """The plan has noise, but is not known to have had it from the start, so no epsilon can be stated."""
 
 
 @dataclass(frozen=True)
@@ -52,7 +66,7 @@ def lock(connection: Connection, plan: str) -> Row[Any]:
 
 def lock_owned(connection: Connection, lease: Lease) -> Row[Any]:
     if (row := lock(connection, lease.plan)).fence != lease.fence:
-        raise Fenced(f"another replica has taken over {lease.plan!r}")
+        raise Fenced(f"another replica has taken over {lease.plan!r}, or it starts again with new settings")
     return row
 
 
@@ -64,10 +78,17 @@ def revise(connection: Connection, plan: str, **values: Any) -> None:
     change(connection, plan, revision=plans.c.revision + 1, **values)
 
 
+def insert_plan(connection: Connection, manifest: Manifest, files: PlanFiles) -> None:
+    zeros = dict.fromkeys(("revision", "round", "devices", "most_participations", "fence", "lease_until"), 0)
+    start = {"manifest": manifest.encoded, "state": "running", "totals": {}, "activity": "starting"}
+    connection.execute(insert(plans).values(name=manifest.name, files=asdict(files), **start, **zeros))
+
+
 class Plans:
-    def __init__(self, database: Database, blobs: Blobs) -> None:
-        self._database, self._blobs = database, blobs
-        self._heads = select(*(column for column in plans.c if column.name != "manifest")).order_by(plans.c.name)
+    def __init__(self, database: Database, blobs: Blobs, note_progress: Callable[[str], None]) -> None:
+        self._database, self._blobs, self._note_progress = database, blobs, note_progress
+        columns = (plans.c[field.name] for field in fields(Head))
+        self._heads = select(*columns, plans.c.lease_until).order_by(plans.c.name)
 
     def heads(self) -> list[Head]:
         with self._database.read() as connection:
@@ -96,32 +117,71 @@ class Plans:
         manifest = self.manifest(name)
         return Plan(manifest, {part.name: self._blobs.get(PARTS, part.sha256) for part in manifest.parts})
 
-    def publish(self, plan: Plan) -> None:
-        """Add a plan, or change the settings of one whose training has begun."""
-        named = select(plans).where(plans.c.name == plan.name)
-        with self._database.read() as connection:
-            known = connection.execute(named).first()
-        if known is None:
-            for part in plan.manifest.parts:
-                self._blobs.put(PARTS, plan.parts[part.name])
-            stored = checkpoint_format.to_bytes(Checkpoint.first(plan), os.urandom(16))
-            first = self._blobs.put(checkpoint_format.shelf(plan.name), stored)
+    def publish(self, plan: Plan, named: Values | None = None, *, serving: bool = False) -> Settings | None:
+        """Add a plan, or amend the one of that name. Returns the settings that it had, if any.
+
+        Earlier settings stay, except for those that are `named` and those that were edited in the plan's file.
+        """
+        while True:  # Blobs are written before the plan is locked, so another command may get in between.
+            with self._database.read() as connection:
+                row = connection.execute(select(plans).where(plans.c.name == plan.name)).first()
+            done = self._amend(row, plan, named or {}, serving) if row else self._add(plan, named or {})
+            if done:
+                self._note_progress(plan.name)
+                return Manifest.from_bytes(row.manifest).settings if row else None
+
+    def _add(self, file: Plan, named: Values) -> bool:
+        plan, in_file = file.with_settings(**named), values(file.settings)
+        _check_shufflers(plan.manifest)
+        for part in plan.manifest.parts:
+            self._blobs.put(PARTS, plan.parts[part.name])
+        first = self._put_first_checkpoint(plan)
         with self._database.write(alone=True) as connection:
-            if row := connection.execute(named.with_for_update()).first():
-                if row.manifest != plan.manifest.encoded:
-                    _check_change(row, plan.manifest)
-                    revise(connection, plan.name, manifest=plan.manifest.encoded)
-                return
-            if len(connection.scalars(select(plans.c.name)).all()) >= MAX_PLANS:
+            names = connection.scalars(select(plans.c.name)).all()
+            if plan.name in names:
+                return False
+            if len(names) >= MAX_PLANS:
                 raise StateError(f"a server holds at most {MAX_PLANS} plans")
-            zeros = dict.fromkeys(("revision", "round", "devices", "most_participations", "fence", "lease_until"), 0)
-            start = {"manifest": plan.manifest.encoded, "state": "running", "totals": {}, "activity": "starting"}
-            connection.execute(insert(plans).values(name=plan.name, **start, **zeros))
-            connection.execute(insert(tables.checkpoints).values(plan=plan.name, round=0, blob=first, kept=False))
+            insert_plan(connection, plan.manifest, PlanFiles(in_file, in_file))
+            connection.execute(insert(checkpoints).values(plan=plan.name, round=0, blob=first, kept=False))
+        return True
+
+    def _amend(self, seen: Row[Any], file: Plan, named: Values, serving: bool) -> bool:
+        old, files, in_file = Manifest.from_bytes(seen.manifest), PlanFiles(**seen.files), values(file.settings)
+        check_model(old, file.manifest)
+        plan = Plan(old, file.parts).with_settings(**files.edits(in_file, serving=serving) | named)
+        new, first = plan.manifest, None
+        _check_shufflers(new)
+        if new != old and not seen.begun:
+            first = self._put_first_checkpoint(plan)  # It holds the first clip norm and weight cap.
+        with self._database.write() as connection:
+            row = lock(connection, plan.name)
+            if (row.manifest, row.files, row.begun) != (seen.manifest, seen.files, seen.begun):
+                return False
+            change(connection, plan.name, files=asdict(files.after(in_file, serving=serving)))
+            if new != old:
+                _check_change(connection, row, old, new)
+                revise(connection, plan.name, manifest=new.encoded)
+            if first:
+                connection.execute(update(checkpoints).where(checkpoints.c.plan == plan.name).values(blob=first))
+                # An owner that is just beginning the first round under the old settings must not commit it.
+                change(connection, plan.name, fence=row.fence + 1, lease_until=0)
+        return True
+
+    def _put_first_checkpoint(self, plan: Plan) -> bytes:
+        stored = checkpoint_format.to_bytes(Checkpoint.first(plan), os.urandom(16))
+        return self._blobs.put(checkpoint_format.shelf(plan.name), stored)
+
+    def note_begun(self, lease: Lease) -> None:
+        with self._database.write() as connection:
+            lock_owned(connection, lease)
+            change(connection, lease.plan, begun=True)
+        self._note_progress(lease.plan)
 
     def set_state(self, name: str, state: State) -> None:
         with self._database.write() as connection:
             revise(connection, name, state=state)
+        self._note_progress(name)
 
     def acquire(self, name: str, owner: str, seconds: float, *, force: bool = False) -> Lease | None:
         """Become the plan's owner, unless another's lease still runs."""
@@ -144,14 +204,15 @@ class Plans:
             change(connection, lease.plan, activity=activity)
 
 
-def _check_change(row: Row[Any], new: Manifest) -> None:
-    old, advice = Manifest.from_bytes(row.manifest), "give the plan another name, or use another state folder"
-    if (old.model, old.parts) != (new.model, new.parts):
-        raise StateError(f"this server is training another model under the name {new.name!r}: {advice}")
-    if row.devices and (objection := Terms.of(old.settings).objection(new)):
-        raise StateError(f"enrolled devices would refuse these settings, because {objection}: {advice}")
-    if row.most_participations and old.encoding.cost != new.encoding.cost:
-        raise StateError(f"privacy has been spent, so the noise cannot change any more: {advice}")
-    before, after = (set(manifest.settings.rounds.members) for manifest in (old, new))
-    if row.devices and (bool(before) != bool(after) or not before <= after):
-        raise StateError(f"once devices have enrolled, members can only be added to those that a plan has: {advice}")
+def _check_shufflers(manifest: Manifest) -> None:
+    for line in manifest.settings.aggregation.shufflers:
+        from_line(line, ShufflerAddress)
+
+
+def _check_change(connection: Connection, row: Row[Any], old: Manifest, new: Manifest) -> None:
+    enrolled, invited = terms.of_enrolled_devices(connection, row.name), terms.of_open_invites(connection, row.name)
+    if row.begun:
+        check_mid_run(old, new)
+    check_terms(new, enrolled, invited)
+    if enrolled or invited:
+        check_members(old, new)

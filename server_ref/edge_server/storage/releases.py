@@ -1,6 +1,7 @@
 """Each plan's sequence of releases. A rollback is a new entry that restores an earlier one."""
 
 import time
+from collections.abc import Callable
 from typing import Any
 
 from sqlalchemy import Connection, Row, insert, select, update
@@ -15,14 +16,16 @@ from edge_server.storage.database import Database
 from edge_server.storage.plans import lock, revise
 from edge_server.storage.tables import checkpoints, releases
 
-_LISTED = ("sequence", "round", "int8", "accuracy", "created", "restores")
+_LISTED = ("sequence", "round", "int8", "accuracy", "accuracy_interval", "created", "restores")
 
 
 class Releases:
-    def __init__(self, database: Database, blobs: Blobs, publisher: Signer) -> None:
-        self._database, self._blobs, self._publisher = database, blobs, publisher
+    def __init__(
+        self, database: Database, blobs: Blobs, publisher: Signer, note_progress: Callable[[str], None]
+    ) -> None:
+        self._database, self._blobs, self._publisher, self._note_progress = database, blobs, publisher, note_progress
 
-    def add(self, release: Release, accuracy: float | None) -> dict[str, Any]:
+    def add(self, release: Release, accuracy: float | None, interval: list[float] | None = None) -> dict[str, Any]:
         """Make it the plan's newest, under the next sequence number. Its checkpoint is kept from now on."""
         plan, known = release.description.manifest.name, set(self._blobs.names(PARTS))
         for sha256, content in release.by_hash().items():
@@ -33,8 +36,19 @@ class Releases:
             source = (checkpoints.c.plan == plan) & (checkpoints.c.round == release.round)
             connection.execute(update(checkpoints).where(source).values(kept=True))
             last = _entry(connection, plan)
-            facts = {"round": release.round, "int8": release.description.int8, "accuracy": accuracy, "restores": None}
-            return self._append(connection, plan, release.signed, previous=last and last.sequence, **facts)
+            facts = {"round": release.round, "int8": release.description.int8, "restores": None}
+            figures = {"accuracy": accuracy, "accuracy_interval": interval}
+            made = self._append(connection, plan, release.signed, previous=last and last.sequence, **facts, **figures)
+        self._note_progress(plan)
+        return made
+
+    def adopt(self, connection: Connection, plan: str, signed: SignedRelease) -> None:
+        """List a release that the database has lost, as it was signed."""
+        last, description = _entry(connection, plan), describe(signed, self._publisher.public)
+        if last is None or last.sequence < signed.sequence:
+            facts = {"round": description.round, "int8": description.int8, "created": description.issued / 1000}
+            place = {"sequence": signed.sequence, "previous": last and last.sequence}
+            connection.execute(insert(releases).values(plan=plan, signed=encode(signed), **facts, **place))
 
     def roll_back(self, plan: str, to: int | None = None) -> dict[str, Any]:
         """Restore release `to`, or the one that the newest replaced. Each rollback goes one step further back."""
@@ -46,18 +60,26 @@ class Releases:
             if to is not None and not 1 <= to <= last.sequence:
                 raise StateError(f"there is no release {to}: {plan!r} has releases 1 to {last.sequence}")
             earlier = _entry(connection, plan, to or last.previous)
-            assert earlier
-            facts = {name: getattr(earlier, name) for name in ("round", "int8", "accuracy", "previous")}
+            if earlier is None:
+                raise StateError(f"release {to} was lost with a database: `edgefed releases` lists the others")
+            facts = {
+                name: getattr(earlier, name) for name in ("round", "int8", "accuracy", "accuracy_interval", "previous")
+            }
             signed = decode(earlier.signed, SignedRelease)
-            return self._append(connection, plan, signed, restores=earlier.restores or earlier.sequence, **facts)
+            made = self._append(connection, plan, signed, restores=earlier.restores or earlier.sequence, **facts)
+        self._note_progress(plan)
+        return made
 
     def _append(self, connection: Connection, plan: str, signed: SignedRelease, **facts: Any) -> dict[str, Any]:
         last = _entry(connection, plan)
         facts |= {"sequence": last.sequence + 1 if last else 1, "created": time.time()}
-        encoded = encode(reissue(signed, self._publisher, facts["sequence"]))
+        issued = int(facts["created"] * 1000)
+        if last:  # A clock that is set back must not make this the older one.
+            issued = max(issued, describe(decode(last.signed, SignedRelease), self._publisher.public).issued + 1)
+        encoded = encode(reissue(signed, self._publisher, facts["sequence"], issued))
         connection.execute(insert(releases).values(plan=plan, signed=encoded, **facts))
         revise(connection, plan)
-        return {name: facts[name] for name in _LISTED}
+        return _listed(facts)
 
     def newest(self, plan: str) -> SignedRelease | None:
         with self._database.read() as connection:
@@ -76,7 +98,12 @@ class Releases:
         """Newest first."""
         entries = select(*(releases.c[name] for name in _LISTED)).where(releases.c.plan == plan).limit(limit)
         with self._database.read() as connection:
-            return [dict(row) for row in connection.execute(entries.order_by(releases.c.sequence.desc())).mappings()]
+            return [_listed(row._asdict()) for row in connection.execute(entries.order_by(releases.c.sequence.desc()))]
+
+
+def _listed(facts: dict[str, Any]) -> dict[str, Any]:
+    entry = {name: facts[name] for name in _LISTED}
+    return entry | {"accuracy": None} if entry["accuracy_interval"] == [0, 1] else entry
 
 
 def _entry(connection: Connection, plan: str, sequence: int | None = None) -> Row[Any] | None:

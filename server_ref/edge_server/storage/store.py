@@ -1,6 +1,7 @@
 """A server's state, opened by way of its folder. Commands may open it while the server runs."""
 
 import fcntl
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO
@@ -15,14 +16,17 @@ from edge_sdk.wire.records import root
 from edge_server.keys import FILES, Keys
 from edge_server.rounds import Checkpoint
 from edge_server.storage.blobs import Blobs, Folder, Place
+from edge_server.storage.checkpoint_format import CHECKPOINTS
 from edge_server.storage.database import Database
 from edge_server.storage.fleet import Fleet
 from edge_server.storage.history import History
 from edge_server.storage.plans import Head, Plans
+from edge_server.storage.progress import Progress, outdated
 from edge_server.storage.releases import Releases
 from edge_server.storage.tables import server
 
 DATABASE = "server.db"
+_BLOBS = "blobs"
 _SERVICES = "services"
 
 
@@ -43,28 +47,43 @@ def refuse_other_use(folder: Path) -> None:
 
 
 class Store:
-    def __init__(self, folder: Path, *, create: bool = False, services: Services | None = None) -> None:
+    """A database that is older than the checkpoints is refused, except for `recovering` it."""
+
+    def __init__(
+        self, folder: Path, *, create: bool = False, services: Services | None = None, recovering: bool = False
+    ) -> None:
         refuse_other_use(folder)
-        self.folder, local = folder, (folder / DATABASE).exists()
-        remembered = read_record(folder / _SERVICES, Services)
+        self.folder, file = folder, folder / DATABASE
+        has_database = file.exists() and file.stat().st_size > 0
+        has_checkpoints = (folder / _BLOBS / CHECKPOINTS).exists()
+        local, remembered = has_database or has_checkpoints, read_record(folder / _SERVICES, Services)
         if services and local:
             raise StateError(f"{folder} holds a server with its own database: give a replica a new folder")
         if not (create or local or remembered):
             raise StateError(f"{folder} holds no server: start one with `edgefed serve PLAN --state {folder}`")
+        if has_checkpoints and not (has_database or recovering):
+            raise outdated(folder, "is missing or empty, though there are checkpoints")
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         if services := services or remembered:
-            self.blobs = Blobs(_bucket(services.blobs, create))
-            self.database = Database(services.database)
-            self.keys = self._common_keys()
-            if services != remembered:
-                write_record(folder / _SERVICES, services)
+            self.blobs, self.database = Blobs(_bucket(services.blobs, create)), Database(services.database)
         else:
             self.keys = Keys(folder, create=not local)
-            self.blobs, self.database = Blobs(Folder(folder / "blobs")), Database(folder / DATABASE)
-        self.plans = Plans(self.database, self.blobs)
-        self.history = History(self.database, self.blobs)
-        self.fleet = Fleet(self.database)
-        self.releases = Releases(self.database, self.blobs, self.keys.publisher)
+            self.blobs, self.database = Blobs(Folder(folder / _BLOBS)), Database(file)
+        self.progress = Progress(self.database, self.blobs, folder)
+        with ExitStack() as on_failure:
+            on_failure.callback(self.close)
+            if not recovering:
+                for key in self.progress.plan_keys():
+                    self.progress.check(key)
+            if services:
+                self.keys = self._common_keys()
+            on_failure.pop_all()
+        if services and services != remembered:
+            write_record(folder / _SERVICES, services)
+        self.plans = Plans(self.database, self.blobs, self.progress.write_note)
+        self.history = History(self.database, self.blobs, self.progress)
+        self.fleet = Fleet(self.database, self.progress.write_note)
+        self.releases = Releases(self.database, self.blobs, self.keys.publisher, self.progress.write_note)
 
     def close(self) -> None:
         self.database.close()

@@ -1,8 +1,21 @@
 """The database as the code sees it. A change here needs a new file in `migrations/versions`; a test compares them."""
 
-from sqlalchemy import JSON, Boolean, Column, Double, ForeignKey, Index, Integer, LargeBinary, MetaData, String, Table
+from sqlalchemy import (
+    JSON,
+    Boolean,
+    Column,
+    Double,
+    ForeignKey,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    String,
+    Table,
+    false,
+)
 
-REVISION = "1"
+REVISION = "2"
 
 metadata = MetaData()
 
@@ -28,6 +41,9 @@ plans = Table(
     Column("fence", Integer, nullable=False),
     Column("owner", String),
     Column("lease_until", Double, nullable=False),
+    Column("begun", Boolean, nullable=False, server_default=false()),
+    Column("unaccounted", Boolean, nullable=False, server_default=false()),
+    Column("files", JSON, nullable=False, server_default="{}"),
 )
 
 attempts = Table(
@@ -65,6 +81,7 @@ releases = Table(
     Column("created", Double, nullable=False),
     Column("previous", Integer),
     Column("restores", Integer),
+    Column("accuracy_interval", JSON(none_as_null=True)),
 )
 
 invites = Table(
@@ -78,6 +95,7 @@ invites = Table(
     Column("used", Integer, nullable=False),
     Column("revoked", Boolean, nullable=False),
     Column("member", String),
+    Column("terms", String, nullable=False, server_default=""),
 )
 
 devices = Table(

@@ -50,17 +50,20 @@ def add_settings(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def load_plan(options: Options) -> "Plan":
-    """The plan that the options name, with their changes."""
+def read_plan(options: Options) -> "Plan":
+    """The plan that the options name, as its file has it."""
     from edge_sdk.plan import Plan
 
     if options.plan == "demo" and not Path(options.plan).is_file():
         from edge_models.keyboard import demo_plan
 
-        plan = demo_plan()
-    else:
-        plan = Plan.load(options.plan)
-    return plan.with_settings(**changed_settings(options))
+        return demo_plan()
+    return Plan.load(options.plan)
+
+
+def load_plan(options: Options) -> "Plan":
+    """The plan that the options name, with their changes."""
+    return read_plan(options).with_settings(**changed_settings(options))
 
 
 def changed_settings(options: Options) -> dict[str, Any]:

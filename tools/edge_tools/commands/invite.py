@@ -20,10 +20,11 @@ def add_to(commands: Commands) -> None:
     parser.add_argument("--member", metavar="NAME", help="the member of a cross-silo plan that it is for")
     server_command(commands, invites, as_json=True)
     server_command(commands, devices, as_json=True)
-    parser = server_command(commands, revoke, plan=False)
+    parser = server_command(commands, revoke)
     parser.add_argument("--device", metavar="ID", help="from `edgefed devices`")
     parser.add_argument("--invite", metavar="ID", help="from `edgefed invites`")
     parser.add_argument("--with-devices", action="store_true", help="and every device that enrolled with the invite")
+    parser.add_argument("--open-invites", action="store_true", help="every invite of the plan that can still be used")
 
 
 def invite(options: Options) -> None:
@@ -61,7 +62,9 @@ def devices(options: Options) -> None:
 def revoke(options: Options) -> None:
     """shut a device out, or stop an invite from enrolling more"""
     with operating(options) as operator:
-        counts = operator.revoke(options.device, options.invite, options.with_devices)
+        counts = operator.revoke(
+            options.device, options.invite, options.with_devices, options.open_invites, options.plan
+        )
     print(f"revoked: invites {counts['invites']}, devices {counts['devices']:,}")
 
 

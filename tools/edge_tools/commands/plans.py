@@ -1,6 +1,6 @@
 """A server's plans: `edgefed plans`, `add`, `pause`, `resume` and `finish`."""
 
-from edge_tools.commands import Commands, Options, add_plan, load_plan
+from edge_tools.commands import Commands, Options, add_plan, changed_settings, read_plan
 from edge_tools.operating import operating, print_rows, server_command
 
 
@@ -19,8 +19,12 @@ def plans(options: Options) -> None:
 
 def add(options: Options) -> None:
     """give a server another plan, or new settings for one that it has"""
+    from edge_server.control import describe_settings
+
     with operating(options) as operator:
-        status = operator.add(load_plan(options))
+        status = operator.add(read_plan(options), changed_settings(options))
+    for line in describe_settings(status):
+        print(line)
     print(f"{status['plan']} is at round {status['round']} of {status['rounds']}")
 
 

@@ -25,9 +25,11 @@ def add_to(commands: Commands) -> None:
 
 def release(options: Options) -> None:
     """sign a checkpoint as the model that devices predict with"""
+    from edge_server.rounds.report import shown_accuracy
+
     with operating(options) as operator:
         made = operator.release(options.plan, options.round, options.int8, options.min_accuracy, options.max_loss)
-    accuracy = "" if made["accuracy"] is None else f", with held-out accuracy {made['accuracy']:.1%}"
+    accuracy = f", with held-out accuracy {shown}" if (shown := shown_accuracy(made)) else ""
     print(f"release {made['sequence']} is round {made['round']}{' in int8' if made['int8'] else ''}{accuracy}")
 
 
@@ -40,10 +42,14 @@ def rollback(options: Options) -> None:
 
 def releases(options: Options) -> None:
     """list a plan's releases, newest first"""
+    from edge_server.rounds.report import shown_accuracy
+
     with operating(options) as operator:
         if options.save:
             operator.newest_release(options.plan).save(options.save)
         listed = operator.releases(options.plan)
+    if not options.json:
+        listed = [entry | {"accuracy": shown_accuracy(entry)} for entry in listed]
     print_rows(listed, options, "sequence", "round", "int8", "accuracy", "created", "restores")
 
 

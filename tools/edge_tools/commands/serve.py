@@ -4,7 +4,7 @@ import os
 from contextlib import closing
 
 from edge_sdk.errors import StateError
-from edge_tools.commands import Commands, Options, add_settings, add_state, changed_settings, command, load_plan
+from edge_tools.commands import Commands, Options, add_settings, add_state, changed_settings, command, read_plan
 
 
 def add_to(commands: Commands) -> None:
@@ -40,8 +40,9 @@ def serve(options: Options) -> None:
     if options.plan is None and changed_settings(options):
         raise StateError("settings belong to a plan: name the PLAN that they are for")
     service.serve(
-        load_plan(options) if options.plan else None,
+        read_plan(options) if options.plan else None,
         options.state,
+        settings=changed_settings(options),
         services=Services(database, blobs) if database and blobs else None,
         lease_seconds=options.lease,
         exit_when_done=options.exit_when_done,

@@ -29,6 +29,8 @@ def status(options: Options) -> None:
         return
     if not options.state.exists():
         raise StateError(f"there is no folder {options.state}: name the one given to `edgefed serve` or `edgefed join`")
+    from edge_server.rounds.report import shown_accuracy, shown_loss
+
     with operating(options) as operator:
         figures = operator.status(options.plan)
     if options.json:
@@ -36,7 +38,13 @@ def status(options: Options) -> None:
         return
     last_round, release = figures["last_round"] or {}, figures["release"]
     lines = {name: figures[name] for name in _LINES}
-    lines |= {name: last_round.get(name) for name in ("contributors", "loss", "accuracy")}
+    if figures["unaccounted"]:
+        lines["epsilon"] = "none can be stated: the plan is not known to have had its noise from the first round"
+    lines |= {"contributors": last_round.get("contributors"), "loss": shown_loss(last_round)}
+    if evaluation := figures["evaluation"]:
+        rows = "held-out examples" if evaluation["held_out"] else "examples that may have been trained on"
+        for name, text in {"accuracy": shown_accuracy(evaluation), "model's loss": shown_loss(evaluation)}.items():
+            lines[name] = text and f"{text}, of round {evaluation['round']}'s model on {rows}"
     lines["checkpoints"] = ", ".join(map(str, figures["checkpoints"]))
     lines["release"] = release and f"{release['sequence']}, from round {release['round']}"
     for name, value in lines.items():

@@ -1,0 +1,126 @@
+"""Whether the database is as new as the checkpoints beside it.
+
+After each change to a plan is committed, a note of how far the plan has come is stored with the blobs. A note is never
+ahead of its database, and a checkpoint at most one round, as after a crash. Anything more shows that the database is
+an older copy, or a new and empty one.
+"""
+
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import Row, select
+
+from edge_sdk.wire.codec import decode, encode
+from edge_sdk.wire.records import root
+from edge_server.errors import OutdatedDatabase, StorageError
+from edge_server.storage import checkpoint_format
+from edge_server.storage.blobs import Blobs
+from edge_server.storage.checkpoint_format import CHECKPOINTS, plan_key
+from edge_server.storage.database import Database
+from edge_server.storage.plans import State, lock
+from edge_server.storage.tables import checkpoints, plans, releases
+
+_NOTES = "progress"
+
+
+@root(55)
+@dataclass(frozen=True)
+class ProgressNote:
+    """What a plan cannot go on without, should its database be lost."""
+
+    manifest: bytes
+    state: State
+    revision: int
+    round: int
+    checkpoint: bytes
+    most_participations: int
+    begun: bool
+    unaccounted: bool
+    release: bytes
+    """The newest `SignedRelease`, or nothing."""
+
+    def is_ahead_of(self, row: Row[Any] | None) -> bool:
+        rising = ("revision", "round", "most_participations", "begun")
+        return row is None or any(getattr(self, name) > getattr(row, name) for name in rising)
+
+
+def outdated(folder: Path, fault: str) -> OutdatedDatabase:
+    return OutdatedDatabase(
+        f"the database of {folder} {fault}; nothing has been deleted: put the current database back, "
+        f"or go on from the newest checkpoints with `edgefed recover --state {folder}`"
+    )
+
+
+class Progress:
+    """Plans are known by their `plan_key`, since the database may have lost their names."""
+
+    def __init__(self, database: Database, blobs: Blobs, folder: Path) -> None:
+        self._database, self._blobs, self._folder = database, blobs, folder
+
+    def plan_keys(self) -> list[str]:
+        """Of all plans that have checkpoints."""
+        names = (name.partition("/")[0] for name in self._blobs.names(CHECKPOINTS))
+        return sorted({name for name in names if re.fullmatch("[0-9a-f]{32}", name)})
+
+    def row(self, key: str) -> Row[Any] | None:
+        with self._database.read() as connection:
+            named = [name for name in connection.scalars(select(plans.c.name)) if plan_key(name) == key]
+            return connection.execute(select(plans).where(plans.c.name.in_(named))).first()
+
+    def note(self, key: str) -> ProgressNote | None:
+        stored = self._blobs.get_note(_NOTES, key)
+        return decode(stored, ProgressNote) if stored else None
+
+    def write_note(self, plan: str, *, recovered: bool = False) -> None:
+        """The plan stays locked meanwhile, so that no note replaces a later one."""
+        with self._database.write() as connection:
+            row, earlier = lock(connection, plan), self.note(plan_key(plan))
+            if not recovered:
+                self._check_note(earlier, row)
+            newest = select(releases.c.signed).where(releases.c.plan == plan).order_by(releases.c.sequence.desc())
+            last = select(checkpoints.c.blob).where(checkpoints.c.plan == plan, checkpoints.c.round == row.round)
+            note = ProgressNote(
+                manifest=row.manifest,
+                state=row.state,
+                revision=row.revision,
+                round=row.round,
+                checkpoint=connection.execute(last).scalar_one(),
+                most_participations=row.most_participations,
+                begun=row.begun,
+                unaccounted=row.unaccounted,
+                release=connection.scalar(newest.limit(1)) or b"",
+            )
+            if note != earlier:
+                self._blobs.put_note(_NOTES, plan_key(plan), encode(note))
+
+    def check(self, key: str) -> dict[bytes, int]:
+        """Refuse an outdated database. Returns the round of each intact checkpoint that it does not refer to."""
+        # The database is read last, so a server that commits meanwhile cannot make it seem old.
+        note, names = self.note(key), self._blobs.names(f"{CHECKPOINTS}/{key}")
+        row = self.row(key)
+        with self._database.read() as connection:
+            known = {blob.hex() for blob in connection.scalars(select(checkpoints.c.blob))}
+        strays = self.rounds(key, set(names) - known)
+        newest = max(strays.values(), default=0)
+        if row is None and newest:
+            raise outdated(self._folder, f"does not know a plan whose checkpoints reach round {newest}")
+        if row and newest > row.round + 1:
+            raise outdated(self._folder, f"is at round {row.round} of {row.name!r}, whose checkpoints reach {newest}")
+        self._check_note(note, row)
+        return strays
+
+    def rounds(self, key: str, names: Iterable[str]) -> dict[bytes, int]:
+        """The round of each of these checkpoints that is intact, by its hash."""
+        found = {}
+        for sha256 in (bytes.fromhex(name) for name in names if re.fullmatch("[0-9a-f]{64}", name)):
+            with suppress(StorageError):
+                found[sha256] = checkpoint_format.from_bytes(self._blobs.get(f"{CHECKPOINTS}/{key}", sha256)).round
+        return found
+
+    def _check_note(self, note: ProgressNote | None, row: Row[Any] | None) -> None:
+        if note and note.is_ahead_of(row):
+            raise outdated(self._folder, f"lacks the latest changes to a plan that has reached round {note.round}")

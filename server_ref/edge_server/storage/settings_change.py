@@ -1,0 +1,91 @@
+"""What it means to give a server a plan that it has already: which settings then hold, and which are refused."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from edge_sdk.errors import StateError
+from edge_sdk.plan import Manifest, Settings
+from edge_sdk.privacy.terms import Terms
+
+ANOTHER_PLAN = "give the plan another name, or use another state folder"
+
+Values = dict[str, Any]
+
+
+def values(settings: Settings) -> Values:
+    """By name, as JSON holds them."""
+    return {name: list(value) if isinstance(value, tuple) else value for name, value in settings.flat().items()}
+
+
+def differences(before: Values, after: Values) -> Values:
+    return {name: value for name, value in after.items() if value != before[name]}
+
+
+@dataclass(frozen=True)
+class PlanFiles:
+    """The settings in the plan files that a server was given. What a file's author has edited since counts as named.
+
+    `serve` is run again and again with one file, and must not undo an `add`, so it is compared with its own last file.
+    Release 0.1.0 recorded neither.
+    """
+
+    served: Values | None = None
+    latest: Values | None = None
+
+    def edits(self, file: Values, *, serving: bool) -> Values:
+        defaults = values(Settings())
+        if serving:
+            return differences(defaults | (self.served or file), file)
+        return differences(defaults | (self.latest or {}), file)
+
+    def after(self, file: Values, *, serving: bool) -> "PlanFiles":
+        if not serving:
+            return PlanFiles(self.served, file)
+        if self.edits(file, serving=True):
+            return PlanFiles(file, file)
+        return PlanFiles(file, self.latest)
+
+
+def check_model(old: Manifest, new: Manifest) -> None:
+    if (old.model, old.parts) != (new.model, new.parts):
+        raise StateError(f"this server is training another model under the name {new.name!r}: {ANOTHER_PLAN}")
+
+
+def fixed_changes(old: Manifest, new: Manifest) -> Values:
+    """The changes that are possible only before the first round, with the values that they replace."""
+    before, after = values(old.settings), values(new.settings)
+    if old.settings.privacy.epsilon is not None:
+        # Left out, it follows `rounds`. Naming the number that is in force changes nothing.
+        before["participations"], after["participations"] = old.settings.participations, new.settings.participations
+    return {name: before[name] for name in differences(before, after) if name not in old.settings.mid_run()}
+
+
+def check_mid_run(old: Manifest, new: Manifest) -> None:
+    fixed = fixed_changes(old, new)
+    if "epsilon" in fixed and fixed["epsilon"] is None:
+        raise StateError(f"a round has begun without noise, so no epsilon would hold for this model: {ANOTHER_PLAN}")
+    if fixed:
+        keep = " ".join(f"--set {name}={value}" for name, value in fixed.items())
+        raise StateError(f"{', '.join(fixed)} cannot change once a round has begun: add {keep}, or {ANOTHER_PLAN}")
+    if not math.isclose(old.encoding.cost, new.encoding.cost):
+        raise StateError(f"privacy has been spent, and these settings change what an upload costs: {ANOTHER_PLAN}")
+
+
+def check_terms(new: Manifest, enrolled: Iterable[Terms], invited: Iterable[Terms]) -> None:
+    for terms in enrolled:
+        if objection := terms.objection(new):
+            raise StateError(f"enrolled devices would refuse these settings, because {objection}: {ANOTHER_PLAN}")
+    for terms in invited:
+        if objection := terms.objection(new):
+            advice = "first close them, with `edgefed revoke --open-invites`"
+            raise StateError(f"devices with open invites would refuse these settings, because {objection}: {advice}")
+
+
+def check_members(old: Manifest, new: Manifest) -> None:
+    before, after = set(old.settings.rounds.members), set(new.settings.rounds.members)
+    if bool(before) != bool(after) or not before <= after:
+        raise StateError(
+            f"once devices are enrolled or invited, members can only be added to those that a plan has: {ANOTHER_PLAN}"
+        )
