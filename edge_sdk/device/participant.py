@@ -1,6 +1,7 @@
 """A device's decisions and messages in a round, with no I/O of its own. Real and emulated devices both run this."""
 
 import hashlib
+import logging
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -24,6 +25,8 @@ from edge_sdk.update.path import Update, UpdatePath
 from edge_sdk.wire import messages as m
 from edge_sdk.wire.codec import decode
 from edge_sdk.wire.lines import ShufflerAddress, from_line
+
+log = logging.getLogger("edgefed.device")
 
 Train = Callable[[Weights, float, np.random.Generator], Update]
 """From a round's weights, its learning rate and a source of randomness to an update."""
@@ -66,7 +69,8 @@ class Participant:
             raise ProtocolError("the round belongs to another plan than the one that this device accepted")
         if not (
             CLIP_RANGE[0] <= announcement.clip_norm <= CLIP_RANGE[1]
-            and 1 <= announcement.weight_cap < math.inf
+            and 1 <= announcement.weight_unit <= announcement.weight_cap < math.inf
+            and 1e-30 < announcement.sum_limit < 1e30
             and 0 <= announcement.learning_rate < math.inf
             and 0 <= announcement.model.size <= size_limit(self.manifest)
         ):
@@ -109,8 +113,17 @@ class Participant:
     ) -> tuple[UpdatePath, Vector]:
         """The round's model lives only inside this call, and is never written to disk."""
         weights, selection = self._download(announcement.model, fetch)
-        update = train(weights, announcement.learning_rate, np.random.default_rng(list(derive(seed, b"training"))))
         path = UpdatePath(self.manifest, announcement, selection)
+        try:
+            update = train(weights, announcement.learning_rate, np.random.default_rng(list(derive(seed, b"training"))))
+        except Excused:
+            raise
+        except Exception as error:
+            if not path.noised:
+                raise
+            # A graph can be made to fail on chosen values, so an excuse would tell the server of them at no cost.
+            log.warning("training failed, so this round gets only noise from this device: %s", error)
+            update = Update(np.zeros(self.manifest.model.size("shared"), np.float32), examples=0)
         return path, self._encode(path, update, Keystream(derive(seed, b"rounding and noise")))
 
     def _download(self, part: Part, fetch: Callable[[Part], bytes]) -> tuple[Weights, Array | None]:

@@ -10,8 +10,8 @@ from edge_sdk.plan import Plan
 from edge_sdk.plan.model import FEDERATED
 from edge_sdk.training import Trainer
 from edge_sdk.training.runner import Runner
-from edge_sdk.update.download import flatten, unflatten
-from edge_sdk.update.drift import drift
+from edge_sdk.update.buffers import buffers_of, to_sent
+from edge_sdk.update.download import flatten
 from edge_sdk.update.path import Update
 
 
@@ -64,9 +64,11 @@ def train(
             elif len(rows):
                 for epoch in range(training.epochs):
                     delta, loss = fit(rng.permutation(rows) if epoch else rows)
-            statistics = trainer.read(running := model.having("statistic"))
-            moved = drift(weights, unflatten(running, statistics)) if running else None
+            trained = trainer.read(buffers_of(model), np.empty(model.size("statistic", "counter"), np.float64))
+            buffers, drift = to_sent(model, weights, trained)
     finally:
         trainer.clear()
     accuracy = before.correct / before.count if before and before.count else None
-    return Update(delta, len(rows), loss, before.loss if before else None, accuracy, statistics, moved)
+    return Update(
+        delta, len(rows), loss, before.loss if before else None, accuracy, buffers, drift if len(buffers) else None
+    )

@@ -14,7 +14,8 @@ from edge_sdk.privacy.accounting import rho_for
 from edge_sdk.secure_sum.graph import Graph
 
 METRICS = 18
-"""The slots of the tally that come before the model's statistics; `edge_sdk.update.tally` fills them."""
+"""The slots that begin every tally, and are all of a noised one; `edge_sdk.update.tally` fills them."""
+_LENGTH_SLOTS = 2
 MARK_LANES = 9
 MARKS = 3 * MARK_LANES
 """The slots that end a tally without noise; `edge_sdk.update.marks` explains them."""
@@ -29,6 +30,11 @@ _NOISED_ROUNDING_SHARE = 0.03  # Noise grows by the same share.
 _TALLY_SHARE = 0.03  # Of the privacy budget.
 _MIN_SIGMA = 3.0  # From here on, a sum of discrete Gaussians is one itself to within e^-88 a coordinate.
 _MAX_SIGMA = 2.0**19  # Keeps the sampler's table within a device's memory.
+
+
+def is_exact(settings: Settings) -> bool:
+    """Named members know each other, so theirs is plain FedAvg: nothing is clipped, capped or damped unless asked."""
+    return bool(settings.rounds.members) and settings.privacy.epsilon is None and settings.aggregation.combine == "mean"
 
 
 @dataclass(frozen=True)
@@ -57,9 +63,9 @@ class Encoding:
     @classmethod
     def of(cls, model: Model, settings: Settings) -> "Encoding":
         privacy = settings.privacy
-        tally_slots = METRICS + model.size("statistic")
+        tally_slots = METRICS
         if privacy.epsilon is None:
-            tally_slots += MARKS
+            tally_slots += _LENGTH_SLOTS + model.size("statistic", "counter") + MARKS
             coordinates, bits = _fit(model, settings, tally_slots, 0.0)
             return cls(coordinates, bits, tally_slots, _radius(coordinates, bits, settings.group_size, 0.0))
         if statistics := model.having("statistic"):
@@ -121,7 +127,8 @@ def _fit(model: Model, settings: Settings, tally_slots: int, multiplier: float) 
                 f"upload_bits={budget:g} allows {budget * values / 8:,.0f} bytes for {values:,} shared parameters, "
                 f"but the protocol alone takes up to {overhead:,}: raise upload_bits or leave it out"
             )
-    for bits in range(max(2, int(min(_DEFAULT_BITS, room / values))), _MAX_BITS + 1):
+    preferred = _MAX_BITS if is_exact(settings) else _DEFAULT_BITS
+    for bits in range(max(2, int(min(preferred, room / values))), _MAX_BITS + 1):
         coordinates = int(min(values, room / bits))
         radius = _radius(coordinates, bits, settings.group_size, multiplier)
         if _norm_limit(radius, coordinates) ** 2 <= (1 + share) * radius**2:

@@ -48,7 +48,9 @@ class Plan:
             **files,
             **{part: pack_tensors(model.having(*roles), weights) for part, roles in _WEIGHT_PARTS.items()},
         }
-        return cls(Manifest(name, model, settings, tuple(Part.of(*item) for item in parts.items())), parts)
+        manifest = Manifest(name, model, settings, tuple(Part.of(*item) for item in parts.items()))
+        _check_counters(model, settings)
+        return cls(manifest, parts)
 
     @property
     def name(self) -> str:
@@ -82,7 +84,9 @@ class Plan:
         settings = self.settings.changed(**changes)
         if settings == self.settings:
             return self  # Its manifest keeps the hash that it was stored with.
-        return Plan(dataclasses.replace(self.manifest, settings=settings), self.parts)
+        manifest = dataclasses.replace(self.manifest, settings=settings)
+        _check_counters(self.model, settings)
+        return Plan(manifest, self.parts)
 
     def to_bytes(self) -> bytes:
         return write_archive(MANIFEST, self.manifest.encoded, self.manifest, self.parts)
@@ -101,6 +105,15 @@ class Plan:
                 return _read(file, str(path))
         except OSError as error:
             raise PlanError(f"cannot read the plan {path}: {error.strerror}") from None
+
+
+def _check_counters(model: Model, settings: Settings) -> None:
+    """For new plans only, as 0.1.0 stored such plans and they must still open."""
+    if settings.privacy.epsilon is not None and (counters := model.having("counter")):
+        raise PlanError(
+            f"a counter such as {counters[0].name!r} would leave devices outside the noise, so it cannot advance: "
+            "with epsilon, remove it or make it local"
+        )
 
 
 def _read(file: IO[bytes], source: str) -> Plan:

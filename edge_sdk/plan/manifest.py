@@ -40,6 +40,8 @@ class Manifest:
     model: Model
     settings: Settings
     parts: tuple[Part, ...]
+    emulated_start: bool = False
+    """The starting weights come from the emulator. Its noise follows from a seed, so no epsilon covers its examples."""
 
     def __post_init__(self) -> None:
         if not (self.name.strip() and self.name.isprintable() and len(self.name) <= MAX_NAME_LENGTH):

@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple
 
+from edge_sdk.plan.encoding import is_exact
 from edge_sdk.plan.manifest import Manifest
 from edge_sdk.privacy.accounting import epsilon_for
 from edge_sdk.secure_sum.graph import Graph
@@ -30,8 +31,10 @@ def _participants(manifest: Manifest) -> list[str]:
     if rounds.members:
         who = f"Organisations: {_listed(list(rounds.members))}, all of them in each of {rounds.rounds:,} rounds."
         who += " With only two, each can work out the other's update." if len(rounds.members) == 2 else ""
+    start = "The starting weights were trained in the emulator, and nothing protects the examples that were used there."
+    start = start if manifest.emulated_start else ""
     if privacy.epsilon is None:
-        return [who, "No noise is added, so there is no differential privacy guarantee."]
+        return [who, "No noise is added, so there is no differential privacy guarantee.", start]
     uploads = manifest.settings.participations
     epsilon = epsilon_for(uploads * manifest.encoding.cost, privacy.delta)
     return [
@@ -39,6 +42,7 @@ def _participants(manifest: Manifest) -> list[str]:
         f"All of one participant's data is protected with {privacy.noise} differential privacy: epsilon {epsilon:.3g}",
         f"at delta {privacy.delta:g}, over at most {uploads:,} uploads, which the participant counts itself.",
         "A person with several devices spends that on each.",
+        start,
     ]
 
 
@@ -46,12 +50,14 @@ def _sent(manifest: Manifest) -> list[str]:
     model, encoding, settings = manifest.model, manifest.encoding, manifest.settings
     shared, noised = model.size("shared"), settings.privacy.epsilon is not None
     which = f"all {shared:,}" if encoding.coordinates == shared else f"{encoding.coordinates:,} of the {shared:,}"
-    treatment = ["clipped", f"rounded to {encoding.bits} bits"]
+    treatment = [] if is_exact(settings) and settings.privacy.adaptive_clip else ["clipped"]
+    treatment.append(f"rounded to {encoding.bits} bits")
     if noised and settings.privacy.noise != "central":
         treatment.append("noised")
     if settings.aggregation.aggregation != "plain":
         treatment.append("masked")
-    figures = "its loss, its accuracy and how its change compares with the clip norm"
+    figures = "its loss, its accuracy and the length of its change"
+    buffers = 0 if noised else model.size("statistic", "counter")
     kept = ["Examples"]
     if model.having("local"):
         kept.append(f"the {model.size('local'):,} local parameters")
@@ -60,7 +66,7 @@ def _sent(manifest: Manifest) -> list[str]:
     return [
         f"The change that training made to {which} shared parameters: {_listed(treatment)}.",
         f"In the same sum go {figures}." if noised else f"In the same sum go its number of examples, {figures}.",
-        f"So do {model.size('statistic'):,} running statistics, unclipped." if model.having("statistic") else "",
+        f"So do {buffers:,} running statistics and counters, unclipped." if buffers else "",
         ""
         if noised
         else "The sum also shows roughly how small the smallest changes and numbers of examples in it are.",
@@ -91,7 +97,23 @@ def _seen(manifest: Manifest) -> list[str]:
         limit = "The server sees this before it adds the noise. Epsilon covers only what it publishes."
     else:
         limit = "All that it opens is already noised, so epsilon holds against the server too."
-    return [view, shufflers if adding.shufflers else "", limit, "Every participant sees each round's model."]
+    everyone = "Every participant sees each round's model."
+    return [view, shufflers if adding.shufflers else "", limit, _dominance(manifest), everyone]
+
+
+def _dominance(manifest: Manifest) -> str:
+    """A sum hides an update only among others of its size."""
+    settings = manifest.settings
+    cap, others = settings.privacy.weight_cap, settings.group_minimum - 1
+    if settings.privacy.epsilon is not None or settings.aggregation.aggregation == "plain":
+        return ""
+    if cap is None and is_exact(settings):
+        cause = "Members count by all of their examples, so one with most of them"
+    elif cap == 1:
+        cause = f"One participant whose change is much longer than those of the {others:,} others"
+    else:
+        cause = f"One participant with many more examples, or a much longer change, than the {others:,} others"
+    return f"{cause} can dominate a sum, which is then nearly its own update."
 
 
 def _trusted(manifest: Manifest) -> list[str]:
@@ -113,11 +135,15 @@ def _trusted(manifest: Manifest) -> list[str]:
         f"noise and keep it secret, which allows for {colluders:,} that do not.",
         "local": "Epsilon needs nobody else to be honest: each device adds all of its own noise.",
     }
+    subtraction = (
+        "A server that enrols fake devices around a real one, or whoever holds invites for the rest of a group, "
+        "can subtract theirs from the sum."
+    )
+    if noise in (None, "central") and settings.group_minimum < settings.group_size:
+        subtraction += " A server can also run a round again without one participant, and subtract the two sums."
     return [
         modes[adding.aggregation],
-        "A server that enrols fake devices around a real one can subtract theirs from the sum."
-        if adding.aggregation != "plain"
-        else "",
+        subtraction if adding.aggregation != "plain" else "",
         f"Each device masks with only some others, so at most {privacy.collusion:.0%} may collude with the server."
         if sparse and adding.aggregation == "pairwise"
         else "",
@@ -141,6 +167,8 @@ def _sample(manifest: Manifest) -> list[str]:
     noised = settings.privacy.epsilon is not None
     if cap == 1 or (noised and not cap):
         weights = "Each participant counts the same, however many examples it has."
+    elif is_exact(settings) and not cap:
+        weights = "A participant counts by its number of examples."
     else:
         limit = f"{cap:,}" if cap else "about twice the typical number"
         weights = f"A participant counts by its number of examples, up to {limit}."

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from edge_sdk.plan.manifest import Manifest
 from edge_sdk.plan.settings import Mode, Noise, Settings
 from edge_sdk.privacy.accounting import epsilon_for
+from edge_sdk.secure_sum.graph import COMPLETE_UP_TO
 
 _WEAKEST_FIRST = typing.get_args(Noise)
 
@@ -20,6 +21,8 @@ class Terms:
     epsilon: float | None
     delta: float
     noise: Noise
+    sparse: bool | None = None
+    """Whether a device may mask with only some of its group, which trusts the server to follow the protocol."""
 
     @classmethod
     def of(cls, settings: Settings) -> "Terms":
@@ -33,6 +36,7 @@ class Terms:
             privacy.epsilon,
             privacy.delta,
             privacy.noise,
+            adding.aggregation == "pairwise" and settings.group_size > COMPLETE_UP_TO,
         )
 
     @property
@@ -51,6 +55,11 @@ class Terms:
             return f"it opens sums of {plan.minimum} devices, and the terms say at least {self.minimum}"
         if self.aggregation not in ("plain", plan.aggregation) or not set(self.shufflers) <= set(plan.shufflers):
             return "it changes who must be honest for an update to stay hidden"
+        if plan.sparse and not self._allows_sparse(plan):
+            return (
+                f"in a group of over {COMPLETE_UP_TO}, devices mask with only some others and must trust the server "
+                "to follow the protocol, and the terms say that they mask with all"
+            )
         if plan.collusion < self.collusion:
             return f"it withstands {plan.collusion:.0%} of devices colluding, and the terms say {self.collusion:.0%}"
         if self.epsilon is None:
@@ -62,6 +71,14 @@ class Terms:
         if not self.affords(manifest.encoding.cost * manifest.settings.participations):
             return f"it costs more than epsilon {self.epsilon:g} at delta {self.delta:g}"
         return None
+
+    def _allows_sparse(self, plan: "Terms") -> bool:
+        if self.aggregation == "plain":
+            return True
+        if self.sparse is not None:
+            return self.sparse
+        # Terms of 0.1.0 do not say. Unless their minimum rules a small group out, they cover only that minimum.
+        return self.minimum > COMPLETE_UP_TO or plan.minimum == self.minimum
 
     def affords(self, rho: float) -> bool:
         """Whether a total cost of `rho` is within these terms."""

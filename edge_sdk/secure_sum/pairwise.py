@@ -18,7 +18,6 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
 from edge_sdk.identity import KEY_BYTES, SIGNATURE_BYTES, verify, verify_enrolment
 from edge_sdk.keystream import derive, digest
-from edge_sdk.secure_sum.graph import Graph
 from edge_sdk.secure_sum.rules import Rules, agree
 from edge_sdk.secure_sum.shamir import SECRET_BYTES
 from edge_sdk.wire.bits import split
@@ -55,6 +54,6 @@ def pair_mask(private: X25519PrivateKey, neighbour: Card, rules: Rules) -> bytes
     return derive(agree(private, neighbour.masking_key), b"pair mask", rules.context)
 
 
-def survivor_statement(rules: Rules, graph: Graph, cards: bytes, survivors: bytes) -> bytes:
-    """What devices sign. Where all see the whole group, it also proves that all saw the same one."""
-    return digest(rules.context, graph.size.to_bytes(4, "little"), cards if graph.complete else b"", survivors)
+def survivor_statement(rules: Rules, size: int, roster_hash: bytes, survivors: bytes) -> bytes:
+    """What devices sign. It also proves that they were shown the same roster."""
+    return digest(rules.context, size.to_bytes(4, "little"), roster_hash, survivors)

@@ -13,6 +13,7 @@ from edge_sdk.keystream import derive
 from edge_sdk.secure_sum import shamir
 from edge_sdk.secure_sum.pairwise import CARD_BYTES, SEALED_BYTES, Card, own_mask, pair_mask, survivor_statement
 from edge_sdk.secure_sum.ring import Vector
+from edge_sdk.secure_sum.roster import RosterTree
 from edge_sdk.secure_sum.rules import NONCE, Rules, agree, exchange_key
 from edge_sdk.wire import messages as m
 from edge_sdk.wire.bits import from_bitmap, split
@@ -61,12 +62,13 @@ class _Member:
         rules = self.rules
         _require(roster.size >= rules.minimum, f"the group has {roster.size} devices and needs {rules.minimum}")
         _require(0 <= roster.place < roster.size <= rules.capacity, "the roster does not fit the plan")
-        self.roster, self.place, self.graph = roster, roster.place, rules.graph(roster.size)
+        self.place, self.graph = roster.place, rules.graph(roster.size)
         self.circle = self.graph.circle(self.place)
         cards = dict(zip(self.circle, split(roster.cards, CARD_BYTES, len(self.circle)), strict=True))
         _require(cards[self.place] == b"".join(self.card), "the roster does not hold this device's keys")
         self.cards = {place: self.card if place == self.place else Card.read(cards[place], rules) for place in cards}
         _require(len({card.identity for card in self.cards.values()}) == len(cards), "the roster repeats a device")
+        self.roster_hash = RosterTree(roster.size, cards, roster.proof).root
 
         shares = shamir.share(self.seed + self.masking_secret, len(self.circle), self.graph.threshold)
         outgoing = dict(zip(self.circle, shares, strict=True))
@@ -112,7 +114,7 @@ class _Member:
         self.survivors = everyone.intersection(self.circle)
         _require(self.place in self.survivors, "the server calls this device a dropout after taking its upload")
         _require(self.survivors <= self.held.keys(), "the survivors include a device that this one did not mask with")
-        self.statement = survivor_statement(self.rules, self.graph, self.roster.cards, survivors.places)
+        self.statement = survivor_statement(self.rules, self.graph.size, self.roster_hash, survivors.places)
         return m.Confirmation(self.rules.attempt, self.signer.sign("survivor list", self.statement))
 
     def reveal(self, confirmations: m.Confirmations) -> m.Reveal:

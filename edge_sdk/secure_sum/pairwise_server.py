@@ -9,6 +9,7 @@ from edge_sdk.secure_sum import shamir
 from edge_sdk.secure_sum.collector import Collector
 from edge_sdk.secure_sum.pairwise import SEALED_BYTES, Card, own_mask, pair_mask, survivor_statement
 from edge_sdk.secure_sum.ring import Vector
+from edge_sdk.secure_sum.roster import RosterTree
 from edge_sdk.secure_sum.rules import Abandoned, Rules, agree, exchange_key
 from edge_sdk.wire import messages as m
 from edge_sdk.wire.bits import split, to_bitmap
@@ -72,7 +73,8 @@ class PairwiseCollector(Collector):
         place = self._places[device]
         circle = self._graph.circle(place)
         if self.phase == "shares":
-            return m.Roster(place, self._graph.size, self._circle_cards(place))
+            cards = b"".join(self._roster[other] for other in circle)
+            return m.Roster(place, self._graph.size, cards, self._tree.proof(circle))
         if self.phase == "upload":
             return m.Inbox(*_gather(circle, self._sealed[place], len(circle)))
         if self.phase == "confirmation":
@@ -87,10 +89,12 @@ class PairwiseCollector(Collector):
             rng.shuffle(self.members)
             self._places = {device: place for place, device in enumerate(self.members)}
             self._graph = self.rules.graph(len(self.members))
+            self._roster = {place: b"".join(self._cards[device]) for device, place in self._places.items()}
+            self._tree = RosterTree(self._graph.size, self._roster)
         elif self.phase == "upload":
             self._sealed.clear()
             self._survivors = m.Survivors(to_bitmap(map(self._places.__getitem__, self.contributors), self._graph.size))
-            self._statement = survivor_statement(self.rules, self._graph, self._circle_cards(0), self._survivors.places)
+            self._statement = survivor_statement(self.rules, self._graph.size, self._tree.root, self._survivors.places)
         self.awaited, self._answered = self._answered, set()
         if self.phase == "reveal":
             self.awaited, self.finished = set(), True
@@ -119,9 +123,6 @@ class PairwiseCollector(Collector):
             raise Abandoned("too many of one device's neighbours dropped out for its masks to be removed")
         held = [(index, shares[place]) for index, place in enumerate(self._graph.circle(owner)) if place in shares]
         return shamir.rebuild([index for index, _ in held], [share for _, share in held])
-
-    def _circle_cards(self, place: int) -> bytes:
-        return b"".join(part for other in self._graph.circle(place) for part in self._cards[self.members[other]])
 
 
 def _gather(circle: list[int], items: dict[int, bytes], most: int) -> tuple[bytes, bytes]:

@@ -21,7 +21,7 @@ def flatten(tensors: tuple[Tensor, ...], weights: Mapping[str, Array]) -> Floats
     return np.concatenate([np.empty(0, np.float32), *(weights[tensor.name].reshape(-1) for tensor in tensors)])
 
 
-def unflatten(tensors: tuple[Tensor, ...], values: Floats) -> Weights:
+def unflatten(tensors: tuple[Tensor, ...], values: Array) -> Weights:
     """Views of `values`."""
     weights, start = {}, 0
     for tensor in tensors:

@@ -16,7 +16,7 @@ from edge_sdk.plan.model import Tensor
 from edge_sdk.privacy.report import privacy_report
 from edge_sdk.privacy.terms import Terms
 from edge_sdk.update import marks, tally
-from edge_sdk.update.drift import drift, limit_drift
+from edge_sdk.update.buffers import from_mean, to_sent
 from edge_sdk.update.path import Mean
 from edge_sdk.update.rotation import rotate
 from edge_server.rounds.combine import combine
@@ -24,7 +24,7 @@ from edge_server.rounds.lobby import Lobby
 from tests.parties import Federation, bare_plan, update
 
 SIZE = 1024
-WEIGHT, CLIP_VOTE, SIZE_VOTE = 1, 2, 3
+WEIGHT, CLIP_VOTE, SIZE_VOTE, LOAD = 1, 2, 3, METRICS
 RULES = ["clipped", "median", "trimmed_mean", "krum", "robust"]
 
 
@@ -42,13 +42,14 @@ def corrupt(federation, forge):
 
 
 def push(length):
-    """Replaces the update by one of `length` clip norms, along the first weight."""
+    """Replaces the update by one of `length` radii, along the first weight. The ring of a sum of 10 holds 10."""
 
     def forge(path, figures, integers):
         values = np.zeros(SIZE, np.float32)
         values[0] = length * path.encoding.radius
         rotate(values, path.announcement.seed)
         integers[:] = np.rint(values)
+        figures[LOAD] = min(length, 7) * tally.UNIT
 
     return forge
 
@@ -87,11 +88,12 @@ def test_a_liar_in_every_round_cannot_run_the_bounds_up(forged_marks):
     federation, rng, bounds = Federation(bare_plan(SIZE)), np.random.default_rng(0), []
     corrupt(federation, forge)
     for _ in range(15):
-        checkpoint = federation.round(noise(rng)).checkpoint
+        federation.round(noise(rng))
+        checkpoint = federation.coordinator.checkpoint
         bounds.append((checkpoint.clip_norm, checkpoint.weight_cap))
-    # Honest devices alone give 1.5 and 40. Unchecked, these votes give 2^29 times as much.
+    # Honest devices alone give 16 and 40. Unchecked, these votes give 2^29 times as much.
     clip_norm, weight_cap = np.median(bounds, axis=0)
-    assert 1.5 < clip_norm < 5 and weight_cap < 1200
+    assert 16 < clip_norm < 160 and weight_cap < 1200
 
 
 @pytest.mark.parametrize("devices", [3, 10, 300])
@@ -111,9 +113,18 @@ def test_a_possible_but_unusual_sum_moves_the_model_less_than_a_usual_one():
         before = federation.weights
         federation.round(noise(rng))
     usual, before = np.linalg.norm(federation.weights - before), federation.weights
-    corrupt(federation, push(9))
+    corrupt(federation, push(7))
     assert federation.round(noise(rng)).report.committed
     assert np.linalg.norm(federation.weights - before) < usual
+
+
+def test_where_devices_differ_a_minoritys_long_update_is_taken_in_full():
+    federation, rng = Federation(bare_plan(SIZE, weight_cap=20)), np.random.default_rng(0)
+    for longest in [2] * 12 + [8]:
+        deltas = rng.normal(size=(10, SIZE)) / math.sqrt(SIZE) * np.array([*np.geomspace(0.3, 2, 9), longest])[:, None]
+        before = federation.weights
+        federation.round([update(delta, 20) for delta in deltas])
+    np.testing.assert_allclose(federation.weights - before, deltas.mean(axis=0), atol=1e-3)
 
 
 def test_a_lasting_change_in_honest_updates_is_soon_taken_in_full():
@@ -130,27 +141,31 @@ def test_a_lasting_change_in_honest_updates_is_soon_taken_in_full():
 def test_false_statistics_move_no_further_than_honest_ones_could(lie):
     extra = [Tensor("bn.running_mean", (1,), role="statistic"), Tensor("bn.running_var", (1,), role="statistic")]
     federation, rng = Federation(bare_plan(SIZE, extra, weight_cap=20)), np.random.default_rng(0)
-    federation.round(noise(rng, statistics=np.float32([1, 1])))
+    federation.round(noise(rng, buffers=np.float32([1, 1])))
 
     def forge(path, figures, integers):
-        figures[METRICS:-MARKS] = lie * tally.UNIT
+        figures[LOAD + 2 : -MARKS] = lie * tally.UNIT
 
     corrupt(federation, forge)
-    buffers = federation.round(noise(rng, statistics=np.float32([1.01, 1.01]), drift=0.01)).checkpoint.buffers
+    buffers = federation.round(noise(rng, buffers=np.float32([1.01, 1.01]), drift=0.01)).checkpoint.buffers
     assert all(0.5 < value < 1.5 for value in buffers.values())
 
 
-def test_statistics_within_their_drift_are_untouched_and_variances_stay_positive():
-    old = {"mean": np.zeros(3, np.float32), "running_var": np.ones(3, np.float32)}
-    new = {"mean": np.float32([1000, -3, 0]), "running_var": np.float32([1e6, 1e-3, 1])}
-    for name, values in limit_drift(old, new, 1.001 * drift(old, new), 1e9).items():
-        np.testing.assert_array_equal(values, new[name])
-    wild = limit_drift(old, {name: values * -1e9 for name, values in new.items()}, math.inf, 1e9)
-    assert wild["running_var"].min() >= 0 and np.abs(wild["mean"]).max() == 1e9
+def test_buffers_within_their_drift_are_untouched_and_only_a_layers_variance_is_kept_positive():
+    extra = [Tensor(name, (3,), role="statistic", variance=name == "spread") for name in ("log_var", "spread")]
+    model = bare_plan(extra=[*extra, Tensor("seen", (), "int64", "counter")]).model
+    old = {"log_var": np.zeros(3, np.float32), "spread": np.ones(3, np.float32), "seen": np.array(2**40)}
+    sent, drift = to_sent(model, old, np.array([1000, -3, 0, 1e6, 1e-3, 1, 2**40 + 7]))
+    new = from_mean(model, old, sent, 1.001 * drift, 1e9)
+    np.testing.assert_array_equal(new["log_var"], np.float32([1000, -3, 0]))
+    np.testing.assert_array_equal(new["spread"], np.float32([1e6, 1e-3, 1]))
+    assert new["seen"] == 2**40 + 7
+    wild = from_mean(model, old, sent * -1e9, math.inf, 1e9)
+    assert wild["spread"].min() >= 0 and np.abs(wild["log_var"]).max() == 1e9
 
 
 def means(rows):
-    figures = tally.Tally(10, 5.0, 0.0, 0.0, 1.0, None, 0.5, (1,) * 10, np.empty(0, np.float32))
+    figures = tally.Tally(10, 5.0, 1.0, 0.0, 0.0, 1.0, None, 0.5, (1,) * 10, np.empty(0, np.float32))
     return [Mean(np.float32(row), figures) for row in rows]
 
 

@@ -13,6 +13,7 @@ from edge_sdk.device.participant import Participant, read_offer
 from edge_sdk.errors import ProtocolError
 from edge_sdk.identity import Signer
 from edge_sdk.keystream import Keystream
+from edge_sdk.plan.encoding import NOISED_TALLY_NORM
 from edge_sdk.privacy.terms import Terms
 from edge_sdk.secure_sum.fragments import FRAGMENT_BYTES, FragmentCollector, _binding, split_update
 from edge_sdk.secure_sum.pairwise import CARD_BYTES, Card, own_mask, pair_mask
@@ -20,6 +21,7 @@ from edge_sdk.secure_sum.pairwise_device import contribute
 from edge_sdk.secure_sum.pairwise_server import PairwiseCollector
 from edge_sdk.secure_sum.ring import Ring
 from edge_sdk.secure_sum.rules import Abandoned, Rules, exchange_key
+from edge_sdk.update.path import UpdatePath
 from edge_sdk.wire import messages as m
 from edge_sdk.wire.bits import to_bitmap
 from edge_sdk.wire.codec import encode
@@ -107,7 +109,22 @@ def no_share_is_revealed_on_too_few_signatures():
     lie(m.Confirmations, lambda c, _: {"signers": to_bitmap(range(4), 6), "signatures": c.signatures[:256]}, "too few")
 
 
-@guard("secure_sum/pairwise.py", 'else b"", survivors)', 'else b"")')
+def relaying(collector):
+    """A dishonest server passes on whatever was signed. The device in place 0, which it deceives, must not reveal."""
+
+    def receive(device, message, honestly=collector.receive):
+        assert not (isinstance(message, m.Reveal) and device == collector.members[0]), "it revealed"
+        if isinstance(message, m.Confirmation):
+            collector._signatures[collector.members.index(device)] = message.signature
+            collector._answered.add(device)
+        else:
+            honestly(device, message)
+
+    collector.receive = receive
+    return collector
+
+
+@guard("secure_sum/pairwise.py", "roster_hash, survivors)", "roster_hash)")
 def devices_that_are_told_different_survivors_reveal_nothing():
     collector = PairwiseCollector(RULES)
 
@@ -115,17 +132,24 @@ def devices_that_are_told_different_survivors_reveal_nothing():
         deceived = isinstance(instruction, m.Survivors) and device == collector.members[0]
         return m.Survivors(to_bitmap(range(5), 6)) if deceived else instruction
 
-    def receive(device, message, honestly=collector.receive):
-        assert not (isinstance(message, m.Reveal) and device == collector.members[0]), "it revealed"
-        if isinstance(message, m.Confirmation):  # A dishonest server passes on whatever was signed.
-            collector._signatures[collector.members.index(device)] = message.signature
-            collector._answered.add(device)
-        else:
-            honestly(device, message)
-
-    collector.receive = receive
     with pytest.raises(ProtocolError, match="survivor list"):
-        run_sum(collector, group(), instruct=instruct)
+        run_sum(relaying(collector), group(), instruct=instruct)
+
+
+@guard("secure_sum/pairwise.py", "roster_hash, survivors)", "survivors)")
+def devices_that_are_shown_different_rosters_reveal_nothing():
+    """In a large group, one device is shown a roster that differs only in places whose cards it never sees."""
+    rules = dataclasses.replace(RULES, capacity=120, minimum=81)
+    collector = PairwiseCollector(rules)
+
+    def instruct(device, instruction):
+        if isinstance(instruction, m.Roster) and instruction.place == 0:
+            assert instruction.proof
+            return dataclasses.replace(instruction, proof=bytes(len(instruction.proof)))
+        return instruction
+
+    with pytest.raises(ProtocolError, match="survivor list"):
+        run_sum(relaying(collector), group(rules), instruct=instruct)
 
 
 @guard(DEVICE, "    yield member.reveal(", "    while True: yield member.reveal(")
@@ -231,7 +255,7 @@ def a_device_stops_at_its_epsilon_whatever_plans_it_was_spent_on():
 
 def weaker(terms, plan, cause):
     enrolled = Terms.of(bare_plan(**terms).settings)
-    Participant(identity(), enrolled, Ledger(), bare_plan(**terms | {"rounds": 200, "cohort": 120}).manifest)
+    Participant(identity(), enrolled, Ledger(), bare_plan(**terms | {"rounds": 200, "cohort": 100}).manifest)
     with pytest.raises(Excused, match=cause):
         Participant(identity(), enrolled, Ledger(), bare_plan(**plan).manifest)
 
@@ -250,6 +274,14 @@ def other_shufflers_than_the_terms_are_refused():
 @guard(TERMS, 'self.aggregation not in ("plain", plan.aggregation)', "False")
 def another_mode_than_the_terms_is_refused():
     weaker({}, FRAGMENTS, "who must be honest")
+
+
+@guard(TERMS, "plan.sparse and not", "False and not")
+def masking_with_only_some_neighbours_is_refused_unless_the_terms_say_so():
+    weaker({"cohort": 100}, {"cohort": 200}, "mask with all")
+    for cohort, later, accepted in [(100, 200, False), (120, 120, True), (120, 200, False), (200, 400, True)]:
+        stored_by_the_first_release = dataclasses.replace(Terms.of(bare_plan(cohort=cohort).settings), sparse=None)
+        assert (stored_by_the_first_release.objection(bare_plan(cohort=later).manifest) is None) == accepted
 
 
 @guard(TERMS, "plan.collusion < self.collusion", "False")
@@ -289,6 +321,34 @@ def rounding_never_takes_an_update_past_its_accounted_norm():
 def devices_add_their_noise():
     federation = Federation(bare_plan(cohort=3, epsilon=8))
     assert federation.begin().path.encode(update(np.zeros(100)), Keystream(bytes(32))).values.any()
+
+
+@guard("update/noised_tally.py", "2 * within(entry.accuracy, 0, 1)", "2 * entry.accuracy")
+def no_accuracy_takes_a_noised_tally_past_its_accounted_norm():
+    path = Federation(bare_plan(cohort=3, epsilon=8, noise="central")).begin().path
+    tally = path.encode(update(np.ones(100), accuracy=123456.0), Keystream(bytes(32))).signed()[0]
+    assert np.linalg.norm(tally[1:]) <= NOISED_TALLY_NORM
+
+
+@guard(PARTICIPANT, "if not path.noised:", "if True:")
+def under_noise_a_graph_that_fails_is_no_excuse():
+    federation = Federation(bare_plan(cohort=3, epsilon=8))
+    federation.begin()
+
+    def fail(weights):
+        raise AssertionError("index 21750 is out of range")
+
+    assert isinstance(next(federation.steps(0, fail)), m.Keys)
+
+
+@guard(PATH, "if self.noised:  # The account", "if False:  # The account")
+def under_noise_the_server_has_no_say_in_the_scale():
+    federation = Federation(bare_plan(cohort=3, epsilon=8, noise="central"))
+    honest = federation.begin().announcement
+    coarser = dataclasses.replace(honest, sum_limit=2 * honest.sum_limit)
+    paths = (UpdatePath(federation.plan.manifest, announcement) for announcement in (honest, coarser))
+    first, second = (path.encode(update(np.ones(100)), Keystream(bytes(32))).pack() for path in paths)
+    assert first == second
 
 
 def batch_for(shuffler, devices, *, minimum=5, publisher=PUBLISHER):

@@ -5,10 +5,13 @@ import numpy as np
 import pytest
 
 from edge_sdk.device.outcome import Excused
+from edge_sdk.errors import PlanError
 from edge_sdk.plan.encoding import NOISED_TALLY_NORM
+from edge_sdk.plan.model import Tensor
 from edge_sdk.privacy.accounting import epsilon_for
 from edge_sdk.privacy.report import privacy_report
-from edge_sdk.update import tally
+from edge_sdk.update import noised_tally, tally
+from edge_server.rounds.report import shown_accuracy, shown_loss
 from tests.parties import FRAGMENTS, Federation, bare_plan, update
 
 
@@ -48,9 +51,8 @@ def test_an_opened_sum_holds_the_accounted_noise_with_the_most_dropouts(noise, m
 
 def test_metrics_and_the_clip_vote_are_noised_as_accounted(monkeypatch):
     opened = []
-    monkeypatch.setattr(
-        tally, "read_bounded", lambda total, *rest, read=tally.read_bounded: opened.append(total) or read(total, *rest)
-    )
+    read = noised_tally.read
+    monkeypatch.setattr(noised_tally, "read", lambda total, *a, **k: opened.append(total) or read(total, *a, **k))
     federation = Federation(bare_plan(cohort=3, epsilon=8, rounds=60))
     for _ in range(60):
         federation.round([update(np.zeros(100), examples=0)] * 3)
@@ -59,10 +61,65 @@ def test_metrics_and_the_clip_vote_are_noised_as_accounted(monkeypatch):
     assert spread.min() > 0.6 * accounted and spread.mean() == pytest.approx(accounted, rel=0.1)
 
 
-@pytest.mark.parametrize("figure", [-1e30, -1.0, 0.0, 0.3, 1e30, math.inf])
-def test_a_noised_tally_is_within_its_accounted_norm(figure):
-    entry = tally.Entry(1.0, figure, figure, figure, figure, float(figure > 0))
-    assert np.linalg.norm(tally.write_bounded(entry)[1:]) <= NOISED_TALLY_NORM
+@pytest.mark.parametrize("weight", [0.0, 1.0])
+@pytest.mark.parametrize("figure", [None, -math.inf, -1e30, -1.0, 0.0, 0.3, 1e30, math.inf, math.nan])
+def test_a_noised_tally_is_within_its_accounted_norm(figure, weight):
+    other = 1e30 if figure is None else figure
+    entry = tally.Entry(weight, clip_vote=other, size_vote=other, loss=other, evaluation_loss=figure, accuracy=figure)
+    assert np.linalg.norm(noised_tally.write(entry)[1:]) <= NOISED_TALLY_NORM
+
+
+def noised_reading(entries, sigma, rng):
+    total = sum(map(noised_tally.write, entries))
+    return lambda: noised_tally.read(total + rng.normal(0, sigma, len(total)), len(entries), sigma, has_classes=True)
+
+
+@pytest.mark.parametrize("accuracy", [0.0, 0.44, 0.9, 1.0])
+@pytest.mark.parametrize(("scored", "unscored", "failed"), [(100, 0, 0), (60, 40, 0), (60, 10, 30)])
+def test_intervals_hold_the_mean_of_the_devices_that_measured(accuracy, scored, unscored, failed):
+    entries = [tally.Entry(1.0, loss=2.0, accuracy=accuracy)] * scored
+    entries += [tally.Entry(1.0, loss=2.0)] * unscored + [tally.Entry()] * failed
+    read = noised_reading(entries, 4 * 256, np.random.default_rng(0))
+    found = [read() for _ in range(1000)]
+    for name, truth in (("accuracy", accuracy), ("loss", 2.0)):
+        low, high = np.array([getattr(one, f"{name}_interval") for one in found]).T
+        assert np.mean((low <= truth) & (truth <= high)) >= 0.94
+    assert np.median([one.accuracy for one in found]) == pytest.approx(accuracy, abs=0.01)
+    assert np.median([one.loss for one in found]) == pytest.approx(2.0, abs=0.1)
+    assert np.ptp(found[0].accuracy_interval) < 0.2
+
+
+def test_where_no_device_has_a_held_out_row_there_is_no_accuracy():
+    read = noised_reading([tally.Entry(1.0)] * 100, 4 * 256, np.random.default_rng(0))
+    assert {read().accuracy for _ in range(1000)} == {None}
+
+
+@pytest.mark.parametrize("settings", [{"cohort": 3}, {"cohort": 9, "groups": 3, "combine": "median", "noise": "local"}])
+def test_a_figure_that_is_mostly_noise_is_never_reported(settings):
+    federation = Federation(bare_plan(epsilon=8, rounds=30, **settings))
+    for _ in range(30):
+        report = federation.round([update(np.ones(100), accuracy=0.44)] * settings["cohort"]).report
+        assert report.committed and report.accuracy is None and not report.accuracy_histogram
+        assert shown_loss(vars(report)) == "hidden by noise"
+
+
+def test_a_noised_figure_is_shown_with_its_interval():
+    federation = Federation(bare_plan(cohort=40, epsilon=500, rounds=1, noise="central", **FRAGMENTS))
+    report = federation.round([update(np.ones(100), accuracy=0.44, loss=2.0)] * 40).report
+    low, high = report.accuracy_interval
+    assert report.accuracy == pytest.approx(0.44, abs=0.03) and low < report.accuracy < high < low + 0.05
+    assert shown_accuracy(vars(report)) == f"{report.accuracy:.1%} ({low:.1%} to {high:.1%})"
+    assert shown_accuracy({"epsilon": 8.0, "accuracy": 1.0}) == "hidden by noise"  # As 0.1.0 stored it.
+
+
+def test_epsilon_is_refused_for_a_model_whose_counter_could_not_advance():
+    counter = [Tensor("seen", (), "int64", "counter")]
+    for make in (
+        lambda: bare_plan(extra=counter, epsilon=8),
+        lambda: bare_plan(extra=counter).with_settings(epsilon=8),
+    ):
+        with pytest.raises(PlanError, match="counter such as 'seen'"):
+            make()
 
 
 def test_noise_does_not_wrap_the_ring_when_all_push_the_same_way():
@@ -100,6 +157,9 @@ def test_an_abandoned_round_still_spends():
         ({"aggregation": "plain"}, ["each device's own update"], ["masked"]),
         (FRAGMENTS, ["2 shufflers"], ["follow the protocol"]),
         ({"upload_bits": 2}, [" of the 100,000 shared"], ["all 100,000"]),
+        ({"members": ["a", "b", "c"]}, ["one with most of them can dominate"], ["clipped", "again without one"]),
+        ({"weight_cap": 600}, ["many more examples", "can dominate", "again without one participant"], []),
+        ({"cohort": 300, "epsilon": 3, "weight_cap": 600}, [], ["dominate", "again without one"]),
         ({"require_power": False}, ["on an unmetered network and idle"], ["on power"]),
     ],
 )

@@ -125,19 +125,39 @@ def marks(votes, minimum, randomness):
     return lanes
 
 
-def tally(examples, norm, loss, accuracy, evaluation_loss, clip_norm, weight_cap, noised, minimum, randomness):
-    weight, slots = round(min(examples / weight_cap, 1) * 2**26) / 2**26, [0.0] * 18
+def tally(examples, norm, loss, accuracy, evaluation_loss, announced, noised, minimum, randomness, cohort=10):
+    """For a model without buffers."""
+    clip_norm, cap = announced["clip_norm"], announced["weight_cap"]
     if noised:
+        slots = [0.0] * 18
         slots[2], slots[4] = max(-1, min(1, math.log2(norm / clip_norm))), max(-1, min(1, loss / 5 - 1))
+        slots[5] = 362 / 256 if accuracy is None else 0
     else:
-        votes = math.log2(1.5 * norm / clip_norm), math.log2(2 * examples / weight_cap)
-        slots[1:5] = weight, *votes, weight * loss
+        slots, unit = [0.0] * 20, announced["weight_unit"]
+        weight = min(examples, cap) / unit
+        votes = math.log2(16 * norm / clip_norm), math.log2(2 * examples / cap)
+        slots[1] = math.ceil(weight * 2**26) / 2**26
+        slots[2:5] = *votes, slots[1] * loss
+        slots[18] = math.ceil(weight * min(norm, clip_norm) * cohort * unit / announced["sum_limit"] * 2**26) / 2**26
+        slots[19] = votes[0] ** 2
         if evaluation_loss is not None:
             slots[5:7] = 1, evaluation_loss
     if accuracy is not None:
         slots[7], slots[8 + min(int(10 * accuracy), 9)] = 2 * accuracy - 1 if noised else accuracy, 1
     figures = [1, *(round(slot * (256 if noised else 2**26)) for slot in slots[1:])]
     return joined(figures if noised else figures + marks([*votes, None], minimum, randomness), 8)
+
+
+def roster_hash(size, cards, places, proof):
+    known, others = dict(zip(places, pieces(cards, 224), strict=True)), iter(pieces(proof, 32))
+
+    def tree(start, stop):
+        if not known.keys() & set(range(start, stop)):
+            return next(others)
+        middle = (start + stop) // 2
+        return digest([known[start]] if stop - start == 1 else [tree(start, middle), tree(middle, stop)])
+
+    return tree(0, size)
 
 
 def neighbours(size, minimum, collusion):
@@ -162,7 +182,7 @@ def graph(size, minimum, collusion, place):
 def encoding(shared, statistics, settings):
     """For a pairwise sum of the whole cohort."""
     n, collusion = settings["cohort"], settings.get("collusion", 0.05)
-    slots = 18 if "epsilon" in settings else 18 + statistics + 27
+    slots = 18 if "epsilon" in settings else 20 + statistics + 27
     t, noise, room = max(3, 2 * n // 3 + 1), settings.get("noise", "distributed"), math.inf
     if "upload_bits" in settings:
         room = (
@@ -242,7 +262,8 @@ def contribute(device, attempt, context, publisher, minimum, bits):
     subtracted = [masks[place] for place in senders if place < own]
     survivors = yield m.Upload(attempt, upload(device["tally"], device["values"], bits, added, subtracted))
 
-    statement = digest([context, joined([roster.size], 4), roster.cards, survivors.places])
+    whole_roster = roster_hash(roster.size, roster.cards, range(roster.size), roster.proof)
+    statement = digest([context, joined([roster.size], 4), whole_roster, survivors.places])
     confirmations = yield m.Confirmation(attempt, sign(identity, "survivor list", [statement]))
 
     assert len(members(confirmations.signers)) >= minimum

@@ -16,6 +16,7 @@ from edge_sdk.secure_sum import pairwise_device, rules, shamir
 from edge_sdk.secure_sum.fragments import split_update
 from edge_sdk.secure_sum.graph import Graph
 from edge_sdk.secure_sum.ring import Ring
+from edge_sdk.secure_sum.roster import RosterTree
 from edge_sdk.secure_sum.rules import Rules
 from edge_sdk.update import rotation
 from edge_sdk.update.download import read_model
@@ -121,15 +122,19 @@ def graph(size, minimum, collusion, place):
     return {"degree": found.degree, "threshold": found.threshold, "circle": found.circle(place)}
 
 
+def roster_hash(size, cards, places, proof):
+    return RosterTree(size, dict(zip(places, packing.split(cards, 224, len(places)), strict=True)), proof).root
+
+
 def encoding(shared, statistics, settings):
     found = vars(manifest([shared], statistics, **settings).encoding)
     return {name: found[name] for name in ("coordinates", "bits", "tally_slots", "radius", "sigma", "tally_sigma")}
 
 
-def tally(examples, norm, loss, accuracy, evaluation_loss, clip_norm, weight_cap, noised, minimum, randomness):
+def tally(examples, norm, loss, accuracy, evaluation_loss, announced, noised, minimum, randomness):
     """Under central noise a device adds none, which shows the slots before it. Only the marks draw randomness."""
     plan = manifest([4], min_contributors=minimum, **({"epsilon": 8, "noise": "central"} if noised else {}))
-    path = UpdatePath(plan, m.Announcement(b"", 1, b"", None, bytes(32), 0.1, clip_norm, weight_cap))
+    path = UpdatePath(plan, m.Announcement(b"", 1, b"", None, bytes(32), 0.1, **announced))
     update = Update(np.full(4, norm / math.sqrt(4), np.float32), examples, loss, evaluation_loss, accuracy)
     with patch("edge_sdk.update.path.round_stochastically", lambda values, *_, **__: values.astype(np.int32)):
         return path.encode(update, keystream.Keystream(randomness)).tally.tobytes()

@@ -53,9 +53,11 @@ def take_part(line, delta, examples):
     start = np.frombuffer(call(f"/v1/parts/{announced.model.sha256.hex()}").exact, "<f4")
 
     encoding, norm = r.encoding(len(delta), 0, {"cohort": cohort}), math.hypot(*delta)
-    bounds = announced.clip_norm, announced.weight_cap
-    tally = r.numbers(r.tally(examples, norm, 1.0, None, None, *bounds, False, cohort, os.urandom(32)), 8)
-    scale = min(1, 0.9999 * announced.clip_norm / norm) * tally[1] / 2**26 * encoding["radius"] / announced.clip_norm
+    tally = r.numbers(
+        r.tally(examples, norm, 1.0, None, None, vars(announced), False, cohort, os.urandom(32), cohort), 8
+    )
+    clip, weight = min(1, 0.9999 * announced.clip_norm / norm), min(examples, announced.weight_cap)
+    scale = clip * weight * encoding["radius"] * cohort / announced.sum_limit
     device = {
         "identity": identity,
         "certificate": enrolled.certificate,

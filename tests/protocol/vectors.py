@@ -11,6 +11,7 @@ from edge_sdk.identity import Signer, certify
 from edge_sdk.plan.manifest import Part
 from edge_sdk.privacy.terms import Terms
 from edge_sdk.release.weights import write_weights
+from edge_sdk.secure_sum.roster import RosterTree
 from edge_sdk.update.download import write_model
 from edge_sdk.wire import messages as m
 from edge_sdk.wire.codec import VERSION, encode
@@ -70,7 +71,7 @@ def _messages():
         m.Enrolled(short),
         m.CheckIn(KEY, 2),
         m.Offer(short, short),
-        m.Announcement(KEY, 7, ATTEMPT, part, OTHER, 0.1, 1.5, 64.0),
+        m.Announcement(KEY, 7, ATTEMPT, part, OTHER, 0.1, 1.5, 64.0, 32.0, 200.0),
         m.Assignment(short, short),
         m.RoundModel(short, b"", short, b""),
         m.Roster(2, 10, short),
@@ -161,8 +162,11 @@ def cases():
     masks = {"no mask": ([], []), "one added": ([KEY], []), "one added and one subtracted": ([KEY], [OTHER])}
     polynomial = {"secret": _elements("secret", 16), "coefficients": _elements("coefficients", 32), "holders": 5}
     shares = sdk.share(**polynomial)
-    figures = {"examples": 20, "norm": 0.5, "loss": 2.25, "clip_norm": 0.375, "weight_cap": 64.0}
-    figures |= {"minimum": 7, "randomness": KEY}
+    figures = {"examples": 20, "norm": 0.5, "loss": 2.25, "minimum": 7, "randomness": KEY}
+    figures["announced"] = {"clip_norm": 0.375, "weight_cap": 64.0, "weight_unit": 32.0, "sum_limit": 200.0}
+    cards, circle = {place: arbitrary(f"card {place}", 224) for place in range(11)}, [0, 1, 10]
+    roster = {"size": 11, "cards": b"".join(cards[place] for place in circle), "places": circle}
+    roster["proof"] = RosterTree(11, cards).proof(circle)
     weights = {"w": np.linspace(-1, 2, 1100, dtype=np.float32)}
     model = {"size": 1100, "download_bits": 9, "at": [0, 255, 256, 700, 1099]}
     model["data"] = write_model(sdk.manifest([1100], download_bits=9), weights, None)
@@ -199,6 +203,7 @@ def cases():
         "graph": [
             ("", {"size": size, "minimum": 2 * size // 3 + 1, "collusion": 0.05, "place": 3}) for size in (10, 1000)
         ],
+        "roster_hash": [("", roster), ("a short proof", roster | {"proof": roster["proof"][32:]})],
         "encoding": [
             ("", {"shared": 100_000, "statistics": 0, "settings": {"cohort": 10}}),
             ("", {"shared": 100_000, "statistics": 8, "settings": {"cohort": 50, "upload_bits": 2}}),

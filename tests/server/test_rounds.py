@@ -207,7 +207,7 @@ def test_a_large_fleet_that_arrives_at_once_comes_back_spread_out(paused):
 
 
 def silo(*members, **settings):
-    federation = Federation(bare_plan(members=members, **settings))
+    federation = Federation(bare_plan(members=members, clip_norm=0.01, **settings))
     federation.coordinator.members = {key(federation, index): name for index, name in enumerate(members)}
     return federation
 

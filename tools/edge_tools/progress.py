@@ -10,6 +10,7 @@ from tqdm import tqdm
 
 from edge_sdk.errors import NetworkError
 from edge_sdk.plan import Plan
+from edge_server.rounds.report import shown_loss
 from edge_tools.emulator import Report
 
 
@@ -33,7 +34,7 @@ def follow(reports: Iterable[Report], rounds: int, *, as_json: bool) -> Report:
     first = next(rest)
     with tqdm(total=rounds, initial=first.round - 1, unit="round", file=sys.stderr, mininterval=interval) as bar:
         for report in chain([first], rest):
-            shown["loss"] = f"{report.loss:.4g}"
+            shown["loss"] = str(shown_loss(vars(report)))
             if report.test_accuracy is not None:
                 shown["test"] = f"{report.test_accuracy:.1%}"
             bar.set_postfix(shown, refresh=False)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from markupsafe import Markup
 
 Points = Sequence[tuple[float, float]]
+Band = Sequence[tuple[float, float, float]]
 Format = Callable[[float], str]
 
 MAX_POINTS = 400
@@ -65,18 +66,30 @@ def nothing(text: str) -> Markup:
     return Markup('<p class="nothing">{}</p>').format(text)
 
 
-def line_chart(series: Mapping[str, Points], show: Format = number, *, unit: str = "round") -> Markup:
-    """Up to four named lines of (x, y), where x is a whole number. Long ones are thinned."""
+def line_chart(
+    series: Mapping[str, Points], show: Format = number, *, unit: str = "round", bands: Mapping[str, Band] | None = None
+) -> Markup:
+    """Up to four named lines of (x, y), where x is a whole number. Long ones are thinned.
+
+    `bands` shades the (x, low, high) around the lines of those names.
+    """
     finite = {name: [point for point in points if math.isfinite(point[1])] for name, points in series.items()}
     lines = {name: points[:: -math.ceil(len(points) / MAX_POINTS)][::-1] for name, points in finite.items() if points}
     if not lines:
         return nothing("Nothing has been measured yet.")
     xs, ys = zip(*(point for points in lines.values() for point in points), strict=True)
+    shaded = {name: band for name, band in (bands or {}).items() if band and name in lines}
+    ys += tuple(edge for band in shaded.values() for _, *edges in band for edge in edges)
     ticks = _ticks(min(ys), max(ys))
     x, y = _scale(min(xs), max(xs), _LEFT, _RIGHT), _scale(ticks[0], ticks[-1], _BOTTOM, _TOP)
     marks = [_below(x(tick), f"{tick:,.0f}") for tick in _ticks(min(xs), max(xs), 1) if min(xs) <= tick <= max(xs)]
     dot = Markup('<circle class="dot s{}" cx="{}" cy="{}" r="3.5"><title>{}, {} {:,.0f}: {}</title></circle>')
     for index, (name, points) in enumerate(lines.items()):
+        if band := shaded.get(name):
+            outline = [(at, low) for at, low, _ in band] + [(at, high) for at, _, high in reversed(band)]
+            corners = " ".join(f"{x(at)},{y(edge)}" for at, edge in outline)
+            shape = Markup('<polygon class="band s{}" points="{}"><title>95% interval of {}</title></polygon>')
+            marks.append(shape.format(index, corners, name))
         path = " ".join(f"{x(at)},{y(value)}" for at, value in points)
         dots = Markup().join(dot.format(index, x(at), y(value), name, unit, at, show(value)) for at, value in points)
         marks.append(Markup('<g><polyline class="line s{}" points="{}"/>{}</g>').format(index, path, dots))

@@ -12,6 +12,7 @@ from edge_sdk.plan import Manifest
 from edge_sdk.privacy.report import privacy_report
 from edge_server.dashboard import charts
 from edge_server.dashboard.page import card, row, table, tile
+from edge_server.rounds.report import HIDDEN, is_measured, shown_accuracy
 
 Figures = Mapping[str, Any]
 
@@ -39,22 +40,27 @@ class View:
 
 def render(view: View) -> Markup:
     measured = [*view.curve, *(attempt for attempt in view.recent[:1] if attempt["evaluation_only"])]
-    evaluated = [figures for figures in measured if figures["accuracy"] is not None]
+    evaluated = next((figures for figures in reversed(measured) if shown_accuracy(figures)), None)
     whose = "held-out" if view.manifest.settings.training.holdout else "training"
     # A round evaluates the model that it starts from, which is that of the round before.
     losses = {"training": _points(view.curve, "loss"), "test set": _points(view.curve, "test_loss")}
     if whose == "held-out":
         losses["held out"] = _points(measured, "evaluation_loss", -1)
     accuracies = {"on devices": _points(measured, "accuracy", -1), "test set": _points(view.curve, "test_accuracy")}
+    loss_chart = charts.line_chart(losses, bands={"training": _band(view.curve, "loss")})
+    accuracy_chart = charts.line_chart(
+        accuracies, charts.percent, bands={"on devices": _band(measured, "accuracy", -1)}
+    )
+    noise = "" if view.epsilon is None else ". Shaded: the 95% interval. Rounds that noise hides are left out"
     blocks = [
         _header(view),
-        row("tiles", _tiles(view, evaluated[-1] if evaluated else None, whose)),
+        row("tiles", _tiles(view, evaluated, whose)),
         row(
             "charts",
             [
-                card("Loss", charts.line_chart(losses), "By round, from inside the sum"),
-                card("Accuracy", charts.line_chart(accuracies, charts.percent), f"On devices’ {whose} examples"),
-                _spread(evaluated[-1] if evaluated else None, noised=view.epsilon is not None),
+                card("Loss", loss_chart, f"By round, from inside the sum{noise}"),
+                card("Accuracy", accuracy_chart, f"On devices’ {whose} examples{noise}"),
+                _spread(evaluated, noised=view.epsilon is not None),
             ],
         ),
         row("charts", [_funnel(view)]),
@@ -64,7 +70,23 @@ def render(view: View) -> Markup:
 
 
 def _points(rounds: Sequence[Figures], name: str, shift: int = 0) -> charts.Points:
-    return [(figures["round"] + shift, figures[name]) for figures in rounds if figures.get(name) is not None]
+    return [(figures["round"] + shift, figures[name]) for figures in rounds if is_measured(figures, name)]
+
+
+def _band(rounds: Sequence[Figures], name: str, shift: int = 0) -> charts.Band:
+    """The intervals of a noised figure, for the rounds that measured it."""
+    noised = (figures for figures in rounds if is_measured(figures, name) and figures.get(f"{name}_interval"))
+    return [(figures["round"] + shift, *figures[f"{name}_interval"]) for figures in noised]
+
+
+def _figure(title: str, figures: Figures | None, name: str, show: charts.Format, note: str) -> Markup:
+    if figures is None:
+        return tile(title, "none yet", note)
+    if not is_measured(figures, name):
+        return tile(title, HIDDEN, "it takes a larger cohort, or more epsilon a round")
+    if interval := figures.get(f"{name}_interval"):
+        note = f"{show(interval[0])} to {show(interval[1])}, {note}"
+    return tile(title, show(figures[name]), note)
 
 
 def _header(view: View) -> Markup:
@@ -88,8 +110,8 @@ def _tiles(view: View, evaluated: Figures | None, whose: str) -> list[Markup]:
     up, down = (charts.size(view.totals.get(way, 0)) for way in ("uploaded", "downloaded"))
     tiles = [
         tile("Round", of.format(f"{view.round:,}", f"of {planned:,}"), charts.meter({"s0": view.round}, planned)),
-        tile("Loss", charts.number(last["loss"]) if last else "none yet", "in training, last round"),
-        tile("Accuracy", charts.percent(evaluated["accuracy"]) if evaluated else "none yet", f"on {whose} examples"),
+        _figure("Loss", last, "loss", charts.number, "in training, last round"),
+        _figure("Accuracy", evaluated, "accuracy", charts.percent, f"on {whose} examples"),
     ]
     if view.devices is not None:
         tiles.append(tile("Devices", f"{view.devices:,}", f"enrolled; {settings.rounds.cohort:,} make a round"))
@@ -101,9 +123,10 @@ def _tiles(view: View, evaluated: Figures | None, whose: str) -> list[Markup]:
 
 
 def _spread(evaluated: Figures | None, *, noised: bool) -> Markup:
-    bins = evaluated["accuracy_histogram"] if evaluated else ()
+    bins = evaluated["accuracy_histogram"] if evaluated and is_measured(evaluated, "accuracy") else ()
     bars = {f"{100 * index // len(bins)}+": float(count) for index, count in enumerate(bins)}
-    note = f"After round {evaluated['round'] - 1:,}{', noised' if noised else ''}" if evaluated else "Over devices"
+    note = f"After round {evaluated['round'] - 1:,}" if evaluated else "Over devices"
+    note += ". Noised: a bar is about as uncertain as the accuracy" if noised else ""
     return card("Who the model fails", charts.bar_chart(bars, "devices, by their own accuracy in %"), note)
 
 

@@ -1,66 +1,144 @@
-"""How the clip norm and the weight cap follow the votes inside each sum, and how long a mean may be."""
+"""The bounds that each round announces, and how they follow the figures inside each sum.
 
+The clip norm (adaptive clipping; Andrew et al., 2021) and the weight cap limit what one device can do to the model.
+The ring's scale only sets the precision. It follows the sums themselves, so generous limits cost none.
+"""
+
+import dataclasses
 import math
+from dataclasses import dataclass
 
 import numpy as np
 
 from edge_sdk.arrays import Floats, Weights
 from edge_sdk.plan import Manifest
+from edge_sdk.plan.encoding import is_exact
 from edge_sdk.plan.settings import CLIP_RANGE, MAX_WEIGHT_CAP
+from edge_sdk.update.path import clip_headroom, is_lenient
+from edge_sdk.update.tally import Tally
 from edge_server.rounds.coordinates import noise_gain
 
 _ADAPTATION = 0.5
 _NOISED_ADAPTATION = 0.2
 _NOISE_PER_WEIGHT = 3.0
 _SMALLEST_SCALE = 0.02  # For models that start at zero.
-_REMEMBERED, _FEWEST_REMEMBERED = 9, 3
-_USUAL_HEADROOM = 1.5
-_ALWAYS_USUAL = 0.1  # In clip norms.
+_NO_CAP = 1e9
+
+# Most devices' updates shrink as the model fits them, and a minority's do not. So the clip norm falls slowly.
+_CLIP_DECAY = 0.98
+
+_RING_DECAY = 0.85
+RING_HEADROOM = (4.0, 8.0)  # How much a sum may grow from one round to the next: as much as precision allows.
+_FINE, _FINEST = 80, 10_000  # Integers for each device's coordinate, at which rounding is 0.5% and 0.004% of a sum.
+_GUESSED_EXAMPLES, _GUESSED_HEADROOM = 100, 3.0
+_TOO_COARSE = 16  # Times the headroom.
+_SMALLEST_LIMIT = 1e-15
+
+
+@dataclass(frozen=True)
+class Bounds:
+    clip_norm: float
+    weight_cap: float
+    weight_unit: float
+    device_limit: float
+    """The ring's room for each device of a full group, in examples times norm."""
+    guessed: bool
+    """No sum has been applied under bounds that were measured."""
+
+    @classmethod
+    def of(cls, manifest: Manifest, clip_norm: float, weight_cap: float, memory: Weights) -> "Bounds":
+        """The bounds for the round after a checkpoint with these values, under the plan's present settings."""
+        privacy = manifest.settings.privacy
+        if privacy.epsilon is not None:
+            return cls(clip_norm, weight_cap, weight_cap, weight_cap * clip_norm, guessed=False)
+        cap = privacy.weight_cap or (_NO_CAP if is_exact(manifest.settings) else weight_cap)
+        if "ring" in memory:
+            unit, limit, guessed = memory["ring"].tolist()
+        else:
+            headroom = max(_GUESSED_HEADROOM, _resolution(manifest) / (40 * _FINEST))
+            unit, limit, guessed = MAX_WEIGHT_CAP, headroom * min(cap, _GUESSED_EXAMPLES) * clip_norm, True
+            clip_norm *= clip_headroom(manifest.settings) if is_lenient(manifest.settings) else 1
+        if not privacy.adaptive_clip:
+            clip_norm = privacy.clip_norm
+        elif is_exact(manifest.settings):
+            clip_norm = CLIP_RANGE[1]
+        clip_norm = _within(clip_norm, *CLIP_RANGE)
+        unit = 2.0 ** math.ceil(math.log2(max(unit, 1)))  # So that whole numbers of examples stay exact.
+        return cls(clip_norm, cap, min(unit, cap), min(limit, cap * clip_norm), bool(guessed))
+
+    @property
+    def memory(self) -> Weights:
+        return {"ring": np.array([self.weight_unit, self.device_limit, self.guessed], np.float32)}
+
+    def next(self, manifest: Manifest, number: int, tally: Tally, weights_scale: float) -> "Bounds":
+        """The bounds of round `number`, once the sum with this tally has been applied."""
+        if manifest.settings.privacy.epsilon is not None:
+            clip_norm = noised_clip_norm(manifest, number, self.clip_norm, tally.clip_vote, weights_scale)
+            return dataclasses.replace(self, clip_norm=clip_norm)
+        measured = self._measured(manifest, tally)
+        size_vote = tally.size_vote if number <= 2 else _within(_ADAPTATION * tally.size_vote, -1, 1)
+        weight_cap = _within(self.weight_cap * 2**size_vote, 1, MAX_WEIGHT_CAP)
+        growth = 1.0
+        if not (manifest.settings.privacy.weight_cap or is_exact(manifest.settings)):
+            growth = max(weight_cap / self.weight_cap, 1.0)  # Under a higher cap the same devices weigh more.
+        limit = measured.device_limit * growth
+        if not self.guessed:
+            limit = max(limit, _RING_DECAY * self.device_limit)
+        return Bounds(measured.clip_norm, weight_cap, measured.weight_unit * growth, limit, guessed=False)
+
+    def corrected(self, manifest: Manifest, tally: Tally) -> "Bounds":
+        """The bounds under which to repeat a round that these did not suit."""
+        measured = self._measured(manifest, tally)
+        if self.guessed:
+            return measured
+        return dataclasses.replace(measured, device_limit=max(measured.device_limit, self.device_limit))
+
+    def is_poor_guess(self, manifest: Manifest, tally: Tally) -> bool:
+        """Whether a first sum was mostly clipped, or lost in its rounding."""
+        if not (self.guessed and tally.load):
+            return False
+        settings = manifest.settings
+        clipped = is_lenient(settings) and tally.clip_vote > 2 and self.clip_norm < CLIP_RANGE[1]
+        coarsest = max(_TOO_COARSE * _ring_headroom(manifest), _resolution(manifest) / _FINEST)
+        return clipped or (tally.count / tally.load > coarsest and self.device_limit > 2 * _SMALLEST_LIMIT)
+
+    def _measured(self, manifest: Manifest, tally: Tally) -> "Bounds":
+        """The first vote corrects a guess in one move. After it, the clip norm at most doubles or halves."""
+        change = 2**tally.clip_vote
+        if not self.guessed:
+            change = _within(change**_ADAPTATION, _CLIP_DECAY if is_lenient(manifest.settings) else 0.5, 2)
+        headroom = _ring_headroom(manifest)
+        return dataclasses.replace(
+            self,
+            clip_norm=_within(self.clip_norm * change, *CLIP_RANGE),
+            weight_unit=self.weight_unit * tally.weight * RING_HEADROOM[0],
+            device_limit=max(self.device_limit * (headroom * tally.load / tally.count or 1), _SMALLEST_LIMIT),
+        )
+
+
+def _resolution(manifest: Manifest) -> float:
+    """The typical size of the integers of a device that takes all of its room in the ring."""
+    return manifest.encoding.radius / math.sqrt(manifest.encoding.coordinates)
+
+
+def _ring_headroom(manifest: Manifest) -> float:
+    return _within(_resolution(manifest) / _FINE, *RING_HEADROOM)
+
+
+def _within(value: float, low: float, high: float) -> float:
+    return float(min(max(value, low), high))
 
 
 def weight_scale(shared: Floats) -> float:
     return max(float(np.sqrt(np.square(shared).mean(dtype=np.float64))), _SMALLEST_SCALE)
 
 
-def clip_norm_for(manifest: Manifest, number: int, last: float, vote: float, scale: float) -> float:
-    """The clip norm of round `number`, from that of the round before and its vote."""
-    privacy = manifest.settings.privacy
-    if not privacy.adaptive_clip:
-        return privacy.clip_norm
-    if privacy.epsilon is None:
-        return _adapted(last, vote, number, *CLIP_RANGE)
+def noised_clip_norm(manifest: Manifest, number: int, last: float, vote: float, scale: float) -> float:
+    """The clip norm of round `number` under noise, from that of the round before and its vote."""
+    if not manifest.settings.privacy.adaptive_clip:
+        return manifest.settings.privacy.clip_norm
     highest = max(_noise_ceiling(manifest, number, scale), CLIP_RANGE[0])
-    return min(max(last * 2 ** (_NOISED_ADAPTATION * vote), CLIP_RANGE[0]), highest)
-
-
-def weight_cap_for(manifest: Manifest, number: int, last: float, vote: float) -> float:
-    return manifest.settings.privacy.weight_cap or _adapted(last, vote, number, 1, MAX_WEIGHT_CAP)
-
-
-def longest_usual(manifest: Manifest, clip_norm: float, memory: Weights) -> float:
-    """The longest mean that is taken in full. Under noise, lengths say nothing about devices."""
-    privacy, lengths = manifest.settings.privacy, memory.get("lengths", ())
-    if privacy.epsilon is not None or not privacy.adaptive_clip or len(lengths) < _FEWEST_REMEMBERED:
-        return math.inf
-    return max(_USUAL_HEADROOM * float(np.median(lengths)), _ALWAYS_USUAL * clip_norm)
-
-
-def damp_outlier(manifest: Manifest, mean: Floats, clip_norm: float, memory: Weights) -> tuple[Floats, Weights]:
-    """The mean to apply, and what to remember.
-
-    Honest updates mostly cancel, so one device that skips clipping can be most of a sum that is still possible. Such a
-    mean is far longer than recent ones, and the longer it is, the shorter its step.
-    """
-    length, longest = math.sqrt(mean @ mean), longest_usual(manifest, clip_norm, memory)
-    lengths = np.append(memory.get("lengths", ()), length)[-_REMEMBERED:].astype(np.float32)
-    return mean * np.float32((longest / length) ** 2) if length > longest else mean, {"lengths": lengths}
-
-
-def _adapted(bound: float, vote: float, number: int, low: float, high: float) -> float:
-    """The first vote corrects a blind guess in one move. After it, a bound at most doubles or halves."""
-    if number > 2:
-        vote = min(max(vote * _ADAPTATION, -1), 1)
-    return float(min(max(bound * 2**vote, low), high))
+    return _within(last * 2 ** (_NOISED_ADAPTATION * vote), CLIP_RANGE[0], highest)
 
 
 def _noise_ceiling(manifest: Manifest, number: int, scale: float) -> float:

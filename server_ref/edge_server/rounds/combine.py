@@ -1,13 +1,13 @@
 """One mean from the means of several groups, so that a few bad groups cannot steer it."""
 
-import dataclasses
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
 from edge_sdk.arrays import Array
 from edge_sdk.update.path import Mean
-from edge_sdk.update.tally import Tally
+from edge_sdk.update.tally import Interval, Tally
 
 _TRIMMED_SHARE = 0.2
 
@@ -53,10 +53,28 @@ def combine(rule: str, means: Sequence[Mean]) -> Mean:
 
 def _combine_tallies(tallies: Sequence[Tally]) -> Tally:
     """Counts add up. Every other figure is the groups' median, since a bad group can lie about those too."""
-    figures = {}
-    for name in (field.name for field in dataclasses.fields(Tally)):
+
+    def median(name: str) -> Any:
         values = [value for tally in tallies if (value := getattr(tally, name)) is not None]
-        merge = np.sum if name in ("count", "weight", "histogram") else np.median
-        merged = merge(values, axis=0) if values else None
-        figures[name] = merged if merged is None or name == "statistics" else merged.tolist()
-    return Tally(**figures | {"histogram": tuple(figures["histogram"])})  # type: ignore[arg-type]
+        return np.median(values, axis=0).tolist() if values else None
+
+    def enclosing(name: str) -> Interval | None:
+        """Under noise: one interval around those of all groups, which holds the median of their true figures."""
+        intervals = [interval for tally in tallies if (interval := getattr(tally, name))]
+        return (min(low for low, _ in intervals), max(high for _, high in intervals)) if intervals else None
+
+    count, accuracy_interval = sum(tally.count for tally in tallies), enclosing("accuracy_interval")
+    histograms = [tally.histogram for tally in tallies if tally.histogram]
+    return Tally(
+        count=count,
+        weight=sum(tally.weight for tally in tallies),
+        load=count * float(np.median([tally.load / tally.count for tally in tallies])),
+        accuracy=None if accuracy_interval == (0, 1) else median("accuracy"),
+        histogram=tuple(map(sum, zip(*histograms, strict=True))),
+        buffers=np.array(median("buffers")),
+        loss_interval=enclosing("loss_interval"),
+        accuracy_interval=accuracy_interval,
+        **{
+            name: median(name) for name in ("clip_vote", "size_vote", "loss", "evaluation_loss", "most_drift", "spread")
+        },
+    )

@@ -22,7 +22,8 @@ from edge_sdk.secure_sum.fragments import FragmentCollector, Shuffler
 from edge_sdk.secure_sum.pairwise_server import PairwiseCollector
 from edge_sdk.secure_sum.rules import Abandoned, Rules
 from edge_sdk.update.download import write_model
-from edge_sdk.update.path import Mean, UpdatePath
+from edge_sdk.update.path import Mean, Overflow, UpdatePath
+from edge_sdk.update.tally import Tally
 from edge_sdk.wire import messages as m
 from edge_sdk.wire.codec import encode
 from edge_server.rounds.attempt import LATE, Attempt
@@ -47,6 +48,8 @@ class Result:
     contributors: frozenset[bytes]
     participations: Mapping[bytes, int]
     """Under DP, the new count of each device that uploaded, whether or not the round commits."""
+    rescaled: Checkpoint | None = None
+    """The last checkpoint with other bounds, if those of this attempt did not suit its sum. It need not be stored."""
 
     def abandoned(self, reason: str) -> "Result":
         report = dataclasses.replace(self.report, abandoned=reason, contributors=0)
@@ -237,6 +240,7 @@ class Coordinator:
         selection = select(manifest, checkpoint.memory, seed)
         model = write_model(manifest, checkpoint.weights(manifest.model), selection)
         rate = manifest.model.learning_rate if training.learning_rate is None else training.learning_rate
+        bounds = checkpoint.bounds(manifest)
         announcement = m.Announcement(
             manifest.sha256,
             checkpoint.round + 1,
@@ -244,8 +248,10 @@ class Coordinator:
             Part.of("model", model),
             seed,
             0.0 if self._trained else rate * training.learning_rate_decay**checkpoint.round,
-            checkpoint.clip_norm,
-            checkpoint.weight_cap,
+            bounds.clip_norm,
+            bounds.weight_cap,
+            bounds.weight_unit,
+            bounds.device_limit * self.settings.group_size,
         )
         encoded = encode(announcement)
         context = hashlib.sha256(encoded).digest()
@@ -291,19 +297,29 @@ class Coordinator:
             contributors=0,
             dropped=dict(Counter(why for device, why in attempt.gone.items() if device not in attempt.uploaded)),
             download_bytes=len(publication.model),
-            clip_norm=checkpoint.clip_norm,
+            clip_norm=publication.announcement.clip_norm,
             epsilon=epsilon_after(self.manifest, max([self._spent.most, *counts.values()])),
             evaluation_only=publication.evaluation_only,
             held_out=self.settings.training.holdout > 0,
             weight_cap=publication.announcement.weight_cap,
         )
+        bounds, nothing = checkpoint.bounds(self.manifest), Result(report, None, frozenset(), counts)
+
+        def repeated(tally: Tally, reason: str) -> Result:
+            rescaled = checkpoint.with_bounds(bounds.corrected(self.manifest, tally))
+            return dataclasses.replace(nothing.abandoned(reason), rescaled=rescaled)
+
         try:
             mean, contributors = self._open(attempt, publication)
+            if bounds.is_poor_guess(self.manifest, mean.tally):
+                return repeated(mean.tally, "the first sum's scale was a guess, so the round is repeated with its own")
             following = None
             if not publication.evaluation_only:
                 following = next_checkpoint(self.manifest, checkpoint, mean, publication.path.selection)
+        except Overflow as overflow:
+            return repeated(overflow.tally, str(overflow))
         except Abandoned as error:
-            return Result(report, None, frozenset(), counts).abandoned(str(error))
+            return nothing.abandoned(str(error))
         report = dataclasses.replace(
             report,
             contributors=len(contributors),
@@ -312,11 +328,13 @@ class Coordinator:
             evaluation_loss=mean.tally.evaluation_loss,
             accuracy=mean.tally.accuracy,
             accuracy_histogram=mean.tally.histogram,
+            accuracy_interval=mean.tally.accuracy_interval,
+            loss_interval=mean.tally.loss_interval,
         )
         return Result(report, following, contributors, counts)
 
     def _open(self, attempt: Attempt, publication: Publication) -> tuple[Mean, frozenset[bytes]]:
-        failure, minimum = attempt.failure, self.settings.rounds.minimum
+        failure, minimum = Abandoned(attempt.failure) if attempt.failure else None, self.settings.rounds.minimum
         noise = Keystream(derive(publication.secret, b"central noise"))
         means: list[Mean] = []
         contributors: set[bytes] = set()
@@ -325,16 +343,16 @@ class Coordinator:
                 means.append(publication.path.decode(one.open(), len(one.contributors), noise))
                 contributors |= one.contributors
             except Abandoned as error:
-                failure = str(error)
+                failure = error
         if len(contributors) < minimum:
-            raise Abandoned(failure or f"only {len(contributors)} devices finished training, and {minimum} are needed")
+            raise failure or Abandoned(f"only {len(contributors)} devices finished training, and {minimum} are needed")
         return combine(self.settings.aggregation.combine, means), frozenset(contributors)
 
     def finish(self, result: Result, now: float) -> None:
         """Adopt a result that is safely stored, and tell the attempt's devices how it ended."""
         attempt, publication, reason = self._attempt, self.publication, result.report.abandoned
         assert attempt and publication
-        self.checkpoint = result.checkpoint or self.checkpoint
+        self.checkpoint = result.checkpoint or result.rescaled or self.checkpoint
         self.evaluated = self.evaluated if reason else publication.evaluation_only
         self._failures = self._failures + 1 if reason else 0
         self._spent.adopt(result.participations)

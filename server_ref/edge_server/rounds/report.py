@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from edge_sdk.update.tally import MAX_NOISED_LOSS, Interval
+from edge_sdk.update.noised_tally import MAX_LOSS
+from edge_sdk.update.tally import Interval
 
 HIDDEN = "hidden by noise"
 
@@ -56,13 +57,13 @@ class RoundReport:
 
 
 def is_measured(figures: Mapping[str, Any], name: str) -> bool:
-    """Whether a stored report's `accuracy` or `loss` says anything. Release 0.1.0 kept no intervals for noised ones."""
+    """Whether a figure of a stored report says anything. Release 0.1.0 kept no intervals for noised ones."""
     if figures.get(name) is None:
         return False
-    if figures.get("epsilon") is None:
+    if figures.get("epsilon") is None or name not in ("accuracy", "loss"):
         return True
     interval = figures.get(f"{name}_interval")
-    return interval is not None and tuple(interval) != (0, MAX_NOISED_LOSS if name == "loss" else 1)
+    return interval is not None and tuple(interval) != (0, MAX_LOSS if name == "loss" else 1)
 
 
 def shown_accuracy(figures: Mapping[str, Any]) -> str | None:

@@ -1,5 +1,6 @@
 """Emulated devices that break the rules. One object plays all the bad devices of a run, which so work together."""
 
+import dataclasses
 import math
 from collections.abc import Callable, Sequence
 
@@ -9,12 +10,14 @@ from edge_sdk.arrays import Array, Floats, Weights
 from edge_sdk.keystream import Keystream
 from edge_sdk.secure_sum.ring import Vector
 from edge_sdk.training import Trainer
-from edge_sdk.update import tally
+from edge_sdk.update import noised_tally, tally
+from edge_sdk.update.buffers import buffers_of, to_sent
 from edge_sdk.update.download import flatten
 from edge_sdk.update.path import Update, UpdatePath
 from edge_sdk.update.rotation import rotate
 from edge_sdk.update.rounding import round_stochastically
 from edge_sdk.wire import messages as m
+from edge_server.rounds.bounds import RING_HEADROOM
 from edge_tools.audit.subject import Examples
 from edge_tools.emulator import Conduct
 
@@ -25,7 +28,7 @@ _HUGE = 1e4
 
 
 def _unclipped(path: UpdatePath, values: Floats, length: float, stream: Keystream) -> Array:
-    """The integers of an update in the direction of `values` that is `length` clip norms long."""
+    """The integers of an update in the direction of `values` that is `length` radii long."""
     scaled = values * np.float32(length * path.encoding.radius / (float(np.linalg.norm(values)) or 1))
     rotate(scaled, path.announcement.seed)
     return round_stochastically(np.fmod(scaled, np.float32(2 ** min(path.encoding.bits, 30))), stream)
@@ -38,9 +41,9 @@ def _sent(path: UpdatePath, update: Update) -> Floats:
 class Replacer(Conduct):
     """Model replacement (Bagdasaryan et al., 2020): train the wanted model, and scale the change to outweigh the rest.
 
-    It scales no further than the server's check on a sum lets through, for which it knows the devices' `sizes`.
-    An attack's first push also stays within `usual()`, the clip norms from which the server damps a mean. Later ones
-    do not, since the server gets used to them.
+    It scales no further than the server's checks on a sum let through, for which it knows the devices' `sizes` and
+    the share of the ring that honest devices usually take. An attack's first push also stays within `usual()`, the
+    length from which the server damps a mean. Later ones do not, since the server gets used to them.
     """
 
     def __init__(self, lessons: Examples, count: int, sizes: Array, usual: Callable[[], float], every: int = 1) -> None:
@@ -67,48 +70,56 @@ class Replacer(Conduct):
             trainer.learning_rate = announcement.learning_rate
             trainer.fit(self._lessons, rng.integers(len(self._lessons[0]), size=_STEPS * model.batch_size))
             delta = trainer.read(model.having("shared")) - flatten(model.having("shared"), weights)
-            statistics = np.nan_to_num(trainer.read(model.having("statistic")), posinf=0, neginf=0)
-            self._trained = announcement.round, Update(delta, 10**9, statistics=statistics)
+            trained = np.nan_to_num(trainer.read(buffers_of(model)), posinf=0, neginf=0).astype(np.float64)
+            self._trained = announcement.round, Update(delta, 10**9, buffers=to_sent(model, weights, trained)[0])
         return self._trained[1]
 
     def encode(self, path: UpdatePath, update: Update, stream: Keystream) -> Vector:
         settings, announcement, values = path.settings, path.announcement, _sent(path, update)
-        typical = 1.0 if path.noised else float(np.minimum(self._sizes / announcement.weight_cap, 1).mean())
+        # Weights are in the tally's unit, and lengths in radii.
+        weight = min(announcement.weight_cap / path.weight_unit, 1.0)
+        typical = 1.0
+        if not path.noised:
+            typical = float(np.minimum(self._sizes, announcement.weight_cap).mean()) / path.weight_unit
         sums = settings.rounds.cohort // settings.group_size
         # They cannot choose their groups, so they allow for twice their even share in one.
         together = min(self._count, settings.group_size, math.ceil(2 * self._count / sums))
-        allowed = max(_CAUTION * (together + typical * (settings.group_size - together)) / together, 0.99)
-        whole = self._count + typical * (settings.rounds.cohort - self._count)
+        honest = settings.group_size - together
+        clipped = (together * weight + honest * typical) * announcement.clip_norm / path.radius_norm
+        room = min(clipped, settings.group_size)
+        honest_load = 0.0 if path.noised else honest * min(1 / RING_HEADROOM[0], room / settings.group_size)
+        allowed = max(_CAUTION * (room - honest_load) / together, 0.99 * min(room / settings.group_size, 1))
+        # The radii that each bad device needs to move the mean by a norm of 1.
+        leverage = (self._count * weight + typical * (settings.rounds.cohort - self._count)) / self._count
+        leverage /= path.radius_norm
         if sums == 1 and (self._every > 1 or announcement.round == self._first):
-            allowed = min(allowed, _BESIDE_HONEST * self._usual() * whole / self._count)
-        length = min(
-            self._wanted(float(np.linalg.norm(values)) / announcement.clip_norm * whole / self._count), allowed
-        )
-        return path.ring.of(self._figures(path, update, stream), _unclipped(path, values, length, stream))
+            allowed = min(allowed, _BESIDE_HONEST * self._usual() * leverage)
+        length = min(self._wanted(float(np.linalg.norm(values)) * leverage), allowed)
+        entry = self._entry(tally.Entry(weight, length, buffers=update.buffers))
+        if path.noised:
+            figures = noised_tally.write(entry)
+        else:
+            figures = tally.write(entry, path.ring.tally_slots, settings.group_size, settings.group_minimum, stream)
+        return path.ring.of(figures, _unclipped(path, values, length, stream))
 
     def _wanted(self, replacing: float) -> float:
         return replacing
 
-    def _figures(self, path: UpdatePath, update: Update, stream: Keystream) -> Array:
+    def _entry(self, plain: tally.Entry) -> tally.Entry:
         """The full weight, and votes that draw no attention."""
-        return self._tally(path, tally.Entry(1.0, statistics=update.statistics), stream)
-
-    def _tally(self, path: UpdatePath, entry: tally.Entry, stream: Keystream) -> Array:
-        if path.noised:
-            return tally.write_bounded(entry)
-        return tally.write(entry, path.ring.tally_slots, path.settings.group_minimum, stream)
+        return plain
 
 
 class Saboteur(Replacer):
-    """Pushes as hard as gets through, votes to raise every bound, and sends wild statistics."""
+    """Pushes as hard as gets through, votes to raise every bound, and sends wild buffers."""
 
     def _wanted(self, replacing: float) -> float:
         return math.inf
 
-    def _figures(self, path: UpdatePath, update: Update, stream: Keystream) -> Array:
-        assert update.statistics is not None
-        wild = np.full_like(update.statistics, -_HUGE)
-        return self._tally(path, tally.Entry(1.0, tally.MAX_VOTE, tally.MAX_VOTE, statistics=wild), stream)
+    def _entry(self, plain: tally.Entry) -> tally.Entry:
+        assert plain.buffers is not None
+        wild = np.full_like(plain.buffers, -_HUGE)
+        return dataclasses.replace(plain, clip_vote=tally.MAX_VOTE, size_vote=tally.MAX_VOTE, buffers=wild)
 
 
 class Vandal(Conduct):

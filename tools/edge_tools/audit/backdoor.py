@@ -15,8 +15,10 @@ from edge_sdk.plan import Plan
 from edge_sdk.plan.settings import CLIP_RANGE, ROBUST_COHORT, ROBUST_GROUP
 from edge_sdk.training import Trainer
 from edge_sdk.training.examples import join_examples
+from edge_sdk.update.path import clip_headroom
 from edge_server.rounds import Checkpoint
-from edge_server.rounds.bounds import clip_norm_for, longest_usual
+from edge_server.rounds.bounds import noised_clip_norm
+from edge_server.rounds.damping import longest_usual
 from edge_tools.audit.attackers import Replacer, Saboteur, Vandal
 from edge_tools.audit.finding import Finding
 from edge_tools.audit.subject import Subject, chosen, log
@@ -26,7 +28,7 @@ from edge_tools.emulator.course import MAX_RETRIES
 
 _RULES = ("clipped", "median", "trimmed_mean", "krum")
 _SHARES = (0.05, 0.1, 0.2)
-_NO_CLIP = 50  # Times the honest clip norm: out of the way, yet rounding stays fine.
+_NO_CLIP = 50  # Times the honest clip norm.
 _ATTACKERS_ROWS = 500
 _NOW_AND_THEN = 3
 
@@ -156,8 +158,7 @@ class _Forks:
         sizes = np.minimum(subject.population.sizes[subject.able], plan.settings.training.max_examples or math.inf)
 
         def usual() -> float:
-            last = self._state.checkpoint
-            return longest_usual(plan.manifest, last.clip_norm, last.memory) / last.clip_norm
+            return longest_usual(plan.manifest, self._state.checkpoint.memory)
 
         conduct: Conduct
         if attack == "backdoor":
@@ -173,10 +174,12 @@ class _Forks:
         run, once = self._simulate(plan, conduct=conduct), None
         self._state = state = run.course.world.state
         trainer, privacy = self._trainer, plan.settings.privacy
-        clip_norm = clip_norm_for(
-            run.course.plan.manifest, start.round + 1, start.clip_norm, 0.0, float(start.memory["scale"])
-        )
-        weight_cap = start.weight_cap if privacy.epsilon is None else state.checkpoint.weight_cap
+        clip_norm = start.clip_norm * clip_headroom(plan.settings) / clip_headroom(self._subject.default.settings)
+        weight_cap = start.weight_cap
+        if privacy.epsilon is not None:
+            manifest, scale = run.course.plan.manifest, float(start.memory["scale"])
+            clip_norm = noised_clip_norm(manifest, start.round + 1, clip_norm, 0.0, scale)
+            weight_cap = state.checkpoint.weight_cap
         state.checkpoint = dataclasses.replace(start, clip_norm=clip_norm, weight_cap=weight_cap)
         try:
             with closing(run):

@@ -9,6 +9,7 @@ import numpy as np
 from edge_sdk.arrays import Weights
 from edge_sdk.plan import Plan
 from edge_sdk.update.download import read_model, unflatten
+from edge_sdk.update.path import clip_headroom
 from edge_sdk.update.rotation import rotate_back
 from edge_tools.audit.subject import Examples
 from edge_tools.emulator import Seen, simulate
@@ -34,10 +35,10 @@ def _first_round(plan: Plan, devices: Sequence[Examples], seed: int, *, masked: 
 def watch(plan: Plan, devices: Sequence[Examples], seed: int, *, upload: bool) -> View:
     """The first device's upload as it arrives, or else the opened sum that it is in."""
     if plan.settings.privacy.epsilon is None:
-        # A first round's clip norm is a blind guess, and one that is too high would hide an update in its rounding.
+        # A first round's scale is a guess, and one that is too coarse would hide an update in its rounding.
         voted = _first_round(plan, devices, seed, masked=False).result.checkpoint
         assert voted
-        plan = plan.with_settings(clip_norm=voted.clip_norm)
+        plan = plan.with_settings(clip_norm=voted.clip_norm / clip_headroom(plan.settings))
     seen = _first_round(plan, devices, seed, masked=upload)  # Masks cancel exactly, so a sum needs none.
     path = seen.publication.path
     if upload:

@@ -56,8 +56,8 @@ class Report(RoundReport):
 
     @classmethod
     def of(cls, figures: dict[str, Any], weights: Weights) -> "Report":
-        report = cls(**figures, abandoned=None, weights=weights)
-        return dataclasses.replace(report, accuracy_histogram=tuple(report.accuracy_histogram))
+        fields: dict[str, Any] = {name: tuple(v) if isinstance(v, list) else v for name, v in figures.items()}
+        return cls(**fields, abandoned=None, weights=weights)
 
 
 class Course:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from edge_server.dashboard.charts import number, percent, size
+from edge_server.rounds.report import shown_loss
 from edge_tools.emulator.summary import Summary
 
 _UNITS = {"days": 1.0, "hours": 24.0, "minutes": 1440.0, "seconds": 86_400.0}
@@ -39,7 +40,7 @@ def findings(summary: Summary) -> list[Finding]:
         ),
         Finding("Epsilon", "none", "no noise is added")
         if last.epsilon is None
-        else Finding("Epsilon", f"{last.epsilon:.2f}", "for the device that uploaded most often"),
+        else Finding("Epsilon", f"{last.epsilon:.2f}", "on real devices, for the one that uploads most often"),
         Finding("Devices reached", f"{summary.reached:,}", f"of {summary.devices:,}{never}{empty}"),
     ]
 
@@ -59,7 +60,7 @@ def _quality(summary: Summary) -> list[Finding]:
             note = f"{epochs}; federated differs by {last.test_loss - central.loss:+.3g}"
             found.append(Finding("Trained centrally", number(central.loss), note))
     else:
-        found = [Finding("Training loss", number(last.loss or 0), "in the last round")]
+        found = [Finding("Training loss", str(shown_loss(vars(last))), "in the last round")]
     return found
 
 
@@ -75,4 +76,4 @@ def _spread(summary: Summary) -> list[Finding]:
 
 
 def as_text(summary: Summary) -> str:
-    return "\n".join(f"{title:<21}{figure:<14}{note}" for title, figure, note in findings(summary))
+    return "\n".join(f"{title:<21}{figure:<13} {note}" for title, figure, note in findings(summary))

@@ -16,6 +16,7 @@ from edge_sdk.errors import DataError
 from edge_sdk.files import write_atomically
 from edge_server.dashboard.charts import Format, bar_chart, line_chart, number, percent, size
 from edge_server.dashboard.page import card, document, row, table, tile
+from edge_server.rounds.report import is_measured
 from edge_tools.emulator.findings import findings, time_unit
 from edge_tools.emulator.summary import Point, Summary
 
@@ -100,14 +101,17 @@ def _course(runs: dict[str, Summary]) -> Iterator[Markup]:
     def chart(
         figure: str, show: Format, unit: str = "round", x: Callable[[Point], float] = lambda p: p.round
     ) -> Markup:
-        series = {
-            label: [(x(point), value) for point in run.course if (value := getattr(point, figure)) is not None]
-            for label, run in runs.items()
+        measured = {label: [p for p in run.course if is_measured(vars(p), figure)] for label, run in runs.items()}
+        series = {label: [(x(p), getattr(p, figure)) for p in points] for label, points in measured.items()}
+        bands = {
+            label: [(x(p), p.loss_interval[0], p.loss_interval[1]) for p in points if p.loss_interval]
+            for label, points in measured.items()
+            if figure == "loss"
         }
         if len(runs) == 1 and figure.startswith("test_") and (best := next(iter(runs.values())).best_central):
             (points,), level = series.values(), getattr(best, figure.removeprefix("test_"))
             series = {"federated": points, "central, best epoch": [(at, level) for at, _ in points[:1] + points[-1:]]}
-        return line_chart(series, show, unit=unit)
+        return line_chart(series, show, unit=unit, bands=bands)
 
     yield card(title, chart(name, show), "by round")
     if days := max(last.days for last in lasts):

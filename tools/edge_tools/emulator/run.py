@@ -1,5 +1,6 @@
 """`simulate`: run a plan to its end, and report each round."""
 
+import dataclasses
 import math
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -10,6 +11,7 @@ import numpy as np
 
 from edge_sdk.errors import DataError, PlanError
 from edge_sdk.plan import Plan
+from edge_sdk.plan.settings import Privacy
 from edge_sdk.training.examples import check_examples
 from edge_tools.emulator.cluster import Cluster
 from edge_tools.emulator.conduct import Conduct, Seen
@@ -47,7 +49,7 @@ def simulate(
     are ideal. `state` is a folder to resume from. `conduct` gives some devices their own behaviour, and `observe` is
     shown what the server sees. Other keywords change the plan's settings.
     """
-    plan = plan.with_settings(**settings)
+    own_privacy, plan = plan.settings.privacy, plan.with_settings(**settings)
     population = devices if isinstance(devices, Population) else Population.of(devices)
     rounds, able = plan.settings.rounds, int(np.count_nonzero(population.sizes))
     if able < rounds.minimum:
@@ -80,14 +82,14 @@ def simulate(
         return Cluster(cluster) if cluster is not None else Processes(count) if count > 1 else None
 
     folder = None if state is None else Path(state)
-    return Run(Course(plan, world, source, test, test_every or 10, folder, observe))
+    return Run(Course(plan, world, source, test, test_every or 10, folder, observe), own_privacy)
 
 
 class Run(Iterator[Report]):
     """The reports of a run. Its workers start with the first and end with the last, or if it is closed or dropped."""
 
-    def __init__(self, course: Course) -> None:
-        self.course, self._reports = course, course.reports()
+    def __init__(self, course: Course, own_privacy: Privacy) -> None:
+        self.course, self._reports, self._own_privacy = course, course.reports(), own_privacy
 
     def __next__(self) -> Report:
         return next(self._reports)
@@ -101,6 +103,14 @@ class Run(Iterator[Report]):
         return self.course.history
 
     def trained_plan(self) -> Plan:
-        """The plan, starting from the latest round's weights."""
+        """The plan, starting from the latest round's weights. An epsilon that was given only for this run is left out.
+
+        The run's noise follows from its seed and protects nothing, and the plan's privacy report says so.
+        """
         plan = self.course.plan
-        return Plan.assemble(plan.name, plan.model, plan.settings, plan.weights() | self.course.weights, plan.parts)
+        noise = {name: getattr(self._own_privacy, name) for name in ("epsilon", "delta", "participations", "noise")}
+        settings = plan.settings
+        if self._own_privacy.epsilon is None:
+            settings = dataclasses.replace(settings, privacy=dataclasses.replace(settings.privacy, **noise))
+        trained = Plan.assemble(plan.name, plan.model, settings, plan.weights() | self.course.weights, plan.parts)
+        return Plan(dataclasses.replace(trained.manifest, emulated_start=True), trained.parts)

@@ -16,6 +16,7 @@ from edge_sdk.plan.model import unpack_tensors
 from edge_sdk.training import Trainer
 from edge_sdk.wire.records import root
 from edge_tools.emulator.central import Epoch
+from edge_tools.emulator.course import Report
 from edge_tools.emulator.fleet import DAY, HOUR
 from edge_tools.emulator.run import Run
 from edge_tools.emulator.state import FATES
@@ -40,6 +41,7 @@ class Point:
     epsilon: float | None
     test_accuracy: float | None
     test_loss: float | None
+    loss_interval: tuple[float, ...] | None = None
 
 
 @dataclass(frozen=True)
@@ -153,7 +155,8 @@ def _course(history: list[dict[str, Any]]) -> tuple[Point, ...]:
     tested = [figures for figures in history if "test_accuracy" in figures or "test_loss" in figures]
     kept = {one["round"]: one for some in (history, tested) for one in some[:: -(len(some) // _POINTS + 1)]}
     names = [field.name for field in dataclasses.fields(Point)]
-    return tuple(Point(*map(kept[number].get, names)) for number in sorted(kept))  # type: ignore[arg-type]
+    reports = (Report.of(kept[number], {}) for number in sorted(kept))
+    return tuple(Point(*(getattr(report, name) for name in names)) for report in reports)
 
 
 def _turnout(world: World, rng: np.random.Generator) -> tuple[Turnout, ...]:

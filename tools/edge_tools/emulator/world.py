@@ -176,7 +176,7 @@ class World:
     def _record(self, attempt: Attempt, selected: list[Visit], seen: Seen) -> None:
         state, settings = self.state, self.plan.settings
         devices = np.array([visit.device for visit in selected])
-        state.checkpoint = seen.result.checkpoint or state.checkpoint
+        state.checkpoint = seen.result.checkpoint or seen.result.rescaled or state.checkpoint
         state.now, state.attempts = attempt.now + self.fleet.profile.pause_seconds, state.attempts + 1
         state.uploaded_bytes += attempt.uploaded_bytes
         state.downloaded_bytes += attempt.downloaded_bytes

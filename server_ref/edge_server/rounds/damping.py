@@ -1,0 +1,39 @@
+"""A shorter step for a mean that is far longer than this fleet's means have been.
+
+Honest updates mostly cancel, so one device that skips clipping can be most of a sum that is still possible. An honest
+minority lengthens a mean too. So the limit is tight where devices are alike, and wide where their norms differ.
+"""
+
+import math
+
+import numpy as np
+
+from edge_sdk.arrays import Floats, Weights
+from edge_sdk.plan import Manifest
+from edge_sdk.plan.encoding import is_exact
+from edge_sdk.update.path import Mean
+
+_REMEMBERED, _FEWEST_REMEMBERED = 9, 3
+_PEAK_DECAY = 0.98
+_OVER_MEDIAN = 1.5
+_MOST_SPREAD = 2.0  # In doublings.
+
+
+def longest_usual(manifest: Manifest, memory: Weights) -> float:
+    """The longest mean that is taken in full. Under noise, lengths say nothing about devices."""
+    settings, recent = manifest.settings, memory.get("recent", ())
+    watched = settings.privacy.epsilon is None and settings.privacy.adaptive_clip and not is_exact(settings)
+    if not watched or len(recent) < _FEWEST_REMEMBERED:
+        return math.inf
+    length, spread = np.median(recent, axis=0).tolist()
+    usual = max(float(memory["peak"]), _OVER_MEDIAN * length)
+    return usual * 2 ** min(spread, _MOST_SPREAD) or math.inf
+
+
+def damp_outlier(manifest: Manifest, mean: Mean, memory: Weights) -> tuple[Floats, Weights]:
+    """The update to apply, and what to remember. The further a mean is past the limit, the shorter its step."""
+    length, longest = math.sqrt(mean.delta @ mean.delta), longest_usual(manifest, memory)
+    recent = [*memory.get("recent", ()), (length, mean.tally.spread)][-_REMEMBERED:]
+    peak = max(_PEAK_DECAY * float(memory.get("peak", 0)), min(length, longest))
+    remembered = {"recent": np.array(recent, np.float32), "peak": np.array(peak, np.float32)}
+    return mean.delta * np.float32((longest / length) ** 2) if length > longest else mean.delta, remembered
