@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping
 
-from edge_sdk.update.tally import MAX_NOISED_LOSS
+from edge_sdk.update.noised_tally import MAX_LOSS
 from edge_server.rounds.report import is_measured
 from edge_server.storage.history import Figures
 
-_WHOLE_RANGES = {"accuracy": [0, 1], "loss": [0, MAX_NOISED_LOSS]}
+_WHOLE_RANGES = {"accuracy": [0, 1], "loss": [0, MAX_LOSS]}
 
 
 def measured(report: Figures) -> Figures:
