@@ -64,6 +64,7 @@ def test_an_evaluation_of_the_first_revision_counts_only_if_the_holdout_cannot_h
     stored.start(site.state, PLAN)
     stored.train(site.state, 2, accuracy=0.9)
     edgefed("release")
+    edgefed("revoke", "--device", stored.enrol(site.state).hex())
     if changed:
         stored.start(site.state, PLAN, rounds=7)
     stored.to_first_revision(site.state)

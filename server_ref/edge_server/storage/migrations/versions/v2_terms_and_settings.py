@@ -45,10 +45,14 @@ def _fill_in(connection: Connection, tables: dict[str, Table], plan: Row[Any]) -
     if any(noised):
         set_values("releases", accuracy_interval=[0, 1])  # All that is known of a noised figure without its interval.
 
-    # Each release and each change of state or settings raised the revision. If none is left over, the holdout is as
-    # it always was.
+    # Each release, revocation and change of state or settings raised the revision. If none is left over for settings,
+    # the holdout is as it always was.
+    devices = tables["devices"]
     released = connection.execute(select(func.count()).where(releases.c.plan == plan.name)).scalar_one()
-    if settings.training.holdout and plan.revision == released + (plan.state != "running"):
+    revoked = connection.execute(
+        select(func.count()).where(devices.c.plan == plan.name, devices.c.revoked)
+    ).scalar_one()
+    if settings.training.holdout and plan.revision == released + (revoked > 0) + (plan.state != "running"):
         checkpoints = tables["checkpoints"]
         for row in connection.execute(select(checkpoints).where(checkpoints.c.plan == plan.name)).all():
             if row.evaluation:
