@@ -16,13 +16,14 @@ from typing import NoReturn, Self
 
 from edge_sdk.device import consent
 from edge_sdk.device.conditions import METERED, Policy, Sensors, stored_policy, unmet
-from edge_sdk.device.connection import WrongServer
 from edge_sdk.device.enrolment import Enrolment, connect, enrol, read_plan, stored_enrolment
 from edge_sdk.device.folder import ENROLMENT, POLICY, has_opted_out
 from edge_sdk.device.membership import Membership
 from edge_sdk.device.outcome import Excused, Outcome
+from edge_sdk.device.pacing import Busy
+from edge_sdk.device.pinning import WrongServer
 from edge_sdk.device.store import ExampleStore
-from edge_sdk.device.transport import CONNECTION_OVERHEAD, REQUEST_OVERHEAD, Busy, printable
+from edge_sdk.device.transport import CONNECTION_OVERHEAD, REQUEST_OVERHEAD, printable
 from edge_sdk.device.visit import Released, Visit
 from edge_sdk.device.workshop import Examples
 from edge_sdk.errors import DataError, EdgefedError, InviteError, NetworkError, Refused, StateError

@@ -13,6 +13,7 @@ from edge_sdk.device.enrolment import Enrolment, read_plan
 from edge_sdk.device.journal import Journal
 from edge_sdk.device.ledger import Ledger
 from edge_sdk.device.outcome import Excused
+from edge_sdk.device.pacing import SMALLEST_PIECE
 from edge_sdk.device.participant import Participant
 from edge_sdk.device.transport import CONNECTION_OVERHEAD, REQUEST_OVERHEAD, Transport
 from edge_sdk.device.visit import Visit
@@ -52,6 +53,7 @@ class Membership:
         manifest = read_plan(offer, self.enrolment.invite.publisher)
         self.participant = self._workshop = None
         self.participant = Participant(self.enrolment.identity, self.enrolment.invite.terms, self.ledger, manifest)
+        self.transport.reconnect_within(manifest.settings.rounds.silence)
         if store:
             write_record(self.folder / names.OFFER, offer)
 
@@ -137,7 +139,8 @@ class Membership:
     def _stream(self, part: Part, start: int, write: Callable[[bytes], object]) -> None:
         """A part that is larger than the daily cap arrives over several days."""
         while start < part.size:
-            stop = min(part.size, start + self._allowance(2 * CONNECTION_OVERHEAD) - CONNECTION_OVERHEAD)
+            room = self._allowance(2 * CONNECTION_OVERHEAD) - CONNECTION_OVERHEAD
+            stop = min(part.size, start + room * SMALLEST_PIECE // (SMALLEST_PIECE + REQUEST_OVERHEAD))
             self.transport.stream(part, start, write, stop)
             start = stop
 

@@ -11,9 +11,10 @@ from typing import Literal, NoReturn
 from edge_sdk.device.outcome import Excused
 from edge_sdk.device.participant import Participant, Train
 from edge_sdk.device.transport import Transport
-from edge_sdk.errors import EdgefedError, NetworkError, ProtocolError, Refused
+from edge_sdk.errors import EdgefedError, ProtocolError, Refused
 from edge_sdk.plan.manifest import Part
 from edge_sdk.wire import messages as m
+from edge_sdk.wire.transfer import heartbeat_period
 
 NICENESS = 10
 
@@ -44,6 +45,7 @@ class Visit:
         self._endings: list[BaseException] = []
         self._attempt, self._period = b"", 0.0
         self._heard = 0.0
+        self._downloaded = 0
         self._held = False
         self._beating: threading.Thread | None = None
         transport.reopen()
@@ -80,8 +82,7 @@ class Visit:
             raise Excused("stopped")
 
     def call(self, request: m.Request) -> m.Reply:
-        # While the server holds a request, that shows life well enough. A long upload does not.
-        self._held = not isinstance(request, m.Upload)
+        self._held = True  # A request that is arriving or being held shows life well enough.
         reply: m.Reply = self.transport.call(m.ROUND_PATH, request, m.Reply)
         self._held, self._heard = False, time.monotonic()
         if isinstance(reply, m.Dismissed):
@@ -96,31 +97,23 @@ class Visit:
     def take_part(self, participant: Participant, assignment: m.Assignment, train: Train) -> NoReturn:
         announcement, _ = participant.read(assignment)
         self.round, self.stage = announcement.round, "training"
-        self._attempt, self._period = announcement.attempt, participant.manifest.settings.rounds.silence / 4
         rounds = participant.manifest.settings.rounds
-        patience = max(rounds.training_deadline, rounds.phase_deadline) if rounds.members else 0.0
+        self._attempt, self._period = announcement.attempt, heartbeat_period(rounds)
+        # The device sits an outage out for as long as the server waits for it, which for a member is to the deadline.
+        longest_deadline = max(rounds.training_deadline, rounds.phase_deadline)
+        self.transport.patience = longest_deadline if rounds.members else min(rounds.silence, longest_deadline)
         steps = participant.take_part(assignment, self._fetch, train, os.urandom(32))
         try:
             request: m.Request = next(steps)
             self.stage = "sending its update"
             while True:
-                reply = self._call_within(request, patience)
+                reply = self.call(request)
                 request = m.Poll(self._attempt) if isinstance(reply, m.Wait) else steps.send(reply)
         except StopIteration:
             raise ProtocolError("the server asked for more after this device's last message") from None
         finally:
+            self.transport.patience = 0.0
             steps.close()
-
-    def _call_within(self, request: m.Request, seconds: float) -> m.Reply:
-        """A cross-silo round cannot do without a member, so a member sits an outage out and keeps its keys."""
-        deadline = time.monotonic() + seconds
-        while True:
-            try:
-                return self.call(request)
-            except NetworkError:
-                if self.over or time.monotonic() >= deadline:
-                    raise
-                time.sleep(0.5)
 
     def keep_alive(self) -> None:
         """Called often by the watching thread: sends a heartbeat when one is due, without waiting for its answer."""
@@ -132,13 +125,17 @@ class Visit:
 
     def _beat(self) -> None:
         with suppress(EdgefedError):
-            reply = self.transport.call(m.ROUND_PATH, m.Heartbeat(self._attempt), m.Wait | m.Dismissed)
+            heartbeat = m.Heartbeat(self._attempt, self._downloaded)
+            reply = self.transport.call(m.ROUND_PATH, heartbeat, m.Wait | m.Dismissed)
             if isinstance(reply, m.Dismissed) and self.stage == "training":
                 self.call_off(Released(reply))
 
+    def _count_downloaded(self, count: int) -> None:
+        self._downloaded += count
+
     def _fetch(self, part: Part) -> bytes:
         try:
-            return self.transport.download(part)
+            return self.transport.download(part, self._count_downloaded)
         except Refused:
             self.call(m.Heartbeat(self._attempt))  # A model expires with its round.
             raise

@@ -186,6 +186,8 @@ class Heartbeat:
     """The device is still working. The server answers at once."""
 
     attempt: bytes
+    downloaded: int = 0
+    """How many bytes of the round's model it has. A server cannot see that behind a cache or a queue."""
 
 
 @root(28)
@@ -238,6 +240,14 @@ class FragmentBatch:
 @dataclass(frozen=True)
 class FragmentSum:
     vector: bytes
+
+
+@root(34)
+@dataclass(frozen=True)
+class Received:
+    """The answer to a piece of a message that is not whole yet: the server has its first `size` bytes."""
+
+    size: int
 
 
 @root(70)

@@ -11,7 +11,7 @@ BODIES_IN_MEMORY_BYTES = 64 << 20
 STALL_SECONDS = 30.0
 """For a request's head to arrive, and for the next byte of its body or its answer to move."""
 HOLD_SECONDS = 25.0
-"""After this a request that has no answer yet is told to ask again."""
+"""After this a request that has no answer yet is told to ask again; sooner under a plan with a short `silence`."""
 DEVICE_REQUESTS_A_SECOND = 100
 DEVICE_REQUESTS_AT_ONCE = 8
 BAD_CREDENTIALS_A_SECOND = 50

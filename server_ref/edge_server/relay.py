@@ -15,6 +15,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from edge_sdk.wire import messages as m
+from edge_sdk.wire.transfer import PIECE_HEADER
 from edge_server.hosting import Hosted
 from edge_server.parts import PartCache
 from edge_server.web import PROTOCOL, RELAYED
@@ -46,7 +47,10 @@ class Relay:
             await sent.wait()
             await request.receive()
 
-        call = self._call(request, hosted, "POST", request.scope["path"], body(), {"Content-Length": str(length)})
+        headers = {"Content-Length": str(length)}
+        if PIECE_HEADER in request.headers:
+            headers[PIECE_HEADER] = request.headers[PIECE_HEADER]
+        call = self._call(request, hosted, "POST", request.scope["path"], body(), headers)
         answer = await _unless(call, hosted, hang_up())
         if m.PROTOCOL_HEADER not in answer.headers:
             raise HTTPException(503, "the replica that owns this plan runs an older edgefed")

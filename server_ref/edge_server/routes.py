@@ -3,6 +3,8 @@
 import asyncio
 import time
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from starlette.exceptions import HTTPException
@@ -15,16 +17,17 @@ from edge_sdk.errors import EdgefedError
 from edge_sdk.identity import certify, verify
 from edge_sdk.plan import Manifest
 from edge_sdk.wire import messages as m
-from edge_sdk.wire.codec import decode
 from edge_server import limits
 from edge_server.access import Access, check_protocol, from_hex
+from edge_server.arrival import Arrival
 from edge_server.errors import StorageError
 from edge_server.hosting import Host, Hosted
 from edge_server.parts import PartCache
 from edge_server.rounds.coordinator import make_offer
 from edge_server.run import Run
 from edge_server.storage.blobs import PARTS
-from edge_server.web import RELAYED, Arrivals, download, read_message, reply, stated_length
+from edge_server.uploads import Spool
+from edge_server.web import RELAYED, download, read_message, reply, stated_length
 
 if TYPE_CHECKING:
     from edge_server.relay import Relay
@@ -43,7 +46,7 @@ def message_limit(manifest: Manifest) -> int:
 class DeviceRoutes:
     def __init__(self, host: Host, access: Access, relay: "Relay | None") -> None:
         self._host, self._store, self._access, self._relay = host, host.store, access, relay
-        self._arrivals, self._parts = Arrivals(host.store.folder), PartCache(_CACHED_PARTS_BYTES)
+        self._spool, self._parts = Spool(host.store.folder), PartCache(_CACHED_PARTS_BYTES)
         self._sending: Counter[bytes] = Counter()
         self.routes = [
             Route(m.ROUND_PATH, self.round, methods=["POST"]),
@@ -121,7 +124,11 @@ class DeviceRoutes:
         if run is None:
             assert self._relay
             return await self._relay.forward(request, hosted, length)
-        answer = await self._submit(request, device, hosted, run, limit)
+        with self._counted(device):
+            arrival = Arrival(request, device, hosted, run, self._spool)
+            answer = await arrival.submit(length, limit)
+        if not isinstance(answer, asyncio.Future):
+            return reply(answer)
         if not answer.done():
             hang_up = asyncio.ensure_future(request.receive())
             hang_up.add_done_callback(lambda _: run.hung_up(device, answer))
@@ -131,22 +138,17 @@ class DeviceRoutes:
                 hang_up.cancel()
         return reply(answer.result())
 
-    async def _submit(
-        self, request: Request, device: bytes, hosted: Hosted, run: Run, limit: int
-    ) -> "asyncio.Future[m.Reply]":
-        """The body lives only inside this call, and so not while its answer is held."""
+    @contextmanager
+    def _counted(self, device: bytes) -> Iterator[None]:
         if self._sending[device] >= limits.DEVICE_REQUESTS_AT_ONCE:
             raise HTTPException(429, f"a device may send {limits.DEVICE_REQUESTS_AT_ONCE} messages at once")
         self._sending[device] += 1
         try:
-            body = await self._arrivals.read(request, limit)
+            yield
         finally:
             self._sending[device] -= 1
             if not self._sending[device]:
                 del self._sending[device]
-        if hosted.run is not run or device in hosted.facts.revoked:
-            raise HTTPException(503, "things have changed while this message was arriving")
-        return run.submit(device, decode(body, m.Request), len(body))
 
     def _may_relay(self, request: Request, hosted: Hosted) -> bool:
         elsewhere = hosted.head.owner not in (None, self._host.address)

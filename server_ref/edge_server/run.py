@@ -20,6 +20,7 @@ from edge_server.rounds import Coordinator, Result, RoundReport
 from edge_server.shuffler.link import link
 from edge_server.storage import Store
 from edge_server.storage.plans import Lease
+from edge_server.uploads import PartialUploads
 
 _TICK_SECONDS = 0.05
 _ACTIVITY_SECONDS = 1.0
@@ -71,7 +72,10 @@ class Run:
         self.coordinator.evaluated = self._history.evaluations(name)[checkpoint.round] is not None
         self.problem: str | None = None
         """Why the round that has ended cannot be stored yet."""
+        self.uploads = PartialUploads()
         self._held: dict[bytes, _Held] = {}
+        # A device can tell a held request from a dead link only by time, and must reconnect within `silence`.
+        self._hold_seconds = min(limits.HOLD_SECONDS, manifest.settings.rounds.silence / 3)
         self._epoch = self.coordinator.epoch
         self._closing = asyncio.Event()
 
@@ -84,20 +88,30 @@ class Run:
         publication = self.coordinator.publication
         return publication.model if publication and publication.announcement.model.sha256 == sha256 else None
 
-    def submit(self, device: bytes, request: m.Request, size: int) -> "asyncio.Future[m.Reply]":
+    def submit(self, device: bytes, request: m.Request, size: int, began: float) -> "asyncio.Future[m.Reply]":
         """The answer, which is held back while it would only be `Wait`. The request itself is not kept."""
         now = clock()
         answer: asyncio.Future[m.Reply] = asyncio.get_running_loop().create_future()
+        if isinstance(request, m.Heartbeat):
+            self.coordinator.transferred(device, "download", request.downloaded, now)
         reply = self.coordinator.handle(device, request, now, size)
         if not isinstance(request, m.Heartbeat):
             self._release(device, m.Wait())
         if isinstance(reply, m.Wait) and not isinstance(request, m.Heartbeat | m.Leave):
             again = request if isinstance(request, m.CheckIn) else m.Poll(request.attempt)
-            self._held[device] = _Held(again, now + limits.HOLD_SECONDS, answer)
+            self._held[device] = _Held(again, began + self._hold_seconds, answer)
         else:
             answer.set_result(reply)
         self._settle(now)
         return answer
+
+    def uploading(self, device: bytes, position: int) -> None:
+        self.coordinator.transferred(device, "upload", position, clock())
+
+    def dismissal(self, device: bytes, attempt: bytes) -> m.Dismissed | None:
+        """What to tell a device whose messages for this attempt are no longer wanted."""
+        reply = self.coordinator.handle(device, m.Heartbeat(attempt), clock())
+        return reply if isinstance(reply, m.Dismissed) else None
 
     def hung_up(self, device: bytes, answer: "asyncio.Future[m.Reply]") -> None:
         if device in self._held and self._held[device].answer is answer:
@@ -115,8 +129,9 @@ class Run:
     async def serve(self) -> None:
         """Until the coordinator has drained, or another replica has taken over, which raises `Fenced`."""
         try:
-            await first_of(self._keep_time(), self._keep_status(), self._close_rounds())
+            await first_of(self._keep_time(), self._keep_status(), self._sweep_uploads(), self._close_rounds())
         finally:
+            self.uploads.clear()
             self.release_all()
 
     def _release(self, device: bytes, reply: m.Reply) -> None:
@@ -141,7 +156,7 @@ class Run:
 
     async def _keep_time(self) -> None:
         """Each tick asks again for its share of the held requests, so that thousands cause no pause."""
-        period, last = min(self.coordinator.settings.rounds.silence / 4, 2.0), clock()
+        period, last = min(self.coordinator.settings.rounds.silence / 8, 2.0), clock()
         due: list[bytes] = []
         while not self.coordinator.draining or self.coordinator.publication:
             await asyncio.sleep(min(_TICK_SECONDS, period))
@@ -162,6 +177,14 @@ class Run:
                         event("finished", f"{self._lease.plan}: {activity}", plan=self._lease.plan)
             await asyncio.sleep(_ACTIVITY_SECONDS)
 
+    async def _sweep_uploads(self) -> None:
+        """A silent device's place goes to another, so its bytes must go too. A member keeps both."""
+        rounds = self.coordinator.settings.rounds
+        while True:
+            await asyncio.sleep(rounds.silence)
+            if not rounds.members:
+                self.uploads.discard_idle(2 * rounds.silence)
+
     async def _close_rounds(self) -> None:
         coordinator, plan = self.coordinator, self._lease.plan
         while True:
@@ -174,6 +197,7 @@ class Run:
             await self._insist(self._history.commit, self._lease, attempt, result, coordinator.settings.rounds.rounds)
             _log(plan, result.report)
             self._closing.clear()
+            self.uploads.clear()
             coordinator.finish(result, now := clock())
             self._settle(now)
 

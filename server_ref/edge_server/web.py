@@ -3,10 +3,7 @@
 import asyncio
 import random
 import re
-import shutil
-import tempfile
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from starlette.applications import Starlette
@@ -19,7 +16,6 @@ from starlette.types import Receive, Scope, Send
 from edge_sdk.errors import EdgefedError, InviteError, StateError
 from edge_sdk.wire import messages as m
 from edge_sdk.wire.codec import decode, encode
-from edge_server import limits
 from edge_server.errors import StorageError
 
 OPERATOR_PATH = "/v1/operator"
@@ -93,37 +89,6 @@ async def read_message(request: Request, expected: object, limit: int) -> tuple[
     """The message and its size."""
     body = await read_body(request, limit)
     return decode(body, expected), len(body)
-
-
-class Arrivals:
-    """Reads bodies of which thousands may be under way at once, in bounded memory.
-
-    An upload can only be added to a sum once it is whole, and making slow devices queue would cost them the round.
-    So what does not fit in memory arrives in a file without a name, which is gone as soon as it is whole.
-    """
-
-    def __init__(self, folder: Path) -> None:
-        self._folder, self._in_memory, self._on_disk = folder, 0, 0
-
-    async def read(self, request: Request, limit: int) -> bytes:
-        length = stated_length(request, limit)
-        if length <= limits.SMALL_BODY_BYTES or self._in_memory + length <= limits.BODIES_IN_MEMORY_BYTES:
-            self._in_memory += length
-            try:
-                return await read_body(request, limit)
-            finally:
-                self._in_memory -= length
-        if self._on_disk + length > shutil.disk_usage(self._folder).free:
-            raise HTTPException(503, "it has no room for more uploads at once")
-        self._on_disk += length
-        try:
-            with tempfile.TemporaryFile(dir=self._folder, buffering=0) as file:
-                async for chunk in request.stream():
-                    file.write(chunk)
-                file.seek(0)
-                return file.read()
-        finally:
-            self._on_disk -= length
 
 
 async def _refuse(request: Request, error: Exception) -> Response:

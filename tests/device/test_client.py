@@ -15,10 +15,10 @@ import numpy as np
 import pytest
 
 from edge_sdk import Client, ExampleStore, Policy, Readings
-from edge_sdk.device.connection import Connection
 from edge_sdk.device.holdout import held_out
 from edge_sdk.device.local import load_local
 from edge_sdk.device.status import device_status
+from edge_sdk.device.transport import Transport
 from edge_sdk.device.visit import NICENESS
 from edge_sdk.errors import InviteError, StateError
 from edge_sdk.plan.file import FROZEN_WEIGHTS
@@ -232,7 +232,7 @@ def test_an_enrolment_whose_answer_is_lost_stores_nothing_and_does_not_use_the_i
     fleet.serve(toy.plan(), "--uses", 1)
     lost = fleet.client(examples=None)
     with monkeypatch.context() as patch:
-        patch.setattr(Connection, "body", Mock(side_effect=ConnectionResetError))
+        patch.setattr(Transport, "_body", Mock(side_effect=ConnectionResetError))
         assert lost.run_once().status == "unreachable"
     assert not lost.folder.exists() and fleet.site.status()["devices"] == 1
 
@@ -253,8 +253,8 @@ def test_a_damaged_plan_at_enrolment_stores_nothing_and_a_damaged_ledger_stops_t
     fleet.serve(toy.plan())
     client = fleet.client(examples=None)
     with monkeypatch.context() as patch:
-        body = Connection.body
-        patch.setattr(Connection, "body", lambda self: [b"".join(body(self)).replace(b"toy", b"tox")])
+        body = Transport._body
+        patch.setattr(Transport, "_body", lambda *given: [b"".join(body(*given)).replace(b"toy", b"tox")])
         assert client.run_once().detail == "the signature on the plan is not valid"
     assert not client.folder.exists()
     assert client.run_once().status == "no_examples"
@@ -273,7 +273,7 @@ def test_a_host_with_its_own_sensors_and_runner_needs_no_other_packages(fleet):
     fleet.company()
     program = """
 import sys
-absent = ["psutil", "multiprocessing", "urllib3", "sqlalchemy", "starlette", "uvicorn", "edge_server", "torch"]
+absent = ["psutil", "multiprocessing", "sqlalchemy", "starlette", "uvicorn", "edge_server", "torch"]
 sys.modules.update(dict.fromkeys([*absent, "onnxruntime"]))
 from edge_sdk import Client, ExampleStore, Readings
 from edge_sdk.training.runner import OnnxRunner

@@ -9,7 +9,8 @@ import pytest
 
 from edge_sdk import Client
 from edge_sdk.device.enrolment import Enrolment
-from edge_sdk.device.transport import Busy, Transport
+from edge_sdk.device.pacing import Busy
+from edge_sdk.device.transport import Transport
 from edge_sdk.errors import InviteError, NetworkError, ProtocolError, Refused, WireError
 from edge_sdk.files import write_record
 from edge_sdk.plan import Settings

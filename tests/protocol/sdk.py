@@ -27,7 +27,7 @@ from edge_sdk.wire.codec import decode
 from edge_sdk.wire.lines import Invite, from_line
 
 MESSAGES = m.Request | m.Reply | m.ReleaseReply | m.Enrol | m.Enrolled | m.Announcement | m.RoundModel | m.Refusal
-MESSAGES |= m.ReleaseQuery | m.FragmentBatch | m.FragmentSum
+MESSAGES |= m.ReleaseQuery | m.FragmentBatch | m.FragmentSum | m.Received
 
 
 def fields(record):

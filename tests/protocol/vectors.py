@@ -80,6 +80,7 @@ def _messages():
         *(kind(short) for kind in (m.Survivors, m.Poll, m.Heartbeat, m.FragmentSum)),
         m.Leave("no_examples"),
         m.Wait(),
+        m.Received(1000),
         m.Dismissed("contributed", 2.5, "très bien"),
         m.Refusal("this device has been revoked"),
         m.FragmentBatch(CONTEXT, 7, 1000, 16, 18, short, short),

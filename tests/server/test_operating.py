@@ -16,6 +16,7 @@ from edge_sdk.device.transport import Transport
 from edge_sdk.errors import InviteError, NetworkError, PlanError
 from edge_sdk.release import Release, describe
 from edge_sdk.wire import messages as m
+from edge_sdk.wire.codec import decode
 from edge_server import load_weights
 from edge_server.control import Operator
 from edge_server.storage import Store
@@ -214,17 +215,17 @@ def test_two_members_train_once_both_accept_and_one_is_killed_mid_round(site, th
 
 def test_a_members_outage_inside_the_sum_costs_no_attempt(site, threads, monkeypatch):
     site.serve(toy.plan(members=["a", "b", "c"], rounds=1, silence=0.4))
-    call, cut = Transport.call, {}
+    post, cut = Transport._post, {}
 
-    def unreliable(self, path, request, *rest):
+    def unreliable(self, path, body, *rest):
         """The first member to upload is cut off for several times the silence that drops an ordinary device."""
-        if isinstance(request, m.Upload):
+        if isinstance(decode(body, m.Request | m.Enrol), m.Upload):
             cut.setdefault("member", (self, time.monotonic() + 2))
         if "member" in cut and cut["member"][0] is self and time.monotonic() < cut["member"][1]:
             raise NetworkError("the link is down")
-        return call(self, path, request, *rest)
+        return post(self, path, body, *rest)
 
-    monkeypatch.setattr(Transport, "call", unreliable)
+    monkeypatch.setattr(Transport, "_post", unreliable)
     outcomes = [threads.start(invite(site.state, member=name), 1) for name in "abc"]
     wait_for(lambda: all(outcomes))
     assert cut and [first.status for first, *_ in outcomes] == ["contributed"] * 3

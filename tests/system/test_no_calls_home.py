@@ -17,8 +17,9 @@ def watched(tmp_path, closed_port):
     """Options for a process that is traced, and has to turn onnxruntime's telemetry off by itself."""
     (tmp_path / "home").mkdir()
     environment = {name: value for name, value in os.environ.items() if not name.startswith(("ORT_", "XDG_", "CI"))}
-    # A proxy in the environment must not divert anything either.
+    # A proxy that is not meant for the server's address must not divert anything either.
     environment |= {"HOME": str(tmp_path / "home"), "https_proxy": f"http://127.0.0.1:{closed_port}"}
+    environment["no_proxy"] = "127.0.0.1"
 
     def options(name):
         calls = "trace=connect,sendto,sendmsg,sendmmsg"

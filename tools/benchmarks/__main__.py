@@ -26,7 +26,7 @@ PAGES = {
         "-m benchmarks.privacy {mnist} {fashion}",
     ],
     "compression": ["-m pytest -q -s tests/system/test_wire_bytes.py"],
-    "devices": ["-m benchmarks.device --mnist {mnist} --peers {work} --passes 2"],
+    "devices": ["-m benchmarks.device --mnist {mnist} --peers {work} --passes 2", "-m benchmarks.slow_link"],
     "capacity": ["-m benchmarks.server_load check-ins --seconds 6", "-m benchmarks.server_load round"],
     "emulator": [
         "-m benchmarks.fedavg_paper --mnist {mnist}",

@@ -3,7 +3,8 @@
 Invariants:
 - A selected device is in exactly one of `training` and `_sum_of`, or has an entry in `gone`.
 - Devices train first and join a sum afterwards, so slow training is never a dropout from a sum.
-- A phase ends when nobody is awaited or at its deadline. A device that falls silent is no longer awaited.
+- A phase ends when nobody is awaited. A device that falls silent or misses the deadline is no longer awaited.
+- Arriving bytes are a sign of life, and put their device's deadline off by a bounded time.
 - A plan's named members are never dropped for silence. Until all are there and have joined, each may start again.
 """
 
@@ -15,6 +16,7 @@ from edge_sdk.plan import Settings
 from edge_sdk.secure_sum.collector import Collector
 from edge_sdk.secure_sum.rules import Abandoned
 from edge_sdk.wire import messages as m
+from edge_server.rounds.deadline import Deadline, Direction
 
 LATE = "late"
 
@@ -33,7 +35,8 @@ class Attempt:
         self.failure: str | None = None
         self._sum_of: dict[bytes, Collector] = {}
         self._filling: Collector | None = None
-        self._deadlines: dict[Collector, float] = {}
+        self._deadlines: dict[Collector, Deadline] = {}
+        self._training_deadline = Deadline(now, settings.rounds.training_deadline, settings.rounds.silence)
         self._gathering = True
         self._members = bool(settings.rounds.members)
         self._keys: dict[bytes, m.Keys] = {}
@@ -51,7 +54,9 @@ class Attempt:
         if device in self.seen:
             self.leave(device, "restarted")
             return False
-        if not self._gathering or len(self.training) + len(self._sum_of) >= self._settings.rounds.selected:
+        if not self._gathering or self._training_deadline.passed(now):
+            return False
+        if len(self.training) + len(self._sum_of) >= self._settings.rounds.selected:
             return False
         self.training.add(device)
         self.seen[device] = now
@@ -100,6 +105,15 @@ class Attempt:
         elif device in self._sum_of:
             self._sum_of[device].receive(device, message)
 
+    def transferred(self, device: bytes, direction: Direction, position: int, now: float) -> None:
+        if device not in self.seen or device in self.gone:
+            return
+        self.seen[device] = now
+        if device in self.training:
+            self._training_deadline.moved(device, direction, position, now)
+        elif direction == "upload" and (deadline := self._deadlines.get(self._sum_of[device])):
+            deadline.moved(device, direction, position, now)
+
     def instruction(self, device: bytes) -> m.Instruction | None:
         return self._sum_of[device].instruction(device) if device in self._sum_of else None
 
@@ -113,7 +127,9 @@ class Attempt:
         rounds, due = self._settings.rounds, []
         if self._gathering:
             full = len(self._sum_of) >= rounds.cohort
-            overdue = now >= self.started + rounds.training_deadline
+            for device in () if full else self._training_deadline.missed_by(self.training, now):
+                self.drop(device, "missed the deadline at training")
+            overdue = self._training_deadline.passed(now) and not self.training
             waiting = (not self.gone and self.awaited(now)) if self._members else (not full and self.training)
             self._gathering = bool(waiting) and not overdue
             room = self._keys or (self._filling and len(self._filling.members) < self._settings.group_size)
@@ -122,17 +138,19 @@ class Attempt:
                 self._filling = None
             if not self._gathering:
                 for device in list(self.training):
-                    self.drop(device, "missed the deadline at training" if overdue and not full else LATE)
+                    self.drop(device, LATE)
                 if not due and not self._deadlines:
                     return True
-        due += [one for one, deadline in self._deadlines.items() if not one.awaited or now >= deadline]
+        for one, deadline in self._deadlines.items():
+            for device in deadline.missed_by(one.awaited, now):
+                self.drop(device, f"missed the deadline at {one.phase}")
+            if not one.awaited:
+                due.append(one)
         for one in due:
             self._next_phase(one, now)
         return bool(due)
 
     def _next_phase(self, one: Collector, now: float) -> None:
-        for device in list(one.awaited):
-            self.drop(device, f"missed the deadline at {one.phase}")
         self._deadlines.pop(one, None)
         self.uploaded |= one.contributors
         try:
@@ -145,4 +163,4 @@ class Attempt:
             self.sums.append(one)
             return
         one.awaited -= self.gone.keys()
-        self._deadlines[one] = now + self._settings.rounds.phase_deadline
+        self._deadlines[one] = Deadline(now, self._settings.rounds.phase_deadline, self._settings.rounds.silence)

@@ -30,6 +30,7 @@ from edge_server.rounds.attempt import LATE, Attempt
 from edge_server.rounds.checkpoint import Checkpoint
 from edge_server.rounds.combine import combine
 from edge_server.rounds.coordinates import select
+from edge_server.rounds.deadline import Direction
 from edge_server.rounds.lobby import MAX_RETRY, Lobby
 from edge_server.rounds.participations import Participations, epsilon_after
 from edge_server.rounds.report import RoundReport
@@ -182,6 +183,13 @@ class Coordinator:
             detail = "enough devices were faster" if attempt.gone[device] == LATE else attempt.gone[device]
             return m.Dismissed("late", self._lobby.comeback(now), detail)
         return (None if isinstance(request, m.Heartbeat) else attempt.instruction(device)) or m.Wait()
+
+    def transferred(self, device: bytes, direction: Direction, position: int, now: float) -> None:
+        """A device's download of the model, or its next message, has reached byte `position`."""
+        if self._attempt and self.publication and not self._attempt.over:
+            if direction == "download":
+                position = min(position, len(self.publication.model))  # It is the device's own word.
+            self._attempt.transferred(device, direction, position, now)
 
     def disconnected(self, device: bytes) -> None:
         """A device that hangs up while it waits for a round is not selected."""

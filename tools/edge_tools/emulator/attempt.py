@@ -11,7 +11,7 @@ import itertools
 import math
 import random
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from edge_sdk.arrays import Array
@@ -20,6 +20,7 @@ from edge_sdk.secure_sum.rules import Rules
 from edge_sdk.wire import messages as m
 from edge_sdk.wire.codec import decode, encode
 from edge_server.rounds import Coordinator
+from edge_server.rounds.deadline import Direction
 from edge_tools.emulator.conduct import Opened, Seen
 from edge_tools.emulator.devices import Answer, Begin, Job, Payloads, Start
 from edge_tools.emulator.fleet import Traits
@@ -33,6 +34,17 @@ _MASKING_FLOPS = 20  # For each byte of each mask.
 _NEIGHBOUR_FLOPS = 1e7  # For each neighbour in each phase: signatures and key agreement.
 
 Event = Literal["send", "vanish", "leave"]
+
+
+@dataclass(frozen=True)
+class Transfer:
+    direction: Direction
+    size: int
+    start: float
+    end: float
+
+    def position(self, now: float) -> int:
+        return self.size if now >= self.end else int(self.size * (now - self.start) / (self.end - self.start))
 
 
 @dataclass(eq=False)
@@ -54,6 +66,8 @@ class Visit:
     instruction: m.Instruction | None = None
     blank: m.Step | None = None
     real: m.Step | None = None
+    transfers: list[Transfer] = field(default_factory=list)
+    """Those whose end the coordinator has yet to hear of."""
 
 
 class Attempt:
@@ -91,14 +105,15 @@ class Attempt:
         self._by_key, self._by_device = {v.key: v for v in visits}, {v.device: v for v in visits}
         self._open(visits[: rounds.selected])
         spares, epoch = list(reversed(visits[rounds.selected :])), coordinator.epoch
-        tick = self.now + rounds.silence / 2
+        period = min(rounds.silence, rounds.training_deadline, rounds.phase_deadline) / 2
+        tick = self.now + period
         while not coordinator.closing:
             if self._events and self._events[0][0] <= tick:
                 self.now, _, event, visit = heapq.heappop(self._events)
                 if visit in self._present and self._heartbeat(visit):
                     self._happen(event, visit)
             else:
-                self.now, tick = tick, tick + rounds.silence / 2
+                self.now, tick = tick, tick + period
                 for visit in list(self._present):
                     self._heartbeat(visit)
                 coordinator.advance(self.now)
@@ -152,8 +167,13 @@ class Attempt:
         """The device downloads, computes and sends; a dropout vanishes at some point on the way."""
         traits = visit.traits
         self.downloaded_bytes += received
-        seconds = trips * traits.latency + received / traits.download + flops / traits.flops
-        seconds += size(visit.blank) / traits.upload
+        waiting, sent = trips * traits.latency, size(visit.blank)
+        downloading, uploading = received / traits.download, sent / traits.upload
+        seconds = waiting + downloading + flops / traits.flops + uploading
+        visit.transfers = [
+            Transfer("download", received, self.now + waiting, self.now + waiting + downloading),
+            Transfer("upload", sent, self.now + seconds - uploading, self.now + seconds),
+        ]
         if visit.messages_left:
             self._schedule(self.now + seconds, "send", visit)
         else:
@@ -162,7 +182,14 @@ class Attempt:
     def _schedule(self, time: float, event: Event, visit: Visit) -> None:
         heapq.heappush(self._events, (max(time, self.now), next(self._order), event, visit))
 
+    def _report_transfers(self, visit: Visit) -> None:
+        for transfer in visit.transfers:
+            if transfer.start < self.now:
+                self._coordinator.transferred(visit.key, transfer.direction, transfer.position(self.now), self.now)
+        visit.transfers = [transfer for transfer in visit.transfers if transfer.end > self.now]
+
     def _heartbeat(self, visit: Visit) -> bool:
+        self._report_transfers(visit)
         if isinstance(self._coordinator.handle(visit.key, self._beat, self.now), m.Dismissed):
             self._part(visit, "late")
         return visit in self._present and not self._coordinator.closing

@@ -1,0 +1,141 @@
+"""A `requests` adapter that reaches one server, known by its certificate, and that any thread can interrupt."""
+
+import queue
+import socket
+import ssl
+import threading
+import warnings
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import urllib3
+from requests.adapters import HTTPAdapter
+from requests.utils import get_environ_proxies, prepend_scheme_if_needed
+from urllib3.connection import HTTPSConnection
+
+from edge_sdk.errors import InviteError, NetworkError
+
+# A Pi starts in the past, and the pin needs no clock.
+warnings.filterwarnings("ignore", category=urllib3.exceptions.SystemTimeWarning)
+
+
+class WrongServer(InviteError):
+    """Something else answers at the server's address, such as a network's sign-in page."""
+
+
+class PinnedAdapter(HTTPAdapter):
+    """Used without a session, so there are no redirects, cookies or `.netrc`, and the environment is read once.
+
+    The pin replaces the usual checks. It needs no authority, no host name and no clock.
+    """
+
+    def __init__(self, address: str, pin: bytes, on_connect: Callable[[], None]) -> None:
+        super().__init__()
+        self.aborted = threading.Event()
+        self.on_connect = on_connect
+        self.interrupts: dict[object, Callable[[], None]] = {}
+        """For each connection, how to end what it is waiting for."""
+        self._pin, self._proxy = pin, get_environ_proxies(address).get("https")
+        self._pool: Any = None
+
+    @property
+    def proxied(self) -> bool:
+        return bool(self._proxy)
+
+    def abort(self) -> None:
+        self.aborted.set()
+        for interrupt in self.interrupts.copy().values():
+            interrupt()
+
+    def check_not_aborted(self) -> None:
+        if self.aborted.is_set():
+            raise ConnectionAbortedError("the request was called off")
+
+    def close(self) -> None:
+        """Hang up idle connections, and busy ones once they are done. A later request makes a new one."""
+        pool, self._pool = self._pool, None
+        super().close()
+        if pool:
+            pool.close()
+
+    def get_connection_with_tls_context(self, request: Any, verify: Any, proxies: Any = None, cert: Any = None) -> Any:
+        pool = self._pool
+        if pool is None or pool.pool is None:
+            super().close()
+            pool = super().get_connection_with_tls_context(request, verify, self._proxies())
+            pool.ConnectionCls, pool.conn_kw["adapter"] = _Connection, self
+            self._pool = pool
+        return pool
+
+    def build_connection_pool_key_attributes(self, request: Any, verify: Any, cert: Any = None) -> Any:
+        host, options = super().build_connection_pool_key_attributes(request, verify, cert)
+        # With a context of its own, urllib3 does not load the system's authorities for every connection.
+        context = urllib3.util.create_urllib3_context(cert_reqs=ssl.CERT_NONE)
+        return host, {**options, "assert_fingerprint": self._pin.hex(), "ssl_context": context}
+
+    def proxy_manager_for(self, proxy: str, **options: Any) -> Any:
+        if proxy.startswith("https:"):
+            options["proxy_ssl_context"] = ssl.create_default_context()
+        return super().proxy_manager_for(proxy, **options)
+
+    def _proxies(self) -> dict[str, str]:
+        if not self._proxy:
+            return {}
+        with suppress(ValueError):
+            proxy = prepend_scheme_if_needed(self._proxy if "://" in self._proxy else f"//{self._proxy}", "http")
+            if proxy.startswith(("http://", "https://")):
+                return {"https": proxy}
+        raise NetworkError("HTTPS_PROXY must be an address such as http://proxy:3128")  # Its value may hold a password.
+
+
+class _Connection(HTTPSConnection):
+    """urllib3 checks the pin in `connect`, which is before any request is sent, also inside a proxy's tunnel."""
+
+    def __init__(self, *arguments: Any, adapter: PinnedAdapter, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self._adapter = adapter
+        self._handle: socket.socket | None = None
+
+    def connect(self) -> None:
+        try:
+            super().connect()
+        except urllib3.exceptions.SSLError:  # Other failures of TLS are still `ssl.SSLError` here.
+            host, port = self._tunnel_host or self.host, self._tunnel_port or self.port
+            raise WrongServer(f"the server at {host} port {port} is not the one that the invite is for") from None
+        self._adapter.on_connect()
+
+    def close(self) -> None:
+        super().close()
+        self._adapter.interrupts.pop(self, None)
+        if self._handle:
+            self._handle.close()
+
+    def _new_conn(self) -> socket.socket:
+        """Nothing can interrupt the look-up of a name, so a thread does that and connects, and may be left behind."""
+        outcomes: queue.SimpleQueue[socket.socket | Exception] = queue.SimpleQueue()
+        connect = super()._new_conn
+
+        def attempt() -> None:
+            try:
+                outcomes.put(connect())
+            except Exception as error:
+                outcomes.put(error)
+
+        self._interrupt_with(lambda: outcomes.put(ConnectionAbortedError("the request was called off")))
+        threading.Thread(target=attempt, name="edgefed connect", daemon=True).start()
+        if isinstance(outcome := outcomes.get(), Exception):
+            raise outcome
+        # TLS takes the socket over. A second handle can shut it down at any stage, the handshake included.
+        self._handle = outcome.dup()
+        self._interrupt_with(self._shut_down)
+        return outcome
+
+    def _interrupt_with(self, interrupt: Callable[[], None]) -> None:
+        self._adapter.interrupts[self] = interrupt
+        self._adapter.check_not_aborted()
+
+    def _shut_down(self) -> None:
+        if self._handle:
+            with suppress(OSError):
+                self._handle.shutdown(socket.SHUT_RDWR)
