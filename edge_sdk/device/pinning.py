@@ -11,10 +11,12 @@ from typing import Any
 
 import urllib3
 from requests.adapters import HTTPAdapter
-from requests.utils import get_environ_proxies, prepend_scheme_if_needed
+from requests.utils import get_environ_proxies
 from urllib3.connection import HTTPSConnection
 
 from edge_sdk.errors import InviteError, NetworkError
+
+_CALLED_OFF = "the request was called off"
 
 # A Pi starts in the past, and the pin needs no clock.
 warnings.filterwarnings("ignore", category=urllib3.exceptions.SystemTimeWarning)
@@ -24,24 +26,15 @@ class WrongServer(InviteError):
     """Something else answers at the server's address, such as a network's sign-in page."""
 
 
-class PinnedAdapter(HTTPAdapter):
-    """Used without a session, so there are no redirects, cookies or `.netrc`, and the environment is read once.
+class Sockets:
+    """What an adapter's connections share. It refers to no pool, so an adapter that is dropped still closes them."""
 
-    The pin replaces the usual checks. It needs no authority, no host name and no clock.
-    """
-
-    def __init__(self, address: str, pin: bytes, on_connect: Callable[[], None]) -> None:
-        super().__init__()
+    def __init__(self) -> None:
         self.aborted = threading.Event()
-        self.on_connect = on_connect
+        self.uncounted = 0
+        """Connections that were made since the caller last set this to 0."""
         self.interrupts: dict[object, Callable[[], None]] = {}
         """For each connection, how to end what it is waiting for."""
-        self._pin, self._proxy = pin, get_environ_proxies(address).get("https")
-        self._pool: Any = None
-
-    @property
-    def proxied(self) -> bool:
-        return bool(self._proxy)
 
     def abort(self) -> None:
         self.aborted.set()
@@ -50,7 +43,22 @@ class PinnedAdapter(HTTPAdapter):
 
     def check_not_aborted(self) -> None:
         if self.aborted.is_set():
-            raise ConnectionAbortedError("the request was called off")
+            raise ConnectionAbortedError(_CALLED_OFF)
+
+
+class PinnedAdapter(HTTPAdapter):
+    """Used without a session, so there are no redirects, cookies or `.netrc`, and the environment is read once.
+
+    The pin replaces the usual checks. It needs no authority, no host name and no clock.
+    """
+
+    def __init__(self, address: str, pin: bytes, sockets: Sockets) -> None:
+        if len(pin) != 32:  # urllib3 takes an empty one for no pin at all.
+            raise InviteError(f"the pin of a certificate has 32 bytes, not {len(pin)}")
+        super().__init__()
+        self.proxy = get_environ_proxies(address).get("https")
+        self._pin, self._sockets = pin, sockets
+        self._pool: Any = None
 
     def close(self) -> None:
         """Hang up idle connections, and busy ones once they are done. A later request makes a new one."""
@@ -64,7 +72,7 @@ class PinnedAdapter(HTTPAdapter):
         if pool is None or pool.pool is None:
             super().close()
             pool = super().get_connection_with_tls_context(request, verify, self._proxies())
-            pool.ConnectionCls, pool.conn_kw["adapter"] = _Connection, self
+            pool.ConnectionCls, pool.conn_kw["sockets"] = _Connection, self._sockets
             self._pool = pool
         return pool
 
@@ -74,27 +82,22 @@ class PinnedAdapter(HTTPAdapter):
         context = urllib3.util.create_urllib3_context(cert_reqs=ssl.CERT_NONE)
         return host, {**options, "assert_fingerprint": self._pin.hex(), "ssl_context": context}
 
-    def proxy_manager_for(self, proxy: str, **options: Any) -> Any:
-        if proxy.startswith("https:"):
-            options["proxy_ssl_context"] = ssl.create_default_context()
-        return super().proxy_manager_for(proxy, **options)
-
     def _proxies(self) -> dict[str, str]:
-        if not self._proxy:
+        if not self.proxy:
             return {}
         with suppress(ValueError):
-            proxy = prepend_scheme_if_needed(self._proxy if "://" in self._proxy else f"//{self._proxy}", "http")
-            if proxy.startswith(("http://", "https://")):
-                return {"https": proxy}
+            url = urllib3.util.parse_url(self.proxy if "://" in self.proxy else f"http://{self.proxy}")
+            if url.scheme == "http" and url.host:
+                return {"https": url.url}
         raise NetworkError("HTTPS_PROXY must be an address such as http://proxy:3128")  # Its value may hold a password.
 
 
 class _Connection(HTTPSConnection):
     """urllib3 checks the pin in `connect`, which is before any request is sent, also inside a proxy's tunnel."""
 
-    def __init__(self, *arguments: Any, adapter: PinnedAdapter, **options: Any) -> None:
+    def __init__(self, *arguments: Any, sockets: Sockets, **options: Any) -> None:
         super().__init__(*arguments, **options)
-        self._adapter = adapter
+        self._sockets = sockets
         self._handle: socket.socket | None = None
 
     def connect(self) -> None:
@@ -103,11 +106,11 @@ class _Connection(HTTPSConnection):
         except urllib3.exceptions.SSLError:  # Other failures of TLS are still `ssl.SSLError` here.
             host, port = self._tunnel_host or self.host, self._tunnel_port or self.port
             raise WrongServer(f"the server at {host} port {port} is not the one that the invite is for") from None
-        self._adapter.on_connect()
+        self._sockets.uncounted += 1
 
     def close(self) -> None:
         super().close()
-        self._adapter.interrupts.pop(self, None)
+        self._sockets.interrupts.pop(self, None)
         if self._handle:
             self._handle.close()
 
@@ -122,7 +125,7 @@ class _Connection(HTTPSConnection):
             except Exception as error:
                 outcomes.put(error)
 
-        self._interrupt_with(lambda: outcomes.put(ConnectionAbortedError("the request was called off")))
+        self._interrupt_with(lambda: outcomes.put(ConnectionAbortedError(_CALLED_OFF)))
         threading.Thread(target=attempt, name="edgefed connect", daemon=True).start()
         if isinstance(outcome := outcomes.get(), Exception):
             raise outcome
@@ -132,8 +135,8 @@ class _Connection(HTTPSConnection):
         return outcome
 
     def _interrupt_with(self, interrupt: Callable[[], None]) -> None:
-        self._adapter.interrupts[self] = interrupt
-        self._adapter.check_not_aborted()
+        self._sockets.interrupts[self] = interrupt
+        self._sockets.check_not_aborted()
 
     def _shut_down(self) -> None:
         if self._handle:

@@ -12,7 +12,7 @@ import requests
 import urllib3
 
 from edge_sdk.device.pacing import SMALLEST_PIECE, Busy, PieceSize, Retries, Stalled
-from edge_sdk.device.pinning import PinnedAdapter
+from edge_sdk.device.pinning import PinnedAdapter, Sockets
 from edge_sdk.errors import InviteError, NetworkError, ProtocolError, Refused, WireError
 from edge_sdk.plan.manifest import MAX_MANIFEST_BYTES, Part
 from edge_sdk.wire import messages as m
@@ -62,9 +62,8 @@ class Transport:
         self.patience = 0.0
         self.sent = self.received = self.overhead = 0
         self._origin = _origin(address)
-        if len(pin) != 32:
-            raise InviteError(f"the pin of a certificate has 32 bytes, not {len(pin)}")
-        self._adapter = PinnedAdapter(self._origin, pin, self._count_connection)
+        self._sockets = Sockets()
+        self._adapter = PinnedAdapter(self._origin, pin, self._sockets)
         self._headers = {**_UNWANTED_HEADERS, m.PROTOCOL_HEADER: str(m.PROTOCOL)}
         if secret:
             self._headers["Authorization"] = f"Bearer {secret.hex()}"
@@ -114,10 +113,10 @@ class Transport:
 
     def abort(self) -> None:
         """From any thread: fail every request, also those under way, until `reopen`."""
-        self._adapter.abort()
+        self._sockets.abort()
 
     def reopen(self) -> None:
-        self._adapter.aborted.clear()
+        self._sockets.aborted.clear()
 
     def close(self) -> None:
         """Hang up idle connections. A later request makes a new one."""
@@ -176,16 +175,13 @@ class Transport:
                 raise ProtocolError(f"the download of {part.name} does not have its signed size")
             yield from self._body(answer)
 
-    def _count_connection(self) -> None:
-        self.overhead += CONNECTION_OVERHEAD
-
     def _retries(self) -> Retries:
         return Retries(self._tries, self.patience)
 
     def _back_off(self, error: NetworkError, retries: Retries, under_way: int = 0) -> None:
         self.close()  # What ended one connection has probably ended the idle ones too.
         pause = retries.pause_after(error, under_way)
-        if pause is None or self._adapter.aborted.wait(pause):
+        if pause is None or self._sockets.aborted.wait(pause):
             raise error
 
     @contextmanager
@@ -200,7 +196,7 @@ class Transport:
         # The first of these is for connecting and for each write.
         timeouts = retries.timeout(min(self._timeout / 2, _LONGEST_CONNECT_SECONDS)), retries.timeout(timeout)
         try:
-            self._adapter.check_not_aborted()
+            self._sockets.check_not_aborted()
             self.sent += len(body)
             self.overhead += REQUEST_OVERHEAD
             with self._adapter.send(request, stream=True, timeout=timeouts, verify=False) as response:
@@ -212,12 +208,15 @@ class Transport:
                 yield answer
         except (OSError, urllib3.exceptions.HTTPError) as error:
             raise self._failure(error) from None
+        finally:
+            connections, self._sockets.uncounted = self._sockets.uncounted, 0
+            self.overhead += connections * CONNECTION_OVERHEAD
 
     def _body(self, answer: Answer) -> Iterator[bytes]:
         while chunk := answer.read1(_CHUNK_BYTES, decode_content=False):
             self.received += len(chunk)
             yield chunk
-            self._adapter.check_not_aborted()
+            self._sockets.check_not_aborted()
 
     def _refusal(self, answer: Answer) -> Exception:
         content = b"".join(self._body(answer)) if 0 < (answer.length_remaining or 0) <= _MAX_REFUSAL_BYTES else b""
@@ -248,7 +247,7 @@ class Transport:
             cause = "its answer is not HTTP"
         else:
             cause = printable(getattr(error, "strerror", None) or str(error))
-        route = " through HTTPS_PROXY" if self._adapter.proxied else ""
+        route = " through HTTPS_PROXY" if self._adapter.proxy else ""
         return kind(f"cannot reach the server at {self.address}{route}: {cause}")
 
 

@@ -4,6 +4,7 @@ import pytest
 
 from edge_sdk.device import clock
 from tests.device.helpers import Fleet
+from tests.device.scripted import scripted_server
 
 
 @pytest.fixture
@@ -11,6 +12,12 @@ def fleet(site):
     fleet = Fleet(site)
     yield fleet
     fleet.close()
+
+
+@pytest.fixture
+def server(tmp_path):
+    with scripted_server(tmp_path) as server:
+        yield server
 
 
 class FakeClock:

@@ -80,6 +80,7 @@ class Fleet:
 
     def client(self, name="device", examples=..., invite=None, **options):
         options.setdefault("ignore_conditions", "sensors" not in options)
+        options.setdefault("accept_exposure", True)
         examples = toy.examples(40, seed=len(self.clients)) if examples is ... else examples
         self.clients.append(Client(invite or self.invite, self.site.folder / name, examples, **options))
         return self.clients[-1]

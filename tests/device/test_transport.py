@@ -1,15 +1,12 @@
 """The transport against a scripted TLS server on loopback."""
 
-import http.server
-import ssl
-import threading
-from contextlib import closing
+import random
 
 import pytest
 
 from edge_sdk import Client
 from edge_sdk.device.enrolment import Enrolment
-from edge_sdk.device.pacing import Busy
+from edge_sdk.device.pacing import SMALLEST_PIECE, Busy
 from edge_sdk.device.transport import Transport
 from edge_sdk.errors import InviteError, NetworkError, ProtocolError, Refused, WireError
 from edge_sdk.files import write_record
@@ -19,32 +16,7 @@ from edge_sdk.privacy.terms import Terms
 from edge_sdk.wire import messages as m
 from edge_sdk.wire.codec import encode
 from edge_sdk.wire.lines import Invite
-from edge_server.keys import Keys
-
-
-def answer(status, body=b"", headers="", length=None):
-    headers += f"{m.PROTOCOL_HEADER}: {m.PROTOCOL}\r\n"
-    return f"HTTP/1.0 {status} X\r\n{headers}Content-Length: {length or len(body)}\r\n\r\n".encode() + body
-
-
-@pytest.fixture
-def server(tmp_path):
-    class Handler(http.server.BaseHTTPRequestHandler):
-        def do_POST(self):
-            server.seen.append((self.rfile.read(int(self.headers.get("Content-Length", 0))), self.headers["Range"]))
-            self.wfile.write(server.script.pop(0))
-
-        do_GET = do_POST
-
-    keys, context = Keys(tmp_path, create=True), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.load_cert_chain(keys.tls_file)
-    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.socket = context.wrap_socket(server.socket, server_side=True)
-        server.seen, server.address, server.pin = [], f"https://127.0.0.1:{server.server_port}", keys.pin
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        with closing(Transport(server.address, keys.pin, tries=3)) as server.transport:
-            yield server
-        server.shutdown()
+from tests.device.scripted import answer
 
 
 def poll(server):
@@ -131,3 +103,15 @@ def test_a_server_that_states_no_version_is_too_old(server, tmp_path):
         pytest.raises(InviteError, match="upgrade edgefed on the server"),
     ):
         client.run_once()
+
+
+def test_an_upload_goes_on_from_what_the_server_has_and_not_for_ever(server):
+    upload = m.Upload(b"attempt", random.Random(0).randbytes(20_000))
+    body, received = encode(upload), lambda size: answer(200, encode(m.Received(size)))
+    server.script = [b"", received(15_000), answer(200, encode(m.Wait()))]
+    assert server.transport.call(m.ROUND_PATH, upload, m.Wait) == m.Wait()
+    assert [content for content, _ in server.seen] == [body, body[:SMALLEST_PIECE], body[15_000:]]
+    for script, problem in ([received(0)] * 3, "keeps losing"), ([received(len(body))], "claims to have"):
+        server.script = script
+        with pytest.raises(ProtocolError, match=problem):
+            server.transport.call(m.ROUND_PATH, upload, m.Wait)

@@ -6,6 +6,7 @@ from contextlib import ExitStack, closing
 
 import pytest
 
+from benchmarks.link import Link
 from edge_sdk.wire import messages as m
 from edge_sdk.wire.codec import decode
 from edge_server.control import Operator
@@ -117,3 +118,15 @@ def test_any_replica_answers_and_the_cache_serves_only_those_who_may_download(ne
         caller.send(m.Leave("stopped"))
     wait_for(lambda: devices[0].request("GET", path).status == 404, what="the model to expire in the cache too")
     assert direct[0].request("GET", path).status == 404
+
+
+def test_slow_transfers_that_are_cut_resume_through_nginx_and_either_replica(new_pair, threads):
+    pair = new_pair(toy.plan(6000, cohort=3, rounds=1, silence=3, training_deadline=4, phase_deadline=2), lease=60)
+    pair.owner()
+    with Link(pair.operator.invite()["invite"], up=50_000, down=50_000) as link:
+        link.cut_every(1.5)
+        outcomes = threads.start(link.invite, 1)
+        for _ in range(2):
+            threads.start(pair.operator.invite()["invite"], 1)
+        assert wait_for(lambda: outcomes)[0].contributed
+    assert link.cuts >= 4, "no transfer fits between two cuts, so both were resumed"

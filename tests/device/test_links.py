@@ -1,0 +1,99 @@
+"""Real rounds with one device on a bad link. Times are scaled down: `silence` is 3 s, where the default is 12."""
+
+import math
+
+import pytest
+
+from benchmarks.link import Link
+from edge_sdk.device.ledger import Ledger
+from edge_sdk.device.status import device_status
+from edge_sdk.device.transport import Transport
+from edge_sdk.wire import messages as m
+from tests import toy
+from tests.device.helpers import contribute
+from tests.processes import wait_for
+from tests.server.helpers import status
+
+HIDDEN = 6000
+UPLOAD_BYTES, MODEL_BYTES = 190_000, 160_000
+"""A little less than those of the toy plan with that many hidden units."""
+
+
+@pytest.fixture
+def slow(fleet):
+    """Serves a plan, and gives an enrolled device and its link, which is fast until the test says otherwise."""
+
+    def serve(**settings):
+        fleet.serve(toy.plan(HIDDEN, silence=3, selection_window=60, **settings), "--uses", 3)
+        fleet.relays.append(link := Link(fleet.invite, up=math.inf, down=math.inf))
+        client = fleet.client(invite=link.invite, examples=toy.examples(8))
+        client.enrol()
+        return client, link
+
+    return serve
+
+
+def assert_in_the_first_attempt(fleet, outcome):
+    assert (outcome.status, outcome.round) == ("contributed", 1), outcome
+    assert status(fleet.site.state)["abandoned"] is None
+
+
+@pytest.mark.parametrize("aggregation", ["pairwise", "plain"])
+def test_an_upload_through_a_deep_queue_outlasts_the_silence_the_timeout_and_the_deadlines(fleet, slow, aggregation):
+    client, link = slow(training_deadline=3, phase_deadline=2, aggregation=aggregation)
+    link.rates["up"] = UPLOAD_BYTES / 5
+    fleet.company()
+    assert_in_the_first_attempt(fleet, client.run_once())
+    assert UPLOAD_BYTES < link.carried["up"] < 1.3 * UPLOAD_BYTES
+
+
+def test_a_download_through_a_deep_queue_outlasts_the_silence_and_the_deadline(fleet, slow):
+    client, link = slow(training_deadline=3)
+    link.rates["down"] = MODEL_BYTES / 5
+    fleet.company()
+    assert_in_the_first_attempt(fleet, client.run_once())
+
+
+def test_transfers_that_are_cut_again_and_again_resume_and_are_debited_once(fleet, slow):
+    client, link = slow(epsilon=1000, participations=100)
+    link.rates = {"up": 100_000, "down": 200_000}
+    link.cut_every(0.5)
+    fleet.company()
+    assert_in_the_first_attempt(fleet, client.run_once())
+    assert link.cuts >= 4, "no upload fits between two cuts, so this one was resumed"
+    assert Ledger(client.folder / "ledger").spent.uploads == 1
+
+
+@pytest.mark.parametrize(("way", "after"), [("down", MODEL_BYTES // 2), ("up", UPLOAD_BYTES // 2)])
+def test_a_link_that_goes_dead_in_a_transfer_is_replaced_before_the_device_is_silent(fleet, slow, way, after):
+    client, link = slow()
+    link.rates[way] = 200_000
+    fleet.company()
+    visit = fleet.start(client)
+    wait_for(lambda: link.carried[way] > after)
+    link.go_dead()
+    assert_in_the_first_attempt(fleet, visit.result(30))
+
+
+def test_a_link_that_goes_dead_under_a_held_request_is_replaced_too(fleet, slow):
+    client, link = slow()
+    visit = fleet.start(client)
+    wait_for(lambda: device_status(client.folder)["activity"] == "waiting for a round")
+    link.go_dead()
+    fleet.company()
+    assert_in_the_first_attempt(fleet, visit.result(30))
+
+
+def test_on_a_good_link_a_small_upload_is_one_request(fleet, slow, monkeypatch):
+    client, _ = slow()
+    sizes, post = [], Transport._post
+
+    def noted(self, path, body, *rest):
+        sizes.append(len(body))
+        reply = post(self, path, body, *rest)
+        assert not isinstance(reply, m.Received)
+        return reply
+
+    monkeypatch.setattr(Transport, "_post", noted)
+    fleet.company()
+    assert contribute(client).upload_bytes < 1.1 * max(sizes)
