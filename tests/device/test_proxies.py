@@ -96,6 +96,7 @@ def test_an_abort_ends_a_call_within_a_second(server, monkeypatch, stage):
         over.wait(10)
         raise OSError
 
+    monkeypatch.setattr(server, "handle_error", lambda *_: None)
     if stage == "look-up":
         monkeypatch.setattr(socket, "getaddrinfo", hang)
     else:
