@@ -20,7 +20,11 @@ _GAUGES = {
     "devices": ("devices", "Enrolled devices that are not revoked"),
     "epsilon": ("epsilon", "Privacy spent by the device that has uploaded most often"),
     "loss": ("loss", "Training loss in the last committed round"),
-    "accuracy": ("accuracy", "Devices' mean accuracy at the start of the last committed round"),
+    "accuracy": ("accuracy", "Devices' mean accuracy, in the newest evaluation"),
+    "loss_low": ("loss_low", "Under noise, the low end of that loss's 95% interval"),
+    "loss_high": ("loss_high", "Under noise, its high end"),
+    "accuracy_low": ("accuracy_low", "Under noise, the low end of that accuracy's 95% interval"),
+    "accuracy_high": ("accuracy_high", "Under noise, its high end"),
     "contributors": ("contributors", "Devices in the last committed round's sum"),
     "seconds": ("round_seconds", "How long the last committed round took"),
     "sequence": ("release", "The sequence number of the newest release"),
@@ -66,7 +70,7 @@ class Metrics:
         for plan in self._plans:
             name, totals, hosted = plan["plan"], plan["totals"], self._host.plans.get(plan["plan"])
             run = hosted.run if hosted else None
-            figures = (plan["release"] or {}) | {"accuracy": None} | (plan["last_round"] or {}) | plan
+            figures = _figures(plan)
             figures |= {"owned": run is not None, "waiting": run.coordinator.waiting if run else None}
             figures["held_up"] = hosted.held_up if hosted else None
             for key, gauge in gauges.items():
@@ -81,3 +85,13 @@ class Metrics:
                     dropped.add_metric([name, key.removeprefix("dropped: ")], count)
         yield GaugeMetricFamily("edgefed_connections", "Open connections", self.connections())
         yield from (requests, attempts, traffic, dropped, *gauges.values())
+
+
+def _figures(status: dict[str, Any]) -> dict[str, Any]:
+    """A plan's status, flat. A figure that noise hides is absent, and its interval spans its range."""
+    evaluation = status["evaluation"] or {}
+    figures: dict[str, Any] = (status["release"] or {}) | (status["last_round"] or {}) | status
+    figures |= {name: evaluation.get(name) for name in ("accuracy", "accuracy_interval")}
+    for name in ("loss", "accuracy"):
+        figures[f"{name}_low"], figures[f"{name}_high"] = figures.get(f"{name}_interval") or (None, None)
+    return figures

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from edge_sdk.errors import DataError, PlanError, StateError
-from edge_tools.commands import Commands, Options, add_columns, add_plan, command, load_plan
+from edge_tools.commands import Commands, Options, add_columns, add_plan, changed_settings, command, read_plan
 
 if TYPE_CHECKING:
     from edge_sdk.plan import Plan
@@ -66,7 +66,8 @@ def simulate(options: Options) -> None:
     from edge_tools.emulator.findings import as_text
     from edge_tools.progress import follow, on_dashboard
 
-    plan = load_plan(options)
+    in_file, changes = read_plan(options), changed_settings(options)
+    plan = in_file.with_settings(**changes)
     if options.central and not options.test:
         raise DataError("--central compares on held-out examples: add --test")
     inputs = [options.plan, options.data, options.test, options.fleet]
@@ -74,15 +75,18 @@ def simulate(options: Options) -> None:
     population = read_dealt(options, plan, examples=options.examples, imbalance=options.imbalance, seed=options.seed)
     running = ("test_every", "fleet", "dropout", "seed", "masked", "workers", "cluster", "state")
     run = emulator.simulate(
-        plan,
+        in_file,
         population,
         test=read_examples(options.test, plan, columns=options.columns).arrays if options.test else None,
         **{name: getattr(options, name) for name in running},
+        **changes,
     )
     with closing(run):
         follow(on_dashboard(run, plan) if options.dashboard else run, plan.settings.rounds.rounds, as_json=options.json)
     if options.save:
         run.trained_plan().save(options.save)
+        if plan.settings.privacy.epsilon is not None:
+            print(f"{options.save}: no epsilon covers these weights, as emulated noise is seeded", file=sys.stderr)
     if options.json and not (options.central or options.state or options.report):
         return
     if options.central:
