@@ -14,7 +14,8 @@ from edge_sdk.privacy.accounting import rho_for
 from edge_sdk.secure_sum.graph import Graph
 
 METRICS = 18
-"""The slots that begin every tally, and are all of a noised one; `edge_sdk.update.tally` fills them."""
+"""The slots that begin a tally without noise; `edge_sdk.update.tally` fills them."""
+NOISED_SLOTS = 16
 _LENGTH_SLOTS = 2
 MARK_LANES = 9
 MARKS = 3 * MARK_LANES
@@ -63,9 +64,9 @@ class Encoding:
     @classmethod
     def of(cls, model: Model, settings: Settings) -> "Encoding":
         privacy = settings.privacy
-        tally_slots = METRICS
+        tally_slots = NOISED_SLOTS
         if privacy.epsilon is None:
-            tally_slots += _LENGTH_SLOTS + model.size("statistic", "counter") + MARKS
+            tally_slots = METRICS + _LENGTH_SLOTS + model.size("statistic", "counter") + MARKS
             coordinates, bits = _fit(model, settings, tally_slots, 0.0)
             return cls(coordinates, bits, tally_slots, _radius(coordinates, bits, settings.group_size, 0.0))
         if statistics := model.having("statistic"):

@@ -246,7 +246,7 @@ class Settings:
             return {}
         Rounds(members=tuple(members))
         current, usual = self.flat(), Settings().flat()
-        patient = {"training_deadline": 86400.0, "phase_deadline": 3600.0} | dict.fromkeys(
+        patient = {"training_deadline": 86400.0, "phase_deadline": 3600.0, "download_bits": 32} | dict.fromkeys(
             ("require_power", "require_unmetered", "require_idle"), False
         )
         everyone = {"cohort": len(members), "min_contributors": len(members), "over_selection": 1.0}

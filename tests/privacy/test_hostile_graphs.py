@@ -119,7 +119,7 @@ def test_these_graphs_do_read_the_secret_and_do_fail_on_it(caplog):
     evaluation = [(0.0, 1.0, ()), (0.0, 1.0, ()), (1.0, 0.0, ()), (0.0, 1.0, ())]
     federation = Federation(hostile_plan(evaluation, None, (0.0, 1.0, ()), (1.0, 0.0), None))
     ring = federation.begin().path.ring
-    accuracies = [ring.unpack(upload_with(s, federation, 0)[0].vector).signed()[0][7] for s in (0.0, 21.75)]
+    accuracies = [ring.unpack(upload_with(s, federation, 0)[0].vector).signed()[0][4] for s in (0.0, 21.75)]
     assert accuracies == [-256, 256] and not caplog.text
 
     federation = Federation(hostile_plan(evaluation, None, (0.0, 1.0, ()), (1.0, 0.0), "an index out of range"))

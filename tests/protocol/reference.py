@@ -129,8 +129,8 @@ def tally(examples, norm, loss, accuracy, evaluation_loss, announced, noised, mi
     """For a model without buffers."""
     clip_norm, cap = announced["clip_norm"], announced["weight_cap"]
     if noised:
-        slots = [0.0] * 18
-        slots[2], slots[4] = max(-1, min(1, math.log2(norm / clip_norm))), max(-1, min(1, loss / 5 - 1))
+        slots = [0.0] * 16
+        slots[1:3] = max(-1, min(1, math.log2(norm / clip_norm))), max(-1, min(1, loss / 5 - 1))
         slots[5] = 362 / 256 if accuracy is None else 0
     else:
         slots, unit = [0.0] * 20, announced["weight_unit"]
@@ -142,8 +142,10 @@ def tally(examples, norm, loss, accuracy, evaluation_loss, announced, noised, mi
         slots[19] = votes[0] ** 2
         if evaluation_loss is not None:
             slots[5:7] = 1, evaluation_loss
-    if accuracy is not None:
-        slots[7], slots[8 + min(int(10 * accuracy), 9)] = 2 * accuracy - 1 if noised else accuracy, 1
+    if accuracy is not None and noised:
+        slots[4], slots[6 + min(int(10 * accuracy), 9)] = 2 * accuracy - 1, 1
+    elif accuracy is not None:
+        slots[7], slots[8 + min(int(10 * accuracy), 9)] = accuracy, 1
     figures = [1, *(round(slot * (256 if noised else 2**26)) for slot in slots[1:])]
     return joined(figures if noised else figures + marks([*votes, None], minimum, randomness), 8)
 
@@ -182,7 +184,7 @@ def graph(size, minimum, collusion, place):
 def encoding(shared, statistics, settings):
     """For a pairwise sum of the whole cohort."""
     n, collusion = settings["cohort"], settings.get("collusion", 0.05)
-    slots = 18 if "epsilon" in settings else 20 + statistics + 27
+    slots = 16 if "epsilon" in settings else 20 + statistics + 27
     t, noise, room = max(3, 2 * n // 3 + 1), settings.get("noise", "distributed"), math.inf
     if "upload_bits" in settings:
         room = (

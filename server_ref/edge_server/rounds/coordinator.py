@@ -243,7 +243,7 @@ class Coordinator:
 
     def _begin(self, now: float) -> None:
         manifest, checkpoint, training = self.manifest, self.checkpoint, self.settings.training
-        secret = derive(self._seed, b"%d %d" % (checkpoint.round, self._failures)) if self._seed else os.urandom(32)
+        secret = self._seed or os.urandom(32)
         seed = derive(secret, b"public seed")
         selection = select(manifest, checkpoint.memory, seed)
         model = write_model(manifest, checkpoint.weights(manifest.model), selection)
