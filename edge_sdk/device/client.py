@@ -105,6 +105,8 @@ class Client:
             self._check_will()
             if self._enrolment is None:
                 self._enrol()
+                with suppress(NetworkError):  # A call makes the enrolment final, and the first visit may be far off.
+                    self._transport.call(m.RELEASE_PATH, m.ReleaseQuery(0), m.ReleaseReply)
             else:
                 self._transport.call(m.RELEASE_PATH, m.ReleaseQuery(0), m.ReleaseReply)
                 write_record(self.folder / ENROLMENT, self._enrolment)

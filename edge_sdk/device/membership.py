@@ -41,6 +41,7 @@ class Membership:
                 names.shred(leftover)
         self.ledger, self.journal = Ledger(folder / names.LEDGER), Journal(folder)
         self.participant: Participant | None = None
+        self._accepted: Manifest | None = None
         self._workshop: Workshop | None = None
         self.rows = self.journal.entry.rows
         self._counted = (0, 0, 0)
@@ -51,8 +52,11 @@ class Membership:
     def adopt(self, offer: m.Offer, *, store: bool = True) -> None:
         """The plan is kept on disk, so that after a restart the device knows its conditions without the network."""
         manifest = read_plan(offer, self.enrolment.invite.publisher)
+        if self._accepted and (objection := self.enrolment.invite.terms.objection_to_change(self._accepted, manifest)):
+            raise Excused("refused", f"the plan is weaker than the terms of enrolment: {objection}")
         self.participant = self._workshop = None
         self.participant = Participant(self.enrolment.identity, self.enrolment.invite.terms, self.ledger, manifest)
+        self._accepted = manifest
         self.transport.reconnect_within(manifest.settings.rounds.silence)
         if store:
             write_record(self.folder / names.OFFER, offer)

@@ -54,7 +54,9 @@ class Workshop:
         examples = source.read(plan) if isinstance(source, Source) else check_examples(plan.model, source)
         if not len(examples[0]):
             raise Excused("no_examples")
-        if held_out(plan.model, examples, plan.settings.training.holdout).all():
+        # Under noise this is no excuse: by varying the share, a server could read the rows' hashes from it.
+        noised = plan.settings.privacy.epsilon is not None
+        if not noised and held_out(plan.model, examples, plan.settings.training.holdout).all():
             raise Excused("no_examples", f"all {len(examples[0])} are held out for evaluation")
         if self._trainer is None:
             self._parts.fetch_graphs()

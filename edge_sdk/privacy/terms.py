@@ -72,6 +72,12 @@ class Terms:
             return f"it costs more than epsilon {self.epsilon:g} at delta {self.delta:g}"
         return None
 
+    def objection_to_change(self, old: Manifest, new: Manifest) -> str | None:
+        """Whether examples fit a model is told at no cost, so under noise a server gets to ask that only once."""
+        if self.epsilon is not None and (old.model, old.parts) != (new.model, new.parts):
+            return "it is another model than the one that this device has accepted"
+        return None
+
     def _allows_sparse(self, plan: "Terms") -> bool:
         if self.aggregation == "plain":
             return True

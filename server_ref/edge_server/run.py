@@ -15,8 +15,10 @@ from edge_sdk.threads import single_threaded
 from edge_sdk.wire import messages as m
 from edge_server import limits
 from edge_server.errors import StorageError
+from edge_server.figures import measured
 from edge_server.logs import event
 from edge_server.rounds import Coordinator, Result, RoundReport
+from edge_server.rounds.report import shown_loss
 from edge_server.shuffler.link import link
 from edge_server.storage import Store
 from edge_server.storage.plans import Lease
@@ -70,6 +72,7 @@ class Run:
         )
         self.coordinator.evaluates_last = manifest.settings.training.holdout > 0
         self.coordinator.evaluated = self._history.evaluations(name)[checkpoint.round] is not None
+        self._unaccounted = store.plans.head(name).unaccounted
         self.problem: str | None = None
         """Why the round that has ended cannot be stored yet."""
         self.uploads = PartialUploads()
@@ -195,7 +198,7 @@ class Run:
                 await self._insist(self._history.spend, plan, spending)
             result = await asyncio.to_thread(self._open)
             await self._insist(self._history.commit, self._lease, attempt, result, coordinator.settings.rounds.rounds)
-            _log(plan, result.report)
+            _log(plan, result.report, self._unaccounted)
             self._closing.clear()
             self.uploads.clear()
             coordinator.finish(result, now := clock())
@@ -222,12 +225,14 @@ class Run:
                 return
 
 
-def _log(plan: str, report: RoundReport) -> None:
-    figures = {"plan": plan, **dataclasses.asdict(report)}
+def _log(plan: str, report: RoundReport, unaccounted: bool) -> None:
+    figures = {"plan": plan, **measured(dataclasses.asdict(report))}
+    if unaccounted:
+        figures["epsilon"] = None
     if report.abandoned:
         event("abandoned", f"{plan}: round {report.round} abandoned: {report.abandoned}", logging.WARNING, **figures)
     elif report.evaluation_only:
         event("evaluated", f"{plan}: round {report.round - 1} evaluated by {report.contributors} devices", **figures)
     else:
-        text = f"{plan}: round {report.round}: {report.contributors} devices, loss {report.loss:.4f}"
+        text = f"{plan}: round {report.round}: {report.contributors} devices, loss {shown_loss(vars(report))}"
         event("committed", f"{text}, {report.seconds:.1f} s", **figures)

@@ -284,6 +284,14 @@ def masking_with_only_some_neighbours_is_refused_unless_the_terms_say_so():
         assert (stored_by_the_first_release.objection(bare_plan(cohort=later).manifest) is None) == accepted
 
 
+@guard(TERMS, "(old.model, old.parts) != (new.model, new.parts)", "False")
+def under_noise_another_model_is_refused():
+    first = bare_plan(100, epsilon=8).manifest
+    terms = Terms.of(first.settings)
+    assert terms.objection_to_change(first, bare_plan(100, epsilon=8, epochs=2).manifest) is None
+    assert terms.objection_to_change(first, bare_plan(101, epsilon=8).manifest)
+
+
 @guard(TERMS, "plan.collusion < self.collusion", "False")
 def less_room_for_collusion_than_the_terms_is_refused():
     weaker({}, {"collusion": 0}, "colluding")

@@ -116,8 +116,10 @@ def _tiles(view: View, evaluated: Figures | None, whose: str) -> list[Markup]:
     if view.devices is not None:
         tiles.append(tile("Devices", f"{view.devices:,}", f"enrolled; {settings.rounds.cohort:,} make a round"))
     tiles.append(tile("Traffic", of.format(up, "up"), f"and {down} down"))
-    if budget is None or view.epsilon is None:
+    if budget is None:
         return [*tiles, tile("Privacy spent", "no noise", "the plan sets no epsilon")]
+    if view.epsilon is None:
+        return [*tiles, tile("Privacy spent", "not known", "the plan may have trained without its noise")]
     spent = of.format(f"ε {view.epsilon:.3g}", f"of {budget:g}")
     return [*tiles, tile("Privacy spent", spent, charts.meter({"s2": view.epsilon}, budget))]
 
@@ -155,7 +157,10 @@ def _funnel(view: View) -> Markup:
 
 def _privacy(view: View) -> Markup:
     answers = (Markup("<dt>{}</dt><dd>{}</dd>").format(*answer) for answer in privacy_report(view.manifest))
-    return card("Privacy report", Markup("<dl>{}</dl>").format(Markup().join(answers)), "From the plan’s settings")
+    note = "From the plan’s settings"
+    if view.manifest.settings.privacy.epsilon is not None and view.epsilon is None:
+        note += ". Its epsilon does not hold for earlier rounds, which may have had no noise"
+    return card("Privacy report", Markup("<dl>{}</dl>").format(Markup().join(answers)), note)
 
 
 def _releases(releases: Sequence[Figures]) -> Markup:
