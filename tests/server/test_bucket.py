@@ -131,8 +131,9 @@ def test_a_folder_whose_blobs_went_to_another_region_is_told_the_way_on(s3, tmp_
         stored = dict(s3.objects)
         s3.hosts.clear()
 
-        with pytest.raises(StorageError, match=r"is in us-east-1, not eu-west-1.*\?region=us-east-1"):
-            Store(tmp_path, create=True)
+        for serving in (True, False):
+            with pytest.raises(StorageError, match=r"is in us-east-1, not eu-west-1.*\?region=us-east-1"):
+                Store(tmp_path, create=serving)
         assert (s3.hosts, s3.region, s3.objects) == ({IRELAND}, "us-east-1", stored)
 
         Store(tmp_path, create=True, services=Services(database, url(VIRGINIA, "?region=us-east-1"))).close()
