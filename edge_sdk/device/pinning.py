@@ -10,6 +10,7 @@ from contextlib import suppress
 from typing import Any
 
 import urllib3
+from requests import Response
 from requests.adapters import HTTPAdapter
 from requests.utils import get_environ_proxies
 from urllib3.connection import HTTPSConnection
@@ -81,6 +82,15 @@ class PinnedAdapter(HTTPAdapter):
         # With a context of its own, urllib3 does not load the system's authorities for every connection.
         context = urllib3.util.create_urllib3_context(cert_reqs=ssl.CERT_NONE)
         return host, {**options, "assert_fingerprint": self._pin.hex(), "ssl_context": context}
+
+    def request_url(self, request: Any, proxies: Any) -> str:
+        return str(request.path_url)  # Also inside a tunnel, so no proxy has to be looked up.
+
+    def build_response(self, req: Any, resp: Any) -> Response:
+        """Only `raw` is read, which saves every answer the search for cookies and an encoding."""
+        response = Response()
+        response.raw = resp
+        return response
 
     def _proxies(self) -> dict[str, str]:
         if not self.proxy:

@@ -99,7 +99,7 @@ class Transport:
         """Pass on a part's bytes from `start` to `stop`, unchecked. After a cut, it goes on from where it was."""
         retries, stop = self._retries(), part.size if stop is None else stop
         while start < stop:
-            count, began = min(self._down.next(), stop - start), time.monotonic()
+            first, count, began = start, min(self._down.next(), stop - start), time.monotonic()
             try:
                 for chunk in self._get(part, start, count, retries):
                     write(chunk)
@@ -109,7 +109,7 @@ class Transport:
                 self._down.failed()
                 self._back_off(error, retries, count)
             else:
-                self._down.carried(count, time.monotonic() - began, self._piece_seconds)
+                self._down.carried(start - first, time.monotonic() - began, self._piece_seconds)
 
     def abort(self) -> None:
         """From any thread: fail every request, also those under way, until `reopen`."""
@@ -168,12 +168,17 @@ class Transport:
         return reply
 
     def _get(self, part: Part, start: int, count: int, retries: Retries) -> Iterator[bytes]:
+        """The `count` bytes from `start`, or only the first of them if they take too long."""
         path = f"/v1/parts/{part.sha256.hex()}"
         headers = {"Range": f"bytes={start}-{start + count - 1}"} if count < part.size else {}
         with self._exchange("GET", path, b"", headers, part.size, self._timeout / 2, retries) as answer:
             if answer.length_remaining != count:
                 raise ProtocolError(f"the download of {part.name} does not have its signed size")
-            yield from self._body(answer)
+            overdue = time.monotonic() + self._timeout / 2
+            for chunk in self._body(answer):
+                yield chunk
+                if time.monotonic() > overdue:  # The link has slowed down, and the rest would keep its queue full.
+                    return
 
     def _retries(self) -> Retries:
         return Retries(self._tries, self.patience)

@@ -33,14 +33,22 @@ def slow(fleet):
     return serve
 
 
+def start_shuffler(site):
+    options = ("--state", site.folder / "shuffler", "--publisher", site.output("publisher"), "--port", 0)
+    shuffler = site.start("shuffler", "shuffler", *options)
+    shuffler.wait_for_log("edgefed:")
+    return shuffler.log.split()[0]
+
+
 def assert_in_the_first_attempt(fleet, outcome):
     assert (outcome.status, outcome.round) == ("contributed", 1), outcome
     assert status(fleet.site.state)["abandoned"] is None
 
 
-@pytest.mark.parametrize("aggregation", ["pairwise", "plain"])
+@pytest.mark.parametrize("aggregation", ["pairwise", "plain", "fragments"])
 def test_an_upload_through_a_deep_queue_outlasts_the_silence_the_timeout_and_the_deadlines(fleet, slow, aggregation):
-    client, link = slow(training_deadline=3, phase_deadline=2, aggregation=aggregation)
+    shufflers = [start_shuffler(fleet.site)] if aggregation == "fragments" else []
+    client, link = slow(training_deadline=3, phase_deadline=2, aggregation=aggregation, shufflers=shufflers)
     link.rates["up"] = UPLOAD_BYTES / 5
     fleet.company()
     assert_in_the_first_attempt(fleet, client.run_once())
@@ -52,6 +60,15 @@ def test_a_download_through_a_deep_queue_outlasts_the_silence_and_the_deadline(f
     link.rates["down"] = MODEL_BYTES / 5
     fleet.company()
     assert_in_the_first_attempt(fleet, client.run_once())
+
+
+def test_a_download_survives_a_link_that_has_slowed_down_since_its_last_piece(fleet, slow):
+    client, link = slow()
+    fleet.company()
+    contribute(client)
+    link.rates["down"] = MODEL_BYTES / 5
+    outcome = client.run_once()
+    assert (outcome.status, outcome.round) == ("contributed", 2)
 
 
 def test_transfers_that_are_cut_again_and_again_resume_and_are_debited_once(fleet, slow):
