@@ -23,10 +23,6 @@ class Busy(NetworkError):
         self.retry_after = retry_after
 
 
-class Stalled(NetworkError):
-    """Nothing moved in time. The link is dead, or earlier bytes still fill its queue."""
-
-
 class PieceSize:
     """The size of the next piece in one direction: what the link has just carried in the wanted time.
 
@@ -56,7 +52,11 @@ class PieceSize:
 
 
 class Retries:
-    """The failures of one call since it last made progress. It gives up after both `tries` and `patience` seconds."""
+    """The failures of one call since it last made progress. It gives up after both `tries` and `patience` seconds.
+
+    A try that waits in vain may be behind its own piece, which is still moving through a queue. So such waiting uses
+    no patience, for as long as that piece would take at the slowest rate.
+    """
 
     def __init__(self, tries: int, patience: float) -> None:
         self._tries, self._patience = tries, patience
@@ -64,7 +64,7 @@ class Retries:
 
     def progressed(self) -> None:
         self._failures = self._queued = 0
-        self._since = time.monotonic()
+        self._since, self._paused = time.monotonic(), 0.0
 
     def timeout(self, usual: float) -> float:
         """Quick tries find a new way round a dead one. Later tries wait longer, for a slow link or a busy server."""
@@ -74,17 +74,25 @@ class Retries:
         """Seconds until the next try, or None to give up. `under_way` is the size of the piece that failed."""
         self._failures += 1
         self._queued = max(self._queued, under_way)
-        patience = self._patience
-        if patience and isinstance(error, Stalled):
-            patience += self._queued / SLOWEST_RATE
-        left = patience - self._waited
+        left = self._patience_left()
         if self._failures >= self._tries and left <= 0:
             return None
         if isinstance(error, Busy) and error.retry_after:
-            return error.retry_after if error.retry_after <= max(left, _LONGEST_RETRY_AFTER) else None
-        if self._failures == 1:  # The usual cause is an idle connection that the server has closed.
+            if error.retry_after > max(left, _LONGEST_RETRY_AFTER):
+                return None
+            pause = error.retry_after
+        elif self._failures == 1:  # The usual cause is an idle connection that the server has closed.
+            pause = 0.0
+        else:
+            pause = random.uniform(0.5, 1) * min(_FIRST_PAUSE * self._failures, _LONGEST_PAUSE)
+        self._paused += pause
+        return pause
+
+    def _patience_left(self) -> float:
+        if not self._patience:
             return 0.0
-        return random.uniform(0.5, 1) * min(_FIRST_PAUSE * self._failures, _LONGEST_PAUSE)
+        perhaps_moving = min(self._waited - self._paused, self._queued / SLOWEST_RATE)
+        return self._patience + perhaps_moving - self._waited
 
     @property
     def _waited(self) -> float:

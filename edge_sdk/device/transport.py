@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 import requests
 import urllib3
 
-from edge_sdk.device.pacing import SMALLEST_PIECE, Busy, PieceSize, Retries, Stalled
+from edge_sdk.device.pacing import SMALLEST_PIECE, Busy, PieceSize, Retries
 from edge_sdk.device.pinning import PinnedAdapter, Sockets
 from edge_sdk.errors import InviteError, NetworkError, ProtocolError, Refused, WireError
 from edge_sdk.plan.manifest import MAX_MANIFEST_BYTES, Part
@@ -241,7 +241,6 @@ class Transport:
             if (inner := error.__cause__ or error.__context__) is None:
                 break
             error = inner
-        kind = Stalled if isinstance(error, TimeoutError) else NetworkError
         if isinstance(error, TimeoutError):
             cause = "timed out"
         elif isinstance(error, http.client.RemoteDisconnected):
@@ -253,7 +252,7 @@ class Transport:
         else:
             cause = printable(getattr(error, "strerror", None) or str(error))
         route = " through HTTPS_PROXY" if self._adapter.proxy else ""
-        return kind(f"cannot reach the server at {self.address}{route}: {cause}")
+        return NetworkError(f"cannot reach the server at {self.address}{route}: {cause}")
 
 
 def _origin(address: str) -> str:
