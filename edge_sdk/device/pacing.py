@@ -64,7 +64,8 @@ class Retries:
 
     def progressed(self) -> None:
         self._failures = self._queued = 0
-        self._since, self._paused = time.monotonic(), 0.0
+        self._since = self._tried_at = time.monotonic()
+        self._paused = 0.0
 
     def timeout(self, usual: float) -> float:
         """Quick tries find a new way round a dead one. Later tries wait longer, for a slow link or a busy server."""
@@ -84,8 +85,10 @@ class Retries:
         elif self._failures == 1:  # The usual cause is an idle connection that the server has closed.
             pause = 0.0
         else:
-            pause = random.uniform(0.5, 1) * min(_FIRST_PAUSE * self._failures, _LONGEST_PAUSE)
+            spacing = random.uniform(0.5, 1) * min(_FIRST_PAUSE * self._failures, _LONGEST_PAUSE)
+            pause = max(self._tried_at + spacing - time.monotonic(), 0.0)
         self._paused += pause
+        self._tried_at = time.monotonic() + pause
         return pause
 
     def _patience_left(self) -> float:
