@@ -75,7 +75,10 @@ def test_fragments_through_a_real_shuffler_and_no_memory_is_kept(site, phone, ru
     gather(site, phone, aggregation="fragments", shufflers=[shuffler.log.split()[0]], upload_bits=4)
     phone.start_job()
     wait_for(lambda: len(runners))
-    assert phone.outcome() == "round 1: contributed"
+    outcome = phone.outcome()
+    if "the round is repeated" in outcome:  # The first sum's scale is a guess.
+        outcome = phone.run_job()
+    assert outcome == "round 1: contributed"
     shuffler.wait_for_log("fragments of 3 devices")
     wait_for(lambda: not runners, 10, "the trainer's memory to be freed")
 
