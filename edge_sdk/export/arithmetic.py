@@ -20,6 +20,8 @@ from edge_sdk.export.arrange import (
 from edge_sdk.export.graph import Shape, Value, constant, content, integers, node, typical
 
 _SMALL = 4096  # Up to this many values, starting an operator costs more than its arithmetic.
+_POLE_DISTANCE = 8
+_KEEP_INFINITY = ("Add", "Sub", "Mul", "Neg", "Expand", "Reshape", "Transpose", "Pad", "Concat")
 
 Operand = Any  # A value, a Python number or a size.
 
@@ -121,15 +123,17 @@ def relu(x: Value) -> Value:
 
 def gated(g: Value, condition: Value) -> Value:
     """`g` where the condition holds, else 0. Multiplying is far quicker than Where, but 0 times infinity is NaN."""
-    return where(condition, g, 0) if _may_be_infinite(g, 8) else mul(g, cast(condition, "float32"))
+    return where(condition, g, 0) if _may_be_infinite(g) else mul(g, cast(condition, "float32"))
 
 
-def _may_be_infinite(g: Value, depth: int) -> bool:
+def _may_be_infinite(g: Value) -> bool:
     """Whether a gradient has just come through a pole, as that of a square root or a logarithm does at zero."""
-    if g.op == "Pow" or (g.op == "Div" and g.inputs[1].sources):
-        return True
-    near = depth > 0 and g.op in ("Add", "Sub", "Mul", "Neg", "Expand", "Reshape", "Transpose", "Pad", "Concat")
-    return near and any(_may_be_infinite(x, depth - 1) for x in g.inputs)
+    level = {g}
+    for _ in range(_POLE_DISTANCE + 1):
+        if any(x.op == "Pow" or (x.op == "Div" and x.inputs[1].sources) for x in level):
+            return True
+        level = {source for x in level if x.op in _KEEP_INFINITY for source in x.inputs}
+    return False
 
 
 def positive(x: Value) -> Value:

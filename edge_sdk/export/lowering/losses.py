@@ -29,22 +29,27 @@ def _count(flags: Value) -> Value:
     return r.sum_over(r.cast(flags, "int64"))
 
 
-def _rows(x: Value, chosen: Value) -> Value:
-    """The chosen rows of a matrix, taken as early as possible, so that the others are never computed."""
+def _rows(x: Value, chosen: Value, depth: int = 6) -> Value:
+    """The chosen rows of a matrix, taken up to `depth` operators earlier, so that the others are never computed.
+
+    That covers an output layer. Further down, the paths through residual blocks double with each block.
+    """
+    if not depth:
+        return r.take(x, 0, chosen)
     if x.op == "MatMul":
-        return m.matmul(_rows(x.inputs[0], chosen), x.inputs[1])
+        return m.matmul(_rows(x.inputs[0], chosen, depth - 1), x.inputs[1])
     inner = x.inputs[0] if x.op == "Reshape" else x
     if inner.op in ("Add", "Mul", "Div") and inner.shape[-1] == x.shape[-1]:
         parts = []
         for part in inner.inputs:
             if part.shape == inner.shape:
-                parts.append(_rows(r.matrix(part), chosen))
+                parts.append(_rows(r.matrix(part), chosen, depth - 1))
             elif all(dim == 1 for dim in part.shape[:-1]):
                 parts.append(r.reshape(part, part.shape[-1:]))
         if len(parts) == 2:
             return {"Add": m.add, "Mul": m.mul, "Div": m.div}[inner.op](*parts)
     if inner.op == "LogSoftmax" and inner.attributes["axis"] == inner.rank - 1 and inner.shape[-1] == x.shape[-1]:
-        return m.log_softmax(_rows(r.matrix(inner.inputs[0]), chosen), 1)
+        return m.log_softmax(_rows(r.matrix(inner.inputs[0]), chosen, depth - 1), 1)
     return r.take(x, 0, chosen)
 
 
