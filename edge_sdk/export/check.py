@@ -10,13 +10,13 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from edge_sdk.arrays import Array
 from edge_sdk.errors import DataError
-from edge_sdk.export.capture import Job, prediction
 from edge_sdk.export.emit import to_onnx
 from edge_sdk.export.graph import Dim, Value
+from edge_sdk.export.job import Job, prediction
 from edge_sdk.export.lowering.sampling import LOWEST_EXPONENTIAL
 from edge_sdk.plan.file import EVALUATION_GRAPH, INFERENCE_GRAPH, Plan
 from edge_sdk.training.examples import check_examples
-from edge_sdk.training.names import BATCH, NOISE, NOISE_GRAPH, READING_NOISE_GRAPH, WEIGHT
+from edge_sdk.training.names import BATCH, EARLIER_SUMS, NOISE, NOISE_GRAPH, READING_NOISE_GRAPH, WEIGHT
 from edge_sdk.training.runner import OnnxRunner
 from edge_sdk.training.trainer import Trainer
 
@@ -58,8 +58,11 @@ class Claim:
     drawn: Dim
 
 
-def disagreements(plan: Plan, job: Job, claim: Claim, trained: Sequence[str]) -> list[str]:
-    """How the plan differs from PyTorch. Gradients are compared themselves, since a small step would hide a fault."""
+def disagreements(plan: Plan, job: Job, claim: Claim, *, per_row: bool) -> list[str]:
+    """How the plan differs from PyTorch. Gradients are compared themselves, since a small step would hide a fault.
+
+    `per_row` says that evaluation divides the loss by the number of rows.
+    """
     runner, weights = OnnxRunner(), plan.weights()
     for name, array in weights.items():
         runner.put(WEIGHT + name, array)
@@ -71,7 +74,7 @@ def disagreements(plan: Plan, job: Job, claim: Claim, trained: Sequence[str]) ->
     counters = [runner.open(plan.parts[name]) for name in (NOISE_GRAPH, READING_NOISE_GRAPH) if name in plan.parts]
     for index, batch in enumerate(_batches(plan, job)):
         try:
-            expected = _pytorch_training(job, batch, trained) | _pytorch_reading(job, batch)
+            expected = _pytorch_training(job, batch) | _pytorch_reading(job, batch)
         except Exception as error:  # PyTorch itself refuses some shapes, such as one row for BatchNorm.
             if index:
                 continue
@@ -82,14 +85,16 @@ def disagreements(plan: Plan, job: Job, claim: Claim, trained: Sequence[str]) ->
             return ["the example: its loss is not finite, so nothing can be checked; give an ordinary batch"]
         feeds = {BATCH + name: array for name, array in zip(job.example, batch, strict=True)}
         feeds[NOISE] = np.full(sum(int(counter(feeds)[0]) for counter in counters), _LOWEST_DRAW, np.int16)
+        feeds[EARLIER_SUMS] = np.zeros(1, np.float32)
+        evaluated = evaluation(feeds)[0] * (len(batch[0]) if per_row else 1)
         actual = {_NEW_VALUE + name: array for name, array in weights.items()}
         actual |= dict(zip(outputs, training(feeds), strict=True))
-        actual |= {"prediction": inference(feeds)[0], "evaluation loss": evaluation(feeds)[0]}
+        actual |= {"prediction": inference(feeds)[0], "evaluation loss": evaluated}
         if wrong := _differing(actual, expected):
             listed = ", ".join(wrong[:6]) + (f" and {len(wrong) - 6} more" if len(wrong) > 6 else "")
             return [
-                f"the graph differs from PyTorch in {listed}, on a batch of shape {batch[0].shape}; look for backward "
-                "hooks, for random numbers or state kept in Python, and for code that treats one row or length apart"
+                f"the graph differs from PyTorch in {listed}, on a batch of shape {batch[0].shape}; look for code "
+                "that reads the time or a file, or that treats one row or length apart"
             ]
     Trainer(plan).step(*next(_batches(plan, job)))
     return []
@@ -114,15 +119,11 @@ def _batches(plan: Plan, job: Job) -> Iterator[tuple[Array, ...]]:
         )
 
 
-def _copied_state(job: Job) -> dict[str, torch.Tensor]:
-    return {name: x.detach().cpu().clone().requires_grad_(x.requires_grad) for name, x in job.originals.items()}
-
-
-def _pytorch_training(job: Job, batch: Sequence[Array], trained: Sequence[str]) -> dict[str, Array]:
-    state = _copied_state(job)
-    with torch.enable_grad(), _LowestDraws():
-        parameters = [state[name] for name in trained]
-        _, loss = job.run(state, [torch.tensor(array) for array in batch])
+def _pytorch_training(job: Job, batch: Sequence[Array]) -> dict[str, Array]:
+    state, trained = job.copied_state(), job.trained
+    parameters = [state[name] for name in trained]
+    with job.borrowed(), _LowestDraws(), job.using(state):
+        _, loss = job.run([torch.tensor(array) for array in batch])
         slopes = torch.autograd.grad(loss, parameters, materialize_grads=True)
     results = {"loss": loss.reshape(())}
     results |= {_GRADIENT + name: slope.to_dense() for name, slope in zip(trained, slopes, strict=True)}
@@ -131,8 +132,9 @@ def _pytorch_training(job: Job, batch: Sequence[Array], trained: Sequence[str]) 
 
 
 def _pytorch_reading(job: Job, batch: Sequence[Array]) -> dict[str, Array]:
-    with torch.enable_grad(), _LowestDraws(), job.evaluating():
-        output, loss = job.run(_copied_state(job), [torch.tensor(array) for array in batch])
+    with job.borrowed(), _LowestDraws(), job.using(job.copied_state()):
+        job.model.eval()
+        output, loss = job.run([torch.tensor(array) for array in batch])
     first = prediction(output)
     assert first is not None
     return {"prediction": first.detach().numpy(), "evaluation loss": loss.detach().reshape(()).numpy()}

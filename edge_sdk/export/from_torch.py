@@ -1,6 +1,5 @@
 """`export_plan`: a PyTorch model, loss and optimiser become a plan."""
 
-import copy
 import math
 import numbers
 import warnings
@@ -11,12 +10,18 @@ from typing import Any, cast
 import torch
 
 from edge_sdk.errors import ExportError
-from edge_sdk.export.capture import Capture, Job, capture
+from edge_sdk.export.accuracy import accuracy
+from edge_sdk.export.capture import Capture, capture
 from edge_sdk.export.check import Claim, disagreements
 from edge_sdk.export.columns import describe_columns, named_example
 from edge_sdk.export.graph import Value, beneath, placeholder
-from edge_sdk.export.graphs import Learning, differentiated, evaluation_rows, reading_graphs, training_graphs
+from edge_sdk.export.graphs import Learning, claimed, evaluation_rows, reading_graphs, training_graphs
+from edge_sdk.export.job import Job
 from edge_sdk.export.optimizers import KINDS, base_rate, optimizer_problems
+from edge_sdk.export.overwriting import overwriting_problems
+from edge_sdk.export.pooled_loss import pooled
+from edge_sdk.export.python_state import PythonState
+from edge_sdk.export.repetition import repetition_problems
 from edge_sdk.export.roles import Entry, entries, running_variances
 from edge_sdk.export.tracing import dtype_of
 from edge_sdk.plan.file import ASSETS, Plan
@@ -54,7 +59,7 @@ def export_plan(
     Other keywords are the plan's settings.
 
     The plan is checked against PyTorch on the example. `ExportError` lists every problem found. The model, the
-    optimiser and PyTorch's random state are left as they were.
+    loss, the optimiser and all random states are left as they were.
     """
     chosen = Settings().changed(**settings)
     _check_arguments(model, loss, batch_size, grad_clip, proximal, assets)
@@ -67,55 +72,43 @@ def export_plan(
     if not traceable:
         _refuse(problems)
 
-    with torch.random.fork_rng(devices=[]):
-        job = Job(_working_copy(model, found), loss, batch, targets, batch_size, {e.name: e.tensor for e in found})
-        weights = {e.name: placeholder(WEIGHT + e.name, e.tensor.shape, dtype_of(e.tensor.dtype)) for e in found}
-        training, reading, lengths = _capture_both(job, weights, varying)
-        _refuse(problems + training.problems + reading.problems)
+    groups = {id(parameter): group for group in getattr(optimizer, "param_groups", ()) for parameter in group["params"]}
+    trained = {e.name: groups[id(e.tensor)] for e in found if e.trainable and id(e.tensor) in groups}
+    originals = {entry.name: entry.tensor for entry in found}
+    fixed = {alias for entry in found if entry.frozen for alias in entry.names}
+    python = PythonState({"model": model, "loss": loss})
+    job = Job(model, loss, batch, targets, batch_size, originals, list(trained), fixed, python)
+    weights = {e.name: placeholder(WEIGHT + e.name, e.tensor.shape, dtype_of(e.tensor.dtype)) for e in found}
+    training, reading, lengths = _capture_both(job, weights, varying)
+    _refuse(problems + training.problems + reading.problems)
+    claim = claimed(training, weights)
+    _refuse([] if claim.slopes else [_NOTHING_TO_LEARN])
 
-        groups = {id(parameter): group for group in optimizer.param_groups for parameter in group["params"]}
-        trained = {e.name: groups[id(e.tensor)] for e in found if e.trainable and id(e.tensor) in groups}
-        claim = differentiated(training, weights, trained)
-        _refuse(training.problems or ([] if claim.slopes else [_NOTHING_TO_LEARN]))
-        shared = {entry.name for entry in found if not entry.local}
-        learning = Learning(trained, base_rate(optimizer), grad_clip, float(proximal), shared)
-        files, state = training_graphs(claim, weights, learning)
-        files |= reading_graphs(reading, targets) | {ASSETS + key: content for key, content in assets.items()}
-        columns = describe_columns(training, lengths, padding)
-        variances = _variances(model, found, weights, [training, reading])
-        description = Model(
-            tuple(_tensor(entry, claim, variances) for entry in found),
-            columns[: len(columns) - targets],
-            columns[len(columns) - targets :],
-            int(batch_size),
-            KINDS[type(optimizer)],
-            learning.base_rate,
-            optimizer_state=state,
-            proximal=learning.proximal,
-            evaluation_rows=evaluation_rows(reading, batch_size),
-        )
-        plan = Plan.assemble(name, description, chosen, {e.name: e.tensor.detach().cpu().numpy() for e in found}, files)
-        _refuse(disagreements(plan, job, claim, list(trained)))
+    shared = {entry.name for entry in found if not entry.local}
+    learning = Learning(trained, base_rate(optimizer), grad_clip, float(proximal), shared)
+    files, state = training_graphs(claim, weights, learning)
+    evaluated = pooled(reading.loss, next(iter(reading.columns.values())).shape[0])
+    files |= reading_graphs(reading, evaluated, *accuracy(job, reading, padding))
+    files |= {ASSETS + key: content for key, content in assets.items()}
+    columns = describe_columns(training, lengths, padding, batch)
+    variances = _variances(model, found, weights, [training, reading])
+    description = Model(
+        tuple(_tensor(entry, claim, variances) for entry in found),
+        columns[: len(columns) - targets],
+        columns[len(columns) - targets :],
+        int(batch_size),
+        KINDS[type(optimizer)],
+        learning.base_rate,
+        optimizer_state=state,
+        proximal=learning.proximal,
+        evaluation_rows=evaluation_rows(reading, batch_size) if evaluated.exact else 0,
+    )
+    plan = Plan.assemble(name, description, chosen, {e.name: e.tensor.detach().cpu().numpy() for e in found}, files)
+    differences = disagreements(plan, job, claim, per_row=evaluated.grows)
+    _refuse((overwriting_problems(job) if training.uses_data else []) or differences)
     if unused := [key for key in trained if key not in claim.slopes]:
         warnings.warn(f"no gradient reaches {', '.join(unused)}, so the plan freezes them", stacklevel=2)
     return plan
-
-
-def _working_copy(model: torch.nn.Module, found: list[Entry]) -> torch.nn.Module:
-    """A copy in training mode, except for layers whose statistics are frozen or that the author set apart."""
-    try:
-        copied = copy.deepcopy(model).cpu()
-    except (RuntimeError, TypeError) as error:
-        raise ExportError(
-            f"the model cannot be copied ({error!s:.200}); keep only layers and leaf tensors in it"
-        ) from None
-    if not copied.training:
-        copied.train()
-    frozen = {name for entry in found if entry.frozen for name in entry.names}
-    for name, layer in copied.named_modules():
-        if f"{name}.running_mean" in frozen:
-            layer.eval()
-    return copied
 
 
 def _refuse(problems: Iterable[str]) -> None:
@@ -158,13 +151,13 @@ def _capture_both(
     axes = _sequence_axes(job) if varying is None else varying
     example = next((job.example[name].shape[axis] for name, axis in axes.items()), 2)
     rows = max(2, job.batch_size)
-    training = capture(job, weights, axes)
+    training = capture(job, weights, axes, training=True)
     if axes and varying is None and (training.problems or training.lengths(rows, example) == (example, example)):
         return _capture_both(job, weights, {})
-    with job.evaluating():
-        reading = capture(job, weights, axes)
+    reading = capture(job, weights, axes, training=False)
     if training.problems or reading.problems:
         return training, reading, (1, None)
+    training.problems += repetition_problems(job, weights, axes, training, reading)
     ranges = [each.lengths(rows, example) if axes else (1, None) for each in (training, reading)]
     lengths = max(low for low, _ in ranges), min((high for _, high in ranges if high), default=None)
     if lengths == (example, example):

@@ -5,15 +5,14 @@ from collections.abc import Sequence
 from functools import reduce
 
 from edge_sdk.export.arithmetic import accumulated, matmul
-from edge_sdk.export.arrange import add_elements, concat, full, is_zero, replaced, sum_over, swap, transpose
+from edge_sdk.export.arrange import add_elements, concat, full, is_zero, replaced, reshape, sum_over, swap, transpose
 from edge_sdk.export.graph import Value, content, node, ordered, typical
 
 
 def gradients(seeds: Sequence[tuple[Value, Value]], wanted: Sequence[Value]) -> list[Value | None]:
     """The gradient of each wanted value, given pairs of a result and its gradient; None where nothing flows."""
-    targets = set(wanted)
-    order = ordered([result for result, _ in seeds], lambda value: () if value in targets else value.sources)
-    active = set(targets)
+    order = ordered([result for result, _ in seeds], lambda value: value.sources)
+    active = set(wanted)
     for value in order:
         if not active.isdisjoint(value.sources):
             active.add(value)
@@ -21,8 +20,8 @@ def gradients(seeds: Sequence[tuple[Value, Value]], wanted: Sequence[Value]) -> 
     for result, gradient in seeds:
         terms[result].append(gradient)
     for value in reversed(order):
-        if value in terms and value in active and value not in targets and value.backward:
-            for source, term in zip(value.sources, value.backward(total(terms.pop(value))), strict=False):
+        if value in terms and value.backward and not active.isdisjoint(value.sources):
+            for source, term in zip(value.sources, value.backward(total(terms[value])), strict=False):
                 if term is not None and source in active:
                     terms[source].append(term)
     return [total(terms[value]) if value in terms else None for value in wanted]
@@ -71,7 +70,7 @@ def _joined(terms: list[Value]) -> Value:
         return add_elements(first.inputs[0], axis, indices, values)
     if first.op == "Reshape":
         rows = sum_over(concat([term.inputs[0].inputs[0] for term in terms], 0), [0])
-        return node("Reshape", (rows, first.inputs[1]), first.shape, **first.attributes)
+        return reshape(rows, first.shape)
     return _side_by_side(terms)
 
 

@@ -147,6 +147,11 @@ def detach(value: Value) -> Value:
     return with_gradient(value, (), None) if value.dtype == "float32" else value
 
 
+def in_place_of(old: Value, new: Value) -> Value:
+    """`new`, written where autograd does not see it: its gradient goes on to `old`."""
+    return with_gradient(new, [old], lambda g: [g])
+
+
 def beneath(value: Value, *ops: str) -> Value:
     """What `value` was made from by these operators alone."""
     while value.op in ops:

@@ -4,14 +4,13 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from edge_sdk.export import arithmetic as m
-from edge_sdk.export.arrange import matrix, number, reshape
+from edge_sdk.export.arrange import number
 from edge_sdk.export.capture import Capture
 from edge_sdk.export.check import Claim
 from edge_sdk.export.emit import to_onnx
-from edge_sdk.export.gradients import gradients
 from edge_sdk.export.graph import Dim, Value, beneath, ordered, placeholder, typical
-from edge_sdk.export.lowering.losses import score
 from edge_sdk.export.optimizers import Group, Update, clipping_factor
+from edge_sdk.export.pooled_loss import PooledLoss
 from edge_sdk.plan.file import EVALUATION_GRAPH, INFERENCE_GRAPH, TRAINING_GRAPH
 from edge_sdk.plan.model import Tensor
 from edge_sdk.training.names import ANCHOR, NEXT, NOISE_GRAPH, READING_NOISE_GRAPH, STATE, WEIGHT
@@ -31,12 +30,9 @@ class Learning:
     anchored: Collection[str]
 
 
-def differentiated(capture: Capture, weights: Mapping[str, Value], trained: Collection[str]) -> Claim:
-    loss = reshape(capture.loss, ())
-    flows = gradients([(loss, number(1))], [weights[name] for name in trained])
-    slopes = {name: slope for name, slope in zip(trained, flows, strict=True) if slope is not None}
+def claimed(capture: Capture, weights: Mapping[str, Value]) -> Claim:
     changed = {name: value for name, value in capture.state.items() if beneath(value, "Alias") is not weights[name]}
-    return Claim(loss, slopes, changed, capture.findings.drawn)
+    return Claim(capture.loss, capture.slopes, changed, capture.findings.drawn)
 
 
 def training_graphs(
@@ -60,17 +56,10 @@ def training_graphs(
     return files, state
 
 
-def reading_graphs(capture: Capture, targets: int) -> dict[str, bytes]:
+def reading_graphs(capture: Capture, loss: PooledLoss, correct: Value, count: Value) -> dict[str, bytes]:
     """The evaluation and inference graphs."""
-    findings, output = capture.findings, capture.output
-    columns = list(capture.columns.values())
-    labels = columns[-1]
-    if not findings.scores and targets == 1 and labels.dtype == "int64" and output.shape[:-1] == labels.shape:
-        score(findings, matrix(output), reshape(labels, (labels.size, 1)))
-    correct, count = findings.scores[0] if findings.scores else (number(0, "int64"), number(0, "int64"))
-    share = findings.divisors.get(capture.loss) or number(labels.shape[0])
-    evaluation = {"loss": reshape(capture.loss, ()), "weight": share, "correct": correct, "count": count}
-    files = {EVALUATION_GRAPH: to_onnx(evaluation), INFERENCE_GRAPH: to_onnx({"output": output})}
+    evaluation = {"loss": loss.loss, "sums": loss.sums, "correct": correct, "count": count}
+    files = {EVALUATION_GRAPH: to_onnx(evaluation), INFERENCE_GRAPH: to_onnx({"output": capture.output})}
     return files | _noise_graph(READING_NOISE_GRAPH, capture.findings.drawn)
 
 

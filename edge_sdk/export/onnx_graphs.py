@@ -62,7 +62,8 @@ def add_loss(graph: GraphProto, output: ValueInfoProto, loss: str, ignore_index:
         if len(shape) < 2 or shape[-1] < 2:
             raise ExportError(f"cross_entropy needs 2 or more classes on the last axis, but {output.name} is {shape}")
         # A model that ends in probabilities is trained on the logits before them.
-        softmaxes = (node for node in graph.node if node.op_type == "Softmax" and output.name in node.output)
+        last = (node for node in graph.node if node.op_type == "Softmax" and output.name in node.output)
+        softmaxes = (node for node in last if all(axis.i in (-1, len(shape) - 1) for axis in node.attribute))
         scores = next((node.input[0] for node in softmaxes), output.name)
         target.type.tensor_type.elem_type = _INT64
         del target.type.tensor_type.shape.dim[-1]
@@ -121,12 +122,16 @@ def add_metrics(graph: GraphProto, first_input: str) -> list[tuple[str, int]]:
         hits = add("Cast", add("Equal", add("ArgMax", scores, axis=1, keepdims=0), labels), to=_INT64)
         correct = add("ReduceSum", add("Mul", hits, kept), keepdims=0)
         share = count = add("ReduceSum", kept, keepdims=0)
+        if any(loss.input[2:]):
+            class_weights = add("Gather", loss.input[2], add("Mul", labels, kept))
+            share = add("ReduceSum", add("Mul", class_weights, add("Cast", kept, to=TensorProto.FLOAT)), keepdims=0)
         mean = add("Where", add("Equal", count, np.int64(0)), np.float32(0), mean)
     else:
         share = add("Gather", add("Shape", first_input), np.int64(0))
         correct, count = add("Identity", np.int64(0)), add("Identity", np.int64(0))
     mean = add("Squeeze", mean)
-    return [(mean, TensorProto.FLOAT), (add("Identity", share), _INT64), (correct, _INT64), (count, _INT64)]
+    share = add("Cast", share, to=TensorProto.FLOAT)
+    return [(mean, TensorProto.FLOAT), (share, TensorProto.FLOAT), (correct, _INT64), (count, _INT64)]
 
 
 def extract(model: ModelProto, outputs: Sequence[tuple[str, int]], inputs: Mapping[str, str]) -> bytes:

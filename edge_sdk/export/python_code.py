@@ -18,7 +18,7 @@ from edge_sdk.export.tracing import Tracer
 
 
 class StandIns(TorchFunctionMode):
-    """Swaps tensors by identity, so that a loss which closes over the caller's model sees the working copy."""
+    """Swaps tensors by identity, so that a loss which holds the model's own tensors sees their stand-ins."""
 
     def __init__(self, originals: Mapping[str, torch.Tensor], copies: Mapping[str, torch.Tensor]) -> None:
         super().__init__()
@@ -83,7 +83,10 @@ class _Context(torch.autograd.function.FunctionCtx):
 
 @contextmanager
 def custom_gradients(tracer: Tracer) -> Iterator[None]:
-    """Trace the `backward` of each `torch.autograd.Function` too, when its gradient is asked for."""
+    """Trace the `backward` of each `torch.autograd.Function` too, when its gradient is asked for.
+
+    It runs in the gradient mode of whoever asks, which is on only for a gradient that will be differentiated again.
+    """
 
     def apply(function: Any, *arguments: Any) -> Any:
         context = _Context()
@@ -101,8 +104,9 @@ def custom_gradients(tracer: Tracer) -> Iterator[None]:
         def backward(slopes: list[Value | None]) -> list[Value | None]:
             given = [tracer.tensor(slope or full(x.shape, 0, x.dtype)) for slope, x in zip(slopes, values, strict=True)]
             tracer.layers.append(title)
-            with tracer.guarded(), torch.no_grad(), tracer.tracing():
+            with tracer.guarded(), tracer.tracing():
                 returned = function.backward(context, *given)
+                tracer.layers.pop()
                 terms = returned if isinstance(returned, tuple) else (returned,)
                 return [None if terms[index] is None else tracer.value(terms[index]) for index in sources]
             return []
@@ -110,7 +114,12 @@ def custom_gradients(tracer: Tracer) -> Iterator[None]:
         joined = iter(
             with_joint_gradient(values, list(sources.values()), backward) if torch.is_grad_enabled() else values
         )
-        return tree_map(lambda x: tracer.tensor(next(joined), x.dtype) if torch.is_tensor(x) else x, result)
+        outputs = tree_map(lambda x: tracer.tensor(next(joined), x.dtype) if torch.is_tensor(x) else x, result)
+        # A saved result carries its gradient into a second derivative.
+        results = dict(zip(map(id, tree_leaves(result)), tree_leaves(outputs), strict=True))
+        given_back = set(map(id, arguments))
+        context.to_save = tuple(x if id(x) in given_back else results.get(id(x), x) for x in context.saved_tensors)
+        return outputs
 
     # The base class, since `Function.apply` may have been bound to a name long before.
     with mock.patch.object(torch.autograd.function._SingleLevelFunction, "apply", classmethod(apply), create=True):

@@ -52,6 +52,10 @@ def entries(model: torch.nn.Module, frozen: Collection[str], local: Collection[s
     for name, layer in model.named_modules():
         if isinstance(layer, torch.jit.ScriptModule):
             problems.append(f"{layer_title(name, layer)}: TorchScript cannot be traced; export the Python original")
+        elif layer._backward_hooks or layer._backward_pre_hooks:
+            problems.append(
+                f"{layer_title(name, layer)}: its backward hook would not run on devices; use a torch.autograd.Function"
+            )
         elif getattr(layer, "track_running_stats", False) and layer.momentum is None:
             problems.append(f"{layer_title(name, layer)}: momentum=None is not supported; give it one, such as 0.1")
     for entry in found:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,14 +11,18 @@ from edge_sdk.arrays import Array, Weights
 from edge_sdk.errors import DataError, PlanError
 from edge_sdk.plan.file import EVALUATION_GRAPH, FEDERATED_WEIGHTS, FROZEN_WEIGHTS, INFERENCE_GRAPH, LOCAL_WEIGHTS, Plan
 from edge_sdk.plan.model import Model
+from edge_sdk.training.batch_figures import is_sum, predicted_hits
 from edge_sdk.training.examples import check_columns, check_examples
-from edge_sdk.training.names import BATCH, NOISE, READING_NOISE_GRAPH, WEIGHT
+from edge_sdk.training.names import BATCH, EARLIER_SUMS, NOISE, READING_NOISE_GRAPH, WEIGHT
 from edge_sdk.training.runner import Graph, Runner
 
 
 @dataclass(frozen=True)
 class Evaluation:
-    """The mean loss over `rows` rows, and how many of their `count` labels were predicted. Regression has no labels."""
+    """The mean loss over `rows` rows, and how many of their `count` labels `predict` gets right.
+
+    `count` is 0 where the prediction is no classifier's.
+    """
 
     loss: float
     correct: int
@@ -68,15 +73,44 @@ class Inference:
 
     def evaluate(self, *arrays: Any) -> Evaluation:
         checked = check_examples(self._plan.model, arrays)
-        total = weight = 0.0
-        correct = count = 0
+        if not len(checked[0]):
+            return Evaluation(0.0, 0, 0, 0)
+        if EARLIER_SUMS.encode() not in self._evaluation_graph:
+            return self._evaluate_by_batch(checked)
+        earlier, correct, count = np.zeros(1), 0, 0
         for feeds in self._batches(checked):
-            loss, share, hits, labels = self._run(EVALUATION_GRAPH, READING_NOISE_GRAPH, feeds)
-            total += float(loss) * float(share)
-            weight += float(share)
+            loss, sums, hits, labels = self._figures(feeds | {EARLIER_SUMS: earlier.astype(np.float32)})
+            earlier = earlier + sums
             correct += int(hits)
             count += int(labels)
-        return Evaluation(total / weight if weight else 0.0, correct, count, len(checked[0]))
+        return Evaluation(float(loss), correct, count, len(checked[0]))
+
+    def _evaluate_by_batch(self, arrays: Sequence[Array]) -> Evaluation:
+        model, rows = self._plan.model, len(arrays[0])
+        figures = np.array([list(map(float, self._figures(feeds))) for feeds in self._batches(arrays)])
+        losses, shares, hits, labels = figures.T
+        if is_sum(lambda feeds: float(self._figures(feeds)[0]), next(self._batches(arrays))):
+            loss = losses.sum() / rows
+        else:
+            loss = losses @ shares / shares.sum() if shares.any() else 0.0
+        correct = count = 0
+        if labels.any():
+            for feeds, claimed in zip(self._batches(arrays), zip(hits, labels, strict=True), strict=True):
+                output = self._run(INFERENCE_GRAPH, READING_NOISE_GRAPH, feeds)[0]
+                columns = model.targets or model.inputs
+                batch = [feeds[BATCH + column.name] for column in columns]
+                found = predicted_hits(self._evaluation_graph, claimed, output, columns, batch)
+                if found is None:
+                    return Evaluation(float(loss), 0, 0, rows)
+                correct, count = correct + int(found[0]), count + int(found[1])
+        return Evaluation(float(loss), correct, count, rows)
+
+    @cached_property
+    def _evaluation_graph(self) -> bytes:
+        return self._plan.part(EVALUATION_GRAPH)
+
+    def _figures(self, feeds: dict[str, Array]) -> list[Array]:
+        return self._run(EVALUATION_GRAPH, READING_NOISE_GRAPH, feeds)
 
     def predict(self, *inputs: Any) -> Array:
         checked = check_columns(self._plan.model.inputs, inputs)

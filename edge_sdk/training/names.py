@@ -1,10 +1,13 @@
 """The names that a plan's graphs give their inputs and outputs: the contract between export and a device.
 
     train.onnx     batch, weights, optimiser state, anchors, RATE, NOISE  ->  loss, and NEXT + each input that changes
-    evaluate.onnx  batch, weights  ->  mean loss, its weight in a mean over batches, correct, count
+    evaluate.onnx  batch, weights, EARLIER_SUMS  ->  the loss of all rows so far, this batch's sums, correct, count
     infer.onnx     batch without targets, weights  ->  the model's output
     noise.onnx     batch  ->  how many random int16 values NOISE needs; only in plans that draw any
     reading-noise.onnx  the same for the evaluation and inference graphs, where a model samples even then
+
+EARLIER_SUMS adds up the sums of the earlier batches; at first it is one zero. An evaluation graph without that input
+gives the batch's loss and its weight in a mean over batches, then correct and count.
 
 A graph leaves out the inputs that it does not use. Where its metadata maps an input's name to IN_PLACE, a runner may
 give that input and its next value the same memory.
@@ -17,6 +20,7 @@ ANCHOR = "anchor/"
 NEXT = "next/"
 RATE = "rate"
 NOISE = "noise"
+EARLIER_SUMS = "earlier sums"
 IN_PLACE = "in place"
 
 NOISE_GRAPH = "noise.onnx"

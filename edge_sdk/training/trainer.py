@@ -78,7 +78,7 @@ class Trainer:
         return total / len(rows)
 
     def evaluate(self, *arrays: Any) -> Evaluation:
-        """Loss and top-1 accuracy on any number of rows, with dropout off."""
+        """The loss, and the accuracy of `predict`, on any number of rows, with dropout off."""
         return self._engine.evaluate(*arrays)
 
     def predict(self, *inputs: Any) -> Array:

@@ -46,7 +46,7 @@ def test_every_problem_is_listed_at_once():
         (lambda x: torch.stack([row * 2 for row in x]), "depends on the number of rows"),
         (lambda x: x * 2 if len(x) > 3 else x, "depends on the number of rows"),
         (lambda x: x * 2 if len(x) == 1 else x, "depends on the number of rows|differs from PyTorch"),
-        (lambda x: x * (1 + 9 * random.random()) * random.choice([1, 5]), "differs from PyTorch"),
+        (lambda x: x * (1 + 9 * random.random()) * random.choice([1, 5]), "Python's random module"),
         (lambda x: x.half().float(), "computes in torch.float16"),
         (lambda x: x.detach(), "no gradient reaches a parameter"),
         (lambda x: x.view(-1, 7), "layer 1 .* failed when traced"),

@@ -139,6 +139,23 @@ def test_steps_from_existing_artifacts_match_pytorch(in_engine, tmp_path, case, 
     assert_trained_as_pytorch(tmp_path, model, x, y, loss, sgd(model))
 
 
+def test_artifacts_with_a_summed_loss_and_another_prediction(in_engine, tmp_path):
+    model, x, y = classifier()
+    model[0], model[2] = nn.Linear(6, 3), nn.Linear(3, 3)
+    save_onnx(model, x, tmp_path / "model.onnx")
+    hidden = next(node.output[0] for node in onnx.load(tmp_path / "model.onnx").graph.node if node.op_type == "Tanh")
+    make = f"""
+    loss = import_training("onnxblock").loss.CrossEntropyLoss(reduction="sum")
+    artifacts.generate_artifacts(model, trained, fixed, loss, artifacts.OptimType.SGD)
+    plan_from_artifacts(".", output={hidden!r}, {COMMON}).save("model.plan")
+    """
+    in_engine(ARTIFACTS + make)
+    trainer = Trainer(Plan.load(tmp_path / "model.plan"))
+    result = trainer.evaluate(x, y)
+    assert result.loss == pytest.approx(F.cross_entropy(model(x), y).item(), rel=1e-5)
+    assert result.correct == (trainer.predict(x).argmax(1) == y.numpy()).sum() != (model(x).argmax(1) == y).sum()
+
+
 def test_a_variance_is_known_by_its_operator(in_engine, tmp_path):
     prepare(tmp_path, convolutional)
     model, names = onnx.load(tmp_path / "model.onnx"), {"1.running_mean": "covariate", "1.running_var": "spread"}

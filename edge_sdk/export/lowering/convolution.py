@@ -7,7 +7,7 @@ from typing import Any
 
 from edge_sdk.export import arithmetic as m
 from edge_sdk.export import arrange as r
-from edge_sdk.export.graph import Shape, Value, node, typical, with_gradient
+from edge_sdk.export.graph import Shape, Value, beneath, node, typical, with_gradient
 from edge_sdk.export.lowering.registry import Call, lowers
 
 _WIDE = 8  # With this many channels, copying them together beats onnxruntime's own rearrangement.
@@ -92,6 +92,17 @@ def spread(x: Value, weight: Value, window: Window, groups: int, shape: Shape) -
 
 
 def _weight_gradient(x: Value, g: Value, window: Window, groups: int) -> Value:
+    def backward(kernel: Value) -> list[Value]:
+        unpadded = Window.of(len(window.kernel), window.kernel, window.stride, 0, window.dilation)
+        steps = convolve(window.covered(x, g.shape[2:]), kernel, None, unpadded, groups, g.shape)
+        return [spread(g, kernel, window, groups, x.shape), steps]
+
+    result = _correlation(x, g, window, groups)
+    # Where it is built from operators with rules of their own, the update can still see and join its product.
+    return with_gradient(result, [x, g], backward) if beneath(result, "Transpose", "Reshape").op == "Conv" else result
+
+
+def _correlation(x: Value, g: Value, window: Window, groups: int) -> Value:
     rows, channels, steps = x.shape[0], x.shape[1], g.shape[2:]
     shape = (g.shape[1], channels // groups, *window.kernel)
     taps = math.prod(window.kernel)

@@ -23,6 +23,22 @@ def _erf(x: Value) -> Value:
     return m.unary("Erf", x, lambda g, y: m.mul(g, m.mul(m.exp(m.neg(m.mul(x, x))), 2 / math.sqrt(math.pi))))
 
 
+def _sin(x: Value) -> Value:
+    return m.unary("Sin", x, lambda g, y: m.mul(g, _cos(x)))
+
+
+def _cos(x: Value) -> Value:
+    return m.unary("Cos", x, lambda g, y: m.neg(m.mul(g, _sin(x))))
+
+
+def _sinh(x: Value) -> Value:
+    return m.unary("Sinh", x, lambda g, y: m.mul(g, _cosh(x)))
+
+
+def _cosh(x: Value) -> Value:
+    return m.unary("Cosh", x, lambda g, y: m.mul(g, _sinh(x)))
+
+
 def _between(x: Value, low: float, high: float) -> Value:
     return m.binary("And", m.compare("Greater", x, low), m.compare("Less", x, high))
 
@@ -48,8 +64,8 @@ _UNARY: dict[str, Callable[[Value], Value]] = {
     "asin": lambda x: m.unary("Asin", x, lambda g, y: m.div(g, m.sqrt(m.sub(1, m.mul(x, x))))),
     "atan": lambda x: m.unary("Atan", x, lambda g, y: m.div(g, m.add(m.mul(x, x), 1))),
     "ceil": lambda x: m.unary("Ceil", x),
-    "cos": lambda x: m.unary("Cos", x, lambda g, y: m.neg(m.mul(g, m.unary("Sin", x)))),
-    "cosh": lambda x: m.unary("Cosh", x, lambda g, y: m.mul(g, m.unary("Sinh", x))),
+    "cos": _cos,
+    "cosh": _cosh,
     "erf": _erf,
     "exp": m.exp,
     "expm1": lambda x: m.sub(m.exp(x), 1),
@@ -71,8 +87,8 @@ _UNARY: dict[str, Callable[[Value], Value]] = {
     "sigmoid": m.sigmoid,
     "sign": lambda x: m.unary("Sign", x),
     "silu": lambda x: m.mul(x, m.sigmoid(x)),
-    "sin": lambda x: m.unary("Sin", x, lambda g, y: m.mul(g, m.unary("Cos", x))),
-    "sinh": lambda x: m.unary("Sinh", x, lambda g, y: m.mul(g, m.unary("Cosh", x))),
+    "sin": _sin,
+    "sinh": _sinh,
     "sqrt": m.sqrt,
     "tan": lambda x: m.unary("Tan", x, lambda g, y: m.mul(g, m.add(m.mul(y, y), 1))),
     "tanh": m.tanh,
@@ -176,10 +192,12 @@ def _power(call: Call, base: Any, exponent: Any) -> Value:
         for _ in range(int(exponent) - 1):
             result = m.mul(result, x)
         return result
-    power = call.typed(exponent)
+    return _raised(x, call.typed(exponent))
 
+
+def _raised(x: Value, power: Value) -> Value:
     def slopes(g: Value) -> tuple[Value, Value]:
-        by_base = m.mul(power, m.binary("Pow", x, m.sub(power, 1)))
+        by_base = m.mul(power, _raised(x, m.sub(power, 1)))
         return m.mul(g, by_base), m.mul(g, m.where(m.compare("Equal", x, 0), 0, m.mul(y, m.log(x))))
 
     y: Value = m.binary("Pow", x, power, slopes)

@@ -2,27 +2,26 @@
 
 import math
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import torch.nn.functional as functional
 from torch.nn._reduction import get_enum, legacy_get_string
 
 from edge_sdk.export import arithmetic as m
 from edge_sdk.export import arrange as r
-from edge_sdk.export.graph import Value, extent, node, typical, with_gradient
+from edge_sdk.export.graph import Value, beneath, extent, node, typical, with_gradient
 from edge_sdk.export.lowering.elementwise import softplus
-from edge_sdk.export.lowering.registry import Call, Findings, lowers
+from edge_sdk.export.lowering.registry import Call, Findings, Score, lowers
 
 _NO_PADDING = -100  # PyTorch's default ignore_index.
 
 
-def score(findings: Findings, scores: Value, labels: Value, counted: Value | None = None) -> None:
-    """Record top-1 accuracy, for a matrix of scores and a column of labels."""
+def top_1(scores: Value, labels: Value, counted: Value | None = None) -> tuple[Value, Value]:
+    """How many labels are predicted and how many there are, for a matrix of scores and a column of labels."""
     hits = m.compare("Equal", m.position_of("Max", scores, 1), labels)
     if counted is None:
-        findings.scores.append((_count(hits), r.number(labels.size, "int64")))
-    else:
-        findings.scores.append((_count(m.binary("And", hits, counted)), _count(counted)))
+        return _count(hits), r.number(labels.size, "int64")
+    return _count(m.binary("And", hits, counted)), _count(counted)
 
 
 def _count(flags: Value) -> Value:
@@ -79,17 +78,14 @@ def _class_loss(
 ) -> Value:
     """Cross-entropy of logits; or with `smoothing` None, the negative likelihood of log-probabilities."""
     scores, labels = r.matrix(r.move(scores, min(1, scores.rank - 1), -1)), r.reshape(target, (target.size, 1))
-    classes = scores.shape[1]
-    column = target
-    while column.op == "Reshape":
-        column = column.inputs[0]
+    all_scores, classes, column = scores, scores.shape[1], beneath(target, "Reshape")
     plain = ignored == _NO_PADDING and column.op == "Input" and column.rank == 1
     findings.indices.append((target, classes, None if plain else ignored))
     if not plain and reduction != "none" and (column.rank > 1 or column.op != "Input"):
         chosen = _real_rows(m.differs(labels, ignored))
         scores, labels = _rows(scores, chosen), r.take(labels, 0, chosen)
     real = None if plain else m.differs(labels, ignored)
-    score(findings, scores, labels, real)
+    findings.scores.append(Score("classes", all_scores, target, *top_1(scores, labels, real)))
     mask = r.number(1) if real is None else r.cast(real, "float32")
     labels = labels if real is None else m.where(real, labels, 0)
     shares = mask if weight is None else m.mul(r.take(weight, 0, labels), mask)
@@ -108,9 +104,7 @@ def _class_loss(
         return r.reshape(losses, target.shape) if reduction == "none" else r.sum_over(losses)
     divisor = r.sum_over(shares) if shares.rank else r.number(labels.size)
     # A batch whose targets are all ignored has loss 0, where PyTorch's is NaN.
-    mean = m.div(r.sum_over(losses), m.where(m.compare("Equal", divisor, 0), 1, divisor) if shares.rank else divisor)
-    findings.divisors[mean] = divisor
-    return mean
+    return m.div(r.sum_over(losses), m.where(m.compare("Equal", divisor, 0), 1, divisor) if shares.rank else divisor)
 
 
 def _reduction(size_average: Any, reduce: Any, reduction: str) -> str:
@@ -131,7 +125,7 @@ def _cross_entropy(
 ) -> Any:
     if target.dtype == "float32":
         scores, shares = (r.matrix(r.move(x, min(1, x.rank - 1), -1)) for x in (logits, target))
-        score(findings, scores, m.position_of("Max", shares, 1))
+        findings.scores.append(Score("classes", scores, target, *top_1(scores, m.position_of("Max", shares, 1))))
         return NotImplemented
     reduction = _reduction(size_average, reduce, reduction)
     return _class_loss(findings, logits, target, weight, ignore_index, reduction, label_smoothing)
@@ -140,10 +134,10 @@ def _cross_entropy(
 lowers(functional.nll_loss)(partial(_cross_entropy, label_smoothing=None))
 
 
-def _binary_loss(call: Call, losses: Value, said: Value, target: Value, weight: Value | None, reduction: int) -> Value:
+def _score_binary(call: Call, kind: Literal["logit", "probability"], scores: Value, target: Value) -> None:
+    said = m.compare("Greater", scores, 0 if kind == "logit" else 0.5)
     hits = m.compare("Equal", said, m.compare("Greater", target, 0.5))
-    call.findings.scores.append((_count(hits), r.number(target.size, "int64")))
-    return _reduced(losses if weight is None else m.mul(losses, weight), reduction)
+    call.findings.scores.append(Score(kind, scores, target, _count(hits), r.number(target.size, "int64")))
 
 
 def _reduced(losses: Value, reduction: int) -> Value:
@@ -156,7 +150,8 @@ def _binary_with_logits(
 ) -> Value:
     positives = target if positive_weight is None else m.mul(target, positive_weight)
     losses = m.add(m.mul(positives, softplus(m.neg(logits))), m.mul(m.sub(1, target), softplus(logits)))
-    return _binary_loss(call, losses, m.compare("Greater", logits, 0), target, weight, reduction)
+    _score_binary(call, "logit", logits, target)
+    return _reduced(losses if weight is None else m.mul(losses, weight), reduction)
 
 
 @lowers("binary_cross_entropy")
@@ -167,11 +162,12 @@ def _binary(call: Call, p: Value, target: Value, weight: Any = None, reduction: 
         m.sub(m.mul(m.sub(target, 1), log_no), m.mul(target, log_yes)),
         [p, target],
         lambda g: [
-            m.mul(g, m.div(m.sub(p, target), m.clip(m.mul(p, m.sub(1, p)), 1e-12, 1))),
+            m.mul(g, m.div(m.sub(p, target), m.extreme("Max", m.mul(p, m.sub(1, p)), 1e-12))),
             m.mul(g, m.sub(log_no, log_yes)),
         ],
     )
-    return _binary_loss(call, losses, m.compare("Greater", p, 0.5), target, weight, reduction)
+    _score_binary(call, "probability", p, target)
+    return _reduced(losses if weight is None else m.mul(losses, weight), reduction)
 
 
 @lowers(functional.gaussian_nll_loss)

@@ -14,10 +14,17 @@ def _standardised(x: Value, result: Value, inverse_deviation: Value, axes: Seque
     """`result`, which is `x` with mean 0 and variance 1 over `axes`, with its gradient in closed form."""
 
     def backward(g: Value) -> list[Value]:
-        along = m.mul(result, m.mean_over(m.mul(g, result), axes))
-        return [m.mul(m.sub(m.sub(g, m.mean_over(g, axes)), along), inverse_deviation)]
+        along = m.mul(standard, m.mean_over(m.mul(g, standard), axes))
+        return [m.mul(m.sub(m.sub(g, m.mean_over(g, axes)), along), inverse)]
 
-    return with_gradient(result, [x], backward)
+    def inverse_backward(g: Value) -> list[Value]:
+        count = math.prod(x.shape[axis] for axis in axes)
+        return [m.mul(standard, m.div(m.mul(g, m.mul(inverse, inverse)), -count))]
+
+    # `backward` uses these two, so that it can be differentiated in turn.
+    standard: Value = with_gradient(result, [x], backward)
+    inverse: Value = with_gradient(inverse_deviation, [x], inverse_backward)
+    return standard
 
 
 def _by_row(x: Value, epsilon: float) -> Value:

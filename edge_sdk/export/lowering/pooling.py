@@ -29,7 +29,11 @@ def _enlarged(x: Value, window: Window) -> Value:
     scales = constant((1, 1, *window.kernel), "float32")
     shape = (*x.shape[:2], *window.reach(x.shape[2:]))
     modes = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
-    return node("Resize", (x, constant([], "float32"), scales), shape, None, None, **modes)
+
+    def backward(g: Value) -> list[Value]:
+        return [m.mul(_average_pool(g, window, x.shape), math.prod(window.kernel))]
+
+    return node("Resize", (x, constant([], "float32"), scales), shape, None, backward, **modes)
 
 
 def _max_pool(x: Value, window: Window, shape: Shape, ceil_mode: bool = False) -> tuple[Value, Value]:

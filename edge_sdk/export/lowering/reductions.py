@@ -6,7 +6,7 @@ from typing import Any
 
 from edge_sdk.export import arithmetic as m
 from edge_sdk.export import arrange as r
-from edge_sdk.export.graph import Dim, UnsupportedError, Value, constant, node, with_gradient
+from edge_sdk.export.graph import Dim, UnsupportedError, Value, beneath, constant, node, with_gradient
 from edge_sdk.export.lowering.registry import Call, lowers
 
 
@@ -57,9 +57,12 @@ def _norm(call: Call, x: Value, order: float = 2, axes: Any = None, keepdim: boo
         return r.reshape(m.extreme_over("Max", m.absolute(x), axes), call.shape)
     if order != 2:
         raise UnsupportedError(f"a norm of order {order} is not supported; write it with abs, pow and sum")
-    norm = m.sqrt(r.sum_over(m.mul(x, x), axes))
-    safe = m.where(m.compare("Equal", norm, 0), 1, norm)
-    return r.reshape(with_gradient(norm, [x], lambda g: [m.mul(x, m.div(g, safe))]), call.shape)
+
+    def backward(g: Value) -> list[Value]:
+        return [m.mul(x, m.div(g, m.where(m.compare("Equal", norm, 0), 1, norm)))]
+
+    norm: Value = with_gradient(m.sqrt(r.sum_over(m.mul(x, x), axes)), [x], backward)
+    return r.reshape(norm, call.shape)
 
 
 @lowers("any")
@@ -109,10 +112,11 @@ def _sort(call: Call, x: Value, dim: int = -1, descending: bool = False, stable:
 
 @lowers("cumsum")
 def _cumulative_sum(call: Call, x: Value, axis: int, dtype: Any = None) -> Value:
-    along = constant(axis, "int64")
-    return node(
-        "CumSum", (call.typed(x), along), x.shape, None, lambda g: [node("CumSum", (g, along), x.shape, reverse=1)]
-    )
+    return _running_sum(call.typed(x), constant(axis, "int64"), reverse=0)
+
+
+def _running_sum(x: Value, axis: Value, reverse: int) -> Value:
+    return node("CumSum", (x, axis), x.shape, None, lambda g: [_running_sum(g, axis, 1 - reverse)], reverse=reverse)
 
 
 @lowers("_softmax")
@@ -123,7 +127,7 @@ def _softmax(call: Call, x: Value, axis: int, half_to_float: bool = False) -> Va
 @lowers("_safe_softmax")
 def _safe_softmax(call: Call, x: Value, axis: int, dtype: Any = None) -> Value:
     """Attention's softmax, where a row that is masked throughout gives zeros."""
-    if x.op != "Add":
+    if beneath(x, "Alias").op != "Add":
         return m.softmax(x, axis)
     visible = r.cast(m.compare("Greater", m.extreme_over("Max", x, [axis]), -math.inf), "float32")
     finite = with_gradient(m.clip(x, -3e38, math.inf), [x], lambda g: [g])

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from edge_sdk.export.arrange import cast, narrow, number, reshape
 from edge_sdk.export.graph import Dim, Shape, Value, extent, placeholder, simplified
@@ -25,16 +25,27 @@ def lowers(*targets: Any) -> Callable[[F], F]:
     return register
 
 
+@dataclass(frozen=True)
+class Score:
+    """What a classification loss compared, with how many of the labels were predicted and how many there are.
+
+    Scores of the kind "classes" are a matrix with a column for each class. The others answer yes or no.
+    """
+
+    kind: Literal["classes", "logit", "probability"]
+    scores: Value
+    labels: Value
+    correct: Value
+    count: Value
+
+
 @dataclass
 class Findings:
     """What a trace reveals besides its values."""
 
     indices: list[tuple[Value, int, int | None]] = field(default_factory=list)
     """Values that are used as indices, each with its number of classes and its padding value."""
-    scores: list[tuple[Value, Value]] = field(default_factory=list)
-    """For each classification loss, how many labels were predicted and how many there are."""
-    divisors: dict[Value, Value] = field(default_factory=dict)
-    """What each mean loss was divided by."""
+    scores: list[Score] = field(default_factory=list)
     variances: list[Value] = field(default_factory=list)
     """Values that a normalisation takes as its running variance."""
     real_steps: Value | None = None

@@ -1,0 +1,261 @@
+"""State and random numbers in Python: exported if every call is the same, refused by name if not, and put back."""
+
+import functools
+import itertools
+import random
+import secrets
+from dataclasses import dataclass
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from edge_sdk import Trainer
+from edge_sdk.errors import ExportError
+from tests.export.helpers import Wrapped, assert_trains_alike, export, labelled
+
+GENERATOR = np.random.default_rng(0)
+CALLS = 0
+
+
+def refused(message, model=None, loss=F.cross_entropy):
+    with pytest.raises(ExportError, match=message):
+        export(model or nn.Linear(4, 3), labelled((4,))[0], loss)
+
+
+def in_closure(draw):
+    return lambda self: draw()
+
+
+@pytest.mark.parametrize(
+    ("draw", "name"),
+    [
+        (lambda self: random.random(), "Python's random module"),
+        (lambda self: np.random.beta(1, 1), r"np\.random"),
+        (lambda self: self.generator.random(), r"model\.generator"),
+        (lambda self: GENERATOR.random(), "GENERATOR"),
+        (in_closure(random.Random(0).random), "'s draw"),
+        (in_closure(np.random.RandomState(0).rand), "'s draw"),
+        (in_closure(np.random.default_rng(0).random), "'s draw"),
+        (lambda self: np.random.default_rng().random(), "the operating system seeds"),
+        (lambda self: random.Random().random(), "the operating system seeds"),
+        (lambda self: secrets.randbelow(10), "the operating system seeds"),
+    ],
+)
+def test_a_draw_that_has_never_yet_mattered(draw, name):
+    model = Wrapped(lambda self, x: self.linear(x * 2 if draw(self) < -1 else x), linear=nn.Linear(4, 3))
+    model.generator = np.random.default_rng(1)
+
+    def states():
+        numpy_states = [np.random.get_state(legacy=False), GENERATOR.bit_generator.state]
+        return repr([random.getstate(), numpy_states, model.generator.bit_generator.state])
+
+    before = states()
+    refused(f"{name}: the model or the loss draws from it", model)
+    assert states() == before
+
+
+def test_torchs_own_generators_draw_anew_unless_each_call_seeds_them():
+    def noisy(generator):
+        def forward(self, x):
+            return self.linear(x + torch.rand(4, generator=generator(self)))
+
+        return Wrapped(forward, linear=nn.Linear(4, 3), generator=torch.Generator().manual_seed(3))
+
+    model, (batch, *_) = noisy(lambda self: self.generator), labelled((4,))
+    trainer = Trainer(export(model, batch))
+    assert trainer.evaluate(*batch).loss != trainer.evaluate(*batch).loss
+    assert torch.equal(model.generator.get_state(), torch.Generator().manual_seed(3).get_state())
+    refused("manual_seed", noisy(lambda self: torch.Generator().manual_seed(0)))
+    refused("manual_seed", noisy(lambda self: torch.manual_seed(0)))
+
+
+def after_warm_up(scores, y, step):
+    return F.cross_entropy(scores, y) + (scores.square().mean() if step > 1000 else 0)
+
+
+class CountingLoss:
+    def __init__(self):
+        self.calls = 0
+
+    def __call__(self, scores, y):
+        self.calls += 1
+        return after_warm_up(scores, y, self.calls)
+
+
+@dataclass(slots=True)
+class Progress:
+    step: int = 0
+
+
+def counted_on_an_object():
+    loss = CountingLoss()
+    return loss, lambda: loss.calls, r"loss\.calls"
+
+
+def counted_in_a_closure():
+    step = 0
+
+    def loss(scores, y):
+        nonlocal step
+        step += 1
+        return after_warm_up(scores, y, step)
+
+    return loss, lambda: step, "loss's step"
+
+
+def counted_in_a_global():
+    def loss(scores, y):
+        global CALLS
+        CALLS += 1
+        return after_warm_up(scores, y, CALLS)
+
+    return loss, lambda: CALLS, "CALLS"
+
+
+def counted_on_a_class():
+    class Clock:
+        ticks = 0
+
+    def loss(scores, y):
+        Clock.ticks += 1
+        return after_warm_up(scores, y, Clock.ticks)
+
+    return loss, lambda: Clock.ticks, r"Clock\.ticks"
+
+
+def counted_in(record):
+    def loss(scores, y, progress):
+        progress.step += 1
+        return F.cross_entropy(scores, y) * (1 + (progress.step > 1000))
+
+    return functools.partial(loss, progress=record), lambda: int(record.step), r"'progress'\]\.step"
+
+
+def counted_by_a_list():
+    history = []
+
+    def loss(scores, y):
+        history.append(scores.detach())
+        return after_warm_up(scores, y, len(history))
+
+    return loss, lambda: len(history), "loss's history"
+
+
+def counted_by_an_iterator():
+    steps = itertools.count()
+    return lambda scores, y, steps=steps: after_warm_up(scores, y, next(steps)), lambda: next(steps), "iterator"
+
+
+def counted_in_the_losss_buffer():
+    def forward(self, scores, y):
+        self.seen.data += 1
+        return F.cross_entropy(scores, y) * (1 + (self.seen > 1000))
+
+    loss = Wrapped(forward)
+    loss.register_buffer("seen", torch.tensor(0))
+    return loss, lambda: int(loss.seen), r"loss\.seen"
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        counted_on_an_object,
+        counted_in_a_closure,
+        counted_in_a_global,
+        counted_on_a_class,
+        counted_by_a_list,
+        counted_by_an_iterator,
+        counted_in_the_losss_buffer,
+        lambda: counted_in(Progress()),
+        lambda: counted_in(SimpleNamespace(step=np.zeros(()))),
+        lambda: counted_in(SimpleNamespace(step=torch.zeros(()))),
+    ],
+)
+def test_a_loss_that_counts_its_calls(make):
+    loss, calls, name = make()
+    refused(f"{name}.* state kept in Python", loss=loss)
+    assert calls() == 0
+
+
+def first_call_only(self, x):
+    if not self.started:
+        self.started = True
+        return self.linear(x.clamp(-100, 100))
+    return self.linear(x)
+
+
+def two_calls_late(self, x):
+    used, self.older, self.newer = self.older, self.newer, x.mean(0)
+    return self.linear(x + used)
+
+
+def read_only_in_evaluation(self, x):
+    if self.training:
+        self.newer = x.mean(0)
+        return self.linear(x)
+    return self.linear(x - self.newer)
+
+
+def not_persistent(self, x):
+    self.mean.lerp_(x.mean(0), 1e-6)
+    return self.linear(x - self.mean)
+
+
+@pytest.mark.parametrize(
+    ("forward", "name"),
+    [
+        (first_call_only, "started"),
+        (two_calls_late, "older"),
+        (read_only_in_evaluation, "newer"),
+        (not_persistent, "mean"),
+    ],
+)
+def test_a_model_that_remembers_earlier_calls(forward, name):
+    model = Wrapped(forward, linear=nn.Linear(4, 3), started=False, older=torch.zeros(4), newer=torch.zeros(4))
+    model.register_buffer("mean", torch.zeros(4), persistent=False)
+    refused(rf"model\.{name}: it is state kept in Python", model)
+    assert not (model.started or model.older.any() or model.newer.any() or model.mean.any())
+
+
+def test_a_loss_reads_what_forward_has_just_left_on_the_model():
+    def forward(self, x):
+        hidden = self.first(x)
+        self.penalty = hidden.square().mean()
+        return self.last(hidden)
+
+    model, features = Wrapped(forward, first=nn.Linear(4, 5), last=nn.Linear(5, 3), penalty=0.0), {}
+    model.first.register_forward_hook(lambda layer, inputs, output: features.update(hidden=output))
+
+    def loss(scores, y):
+        return F.cross_entropy(scores, y) + model.penalty + features["hidden"].abs().mean()
+
+    export(model, labelled((4,))[0], loss)
+    assert (model.penalty, features) == (0.0, {})
+    assert_trains_alike(model, labelled((4,)), loss)
+
+
+def test_caches_and_constant_draws_export():
+    @functools.cache
+    def ramp(width):
+        return torch.arange(width) / width
+
+    def forward(self, x):
+        self.rows = x.shape[0]
+        if "mask" not in self.cache:
+            self.cache["mask"] = torch.ones(4, 4).tril()
+        return self.linear(x @ self.cache["mask"] + ramp(4) * np.random.default_rng(0).random())
+
+    assert_trains_alike(Wrapped(forward, linear=nn.Linear(4, 3), cache={}), labelled((4,)))
+
+
+def test_a_penalty_on_the_parameters_that_require_a_gradient():
+    model = nn.Sequential(nn.Linear(4, 5).requires_grad_(False), nn.Linear(5, 3))
+
+    def loss(scores, y):
+        return F.cross_entropy(scores, y) + 1e-3 * sum(p.square().sum() for p in model.parameters() if p.requires_grad)
+
+    assert_trains_alike(model, labelled((4,)), loss, tolerance=1e-6)
