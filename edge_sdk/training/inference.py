@@ -71,6 +71,7 @@ class Inference:
     def get(self, name: str) -> Array:
         return self._runner.get(WEIGHT + name)
 
+    @np.errstate(all="ignore")
     def evaluate(self, *arrays: Any) -> Evaluation:
         checked = check_examples(self._plan.model, arrays)
         if not len(checked[0]):
@@ -86,6 +87,7 @@ class Inference:
         return Evaluation(float(loss), correct, count, len(checked[0]))
 
     def _evaluate_by_batch(self, arrays: Sequence[Array]) -> Evaluation:
+        self._opened(INFERENCE_GRAPH)  # This may download it, which must not depend on what the graph finds.
         model, rows = self._plan.model, len(arrays[0])
         figures = np.array([list(map(float, self._figures(feeds))) for feeds in self._batches(arrays)])
         losses, shares, hits, labels = figures.T
