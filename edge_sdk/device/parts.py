@@ -5,8 +5,9 @@ from pathlib import Path
 
 from edge_sdk.device.folder import open_private
 from edge_sdk.errors import ProtocolError
-from edge_sdk.plan.file import ASSETS, FEDERATED_WEIGHTS, FROZEN_WEIGHTS, INFERENCE_GRAPH
+from edge_sdk.plan.file import ASSETS, EVALUATION_GRAPH, FEDERATED_WEIGHTS, FROZEN_WEIGHTS, INFERENCE_GRAPH
 from edge_sdk.plan.manifest import Manifest, Part
+from edge_sdk.training.names import EARLIER_SUMS
 
 Stream = Callable[[Part, int, Callable[[bytes], object]], None]
 """Passes on a part's bytes, from an offset."""
@@ -28,6 +29,8 @@ class CachedParts(Mapping[str, bytes]):
         for name in self._parts.keys() - {FEDERATED_WEIGHTS, FROZEN_WEIGHTS, INFERENCE_GRAPH}:
             if not name.startswith(ASSETS):
                 self[name]
+        if EVALUATION_GRAPH in self and EARLIER_SUMS.encode() not in self[EVALUATION_GRAPH]:
+            self[INFERENCE_GRAPH]  # Such a graph's accuracy is checked against the prediction.
 
     def __getitem__(self, name: str) -> bytes:
         part = self._parts[name]

@@ -14,7 +14,7 @@ from edge_sdk.device import work
 from edge_sdk.plan import Plan
 from edge_sdk.plan.encoding import NOISED_TALLY_NORM
 from edge_sdk.plan.file import EVALUATION_GRAPH, TRAINING_GRAPH
-from edge_sdk.training.names import BATCH, NEXT, WEIGHT
+from edge_sdk.training.names import BATCH, EARLIER_SUMS, NEXT, WEIGHT
 from edge_sdk.wire import messages as m
 from edge_sdk.wire.codec import encode
 from tests import toy
@@ -77,7 +77,8 @@ def honest_plan():
 def hostile_plan(evaluation, evaluation_failure, loss, change, training_failure):
     plan = honest_plan()
     evaluating, training = Graph(plan, evaluation_failure), Graph(plan, training_failure)
-    for name, output in zip(("loss", "share", "correct", "count"), evaluation, strict=True):
+    evaluating.inputs.append(helper.make_tensor_value_info(EARLIER_SUMS, TensorProto.FLOAT, [None]))
+    for name, output in zip(("loss", "sums", "correct", "count"), evaluation, strict=True):
         evaluating.output(name, *output)
     training.output("loss", *loss)
     for tensor in plan.model.having("shared"):
