@@ -7,8 +7,8 @@ if TYPE_CHECKING:
     from edge_sdk.device.client import Client as Client
     from edge_sdk.device.conditions import Policy as Policy
     from edge_sdk.device.conditions import Readings as Readings
+    from edge_sdk.device.data.store import ExampleStore as ExampleStore
     from edge_sdk.device.outcome import Outcome as Outcome
-    from edge_sdk.device.store import ExampleStore as ExampleStore
     from edge_sdk.errors import EdgefedError as EdgefedError
     from edge_sdk.plan import Plan as Plan
     from edge_sdk.prediction import Predictor as Predictor
@@ -21,7 +21,7 @@ _HOMES = {
     "Policy": "device.conditions",
     "Readings": "device.conditions",
     "Outcome": "device.outcome",
-    "ExampleStore": "device.store",
+    "ExampleStore": "device.data.store",
     "EdgefedError": "errors",
     "Plan": "plan",
     "Predictor": "prediction",

@@ -1,7 +1,6 @@
 """Signing keys. The publisher signs plans, rounds and enrolments; a device signs what it says to its peers."""
 
 import os
-from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 
@@ -29,24 +28,18 @@ class Signer:
     def public(self) -> bytes:
         return self._key.public_key().public_bytes_raw()
 
+    def __reduce__(self) -> tuple[type, tuple[bytes]]:
+        return Signer, (self.secret,)  # Older versions of `cryptography` cannot copy the cached key.
+
     def sign(self, purpose: str, *parts: bytes) -> bytes:
         return self._key.sign(digest(b"edgefed", purpose.encode(), *parts))
 
 
-VERIFIED: ContextVar[set[tuple[bytes, bytes, bytes]] | None] = ContextVar("verified", default=None)
-"""Emulated devices in one process all check the same signatures. Given a set here, each valid one is checked once."""
-
-
 def verify(public: bytes, signature: bytes, purpose: str, *parts: bytes) -> None:
-    signed, verified = digest(b"edgefed", purpose.encode(), *parts), VERIFIED.get()
-    if verified and (public, signature, signed) in verified:
-        return
     try:
-        Ed25519PublicKey.from_public_bytes(public).verify(signature, signed)
+        Ed25519PublicKey.from_public_bytes(public).verify(signature, digest(b"edgefed", purpose.encode(), *parts))
     except (InvalidSignature, ValueError):
         raise ProtocolError(f"the signature on the {purpose} is not valid") from None
-    if verified is not None:
-        verified.add((public, signature, signed))
 
 
 @dataclass(frozen=True)
@@ -56,6 +49,8 @@ class Identity:
     signer: Signer
     certificate: bytes
     publisher: bytes
+
+    verify = staticmethod(verify)
 
 
 def certify(publisher: Signer, device: bytes) -> bytes:

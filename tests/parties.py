@@ -6,15 +6,15 @@ from functools import partial
 
 import numpy as np
 
-from edge_sdk.device.ledger import Ledger
+from edge_sdk.aggregate.path import Update
 from edge_sdk.device.participant import Participant
 from edge_sdk.identity import Identity, Signer, certify
 from edge_sdk.plan import Plan, Settings
 from edge_sdk.plan.model import Column, Model, Tensor
+from edge_sdk.privacy.ledger import Ledger
 from edge_sdk.privacy.terms import Terms
 from edge_sdk.secure_sum.fragments import add_seeds, open_seeds
 from edge_sdk.secure_sum.rules import exchange_key
-from edge_sdk.update.path import Update
 from edge_sdk.wire import messages as m
 from edge_sdk.wire.codec import decode, encode
 from edge_sdk.wire.lines import ShufflerAddress, to_line

@@ -6,33 +6,33 @@ import os
 import random
 import threading
 import time
-import typing
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
-from functools import partial
 from pathlib import Path
-from typing import NoReturn, Self
+from typing import Self
 
 from edge_sdk.device import consent
 from edge_sdk.device.conditions import METERED, Policy, Sensors, stored_policy, unmet
-from edge_sdk.device.enrolment import Enrolment, connect, enrol, read_plan, stored_enrolment
-from edge_sdk.device.folder import ENROLMENT, POLICY, has_opted_out
-from edge_sdk.device.membership import Membership
-from edge_sdk.device.outcome import Excused, Outcome
-from edge_sdk.device.pacing import Busy
-from edge_sdk.device.pinning import WrongServer
-from edge_sdk.device.store import ExampleStore
-from edge_sdk.device.transport import CONNECTION_OVERHEAD, REQUEST_OVERHEAD, printable
-from edge_sdk.device.visit import Released, Visit
-from edge_sdk.device.workshop import Examples
+from edge_sdk.device.data.store import ExampleStore
+from edge_sdk.device.local_work import Examples, LocalWork
+from edge_sdk.device.net.pacing import Busy
+from edge_sdk.device.net.pinning import WrongServer
+from edge_sdk.device.net.transport import CONNECTION_OVERHEAD, REQUEST_OVERHEAD
+from edge_sdk.device.outcome import MAX_RETRY, Outcome
+from edge_sdk.device.participant import read_offer
+from edge_sdk.device.state.enrolment import Enrolment, connect, enrol, stored_enrolment
+from edge_sdk.device.state.files import ENROLMENT, POLICY, has_opted_out
+from edge_sdk.device.state.folder import DeviceFolder
+from edge_sdk.device.visit import Errand, Stage, Visit
 from edge_sdk.errors import DataError, EdgefedError, InviteError, NetworkError, Refused, StateError
 from edge_sdk.files import write_record
 from edge_sdk.identity import Signer
 from edge_sdk.plan.settings import Conditions
+from edge_sdk.privacy.invite import Invite
 from edge_sdk.training.runner import Runner
 from edge_sdk.wire import messages as m
-from edge_sdk.wire.lines import Invite, from_line
+from edge_sdk.wire.lines import from_line
 
 log = logging.getLogger("edgefed.device")
 
@@ -44,9 +44,7 @@ _PARTING_SECONDS = 0.25
 _LEAVE_SECONDS = 5.0
 _NEWS_SECONDS = 1.0
 _EXPIRY_SECONDS = 600.0
-_CONDITIONS_RETRY = 15.0
-_RETRY = 60.0
-_MAX_RETRY = 86_400.0
+_LONGEST_BATCH_SECONDS = 60.0
 _MAX_BACKOFF = 300.0
 
 
@@ -84,9 +82,10 @@ class Client:
         self._transport = connect(known, self._signer.secret)
         self._moved = self._enrolment != stored_enrolment(self.folder)
         self._ignore_conditions, self._sensors, self._runner = ignore_conditions, sensors, runner
-        self._member: Membership | None = None
-        self._visit: Visit | None = None
-        self._stopped = False
+        self._state: DeviceFolder | None = None
+        self._work: LocalWork | None = None
+        self._errand: Errand | None = None
+        self._stopped = self._too_few = False
         self._failures = self._ticks_waited = 0
         self._next_expiry = 0.0
 
@@ -101,17 +100,14 @@ class Client:
         """
         if self._enrolment and not self._moved:
             return
-        try:
-            self._check_will()
-            if self._enrolment is None:
-                self._enrol()
-                with suppress(NetworkError):  # A call makes the enrolment final, and the first visit may be far off.
-                    self._transport.call(m.RELEASE_PATH, m.ReleaseQuery(0), m.ReleaseReply)
-            else:
+        if stopped := self._unwilling() or self._enrol():
+            raise InviteError(str(self._named(stopped)))
+        if self._moved:
+            self._transport.call(m.RELEASE_PATH, m.ReleaseQuery(0), m.ReleaseReply)
+            write_record(self.folder / ENROLMENT, self._enrolment)
+        else:
+            with suppress(NetworkError):  # A call makes the enrolment final, and the first visit may be far off.
                 self._transport.call(m.RELEASE_PATH, m.ReleaseQuery(0), m.ReleaseReply)
-                write_record(self.folder / ENROLMENT, self._enrolment)
-        except Excused as excused:
-            raise InviteError(str(self._explain(excused))) from None
 
     def run_once(self) -> Outcome:
         """Visit the server if conditions allow, and take part in a round if one wants this device.
@@ -120,30 +116,28 @@ class Client:
         or when either needs an upgrade, and `StateError` for a folder that is in use or whose ledger is damaged.
         """
         transport = self._transport
-        sent, received, earlier = transport.sent, transport.received, self._visit
+        sent, received, earlier = transport.sent, transport.received, self._errand
         try:
-            self._go()
-        except Released as released:
-            farewell = released.farewell
-            delay = farewell.retry_after if 0 <= farewell.retry_after <= _MAX_RETRY else _MAX_RETRY
-            outcome = Outcome(farewell.reason, delay, printable(farewell.detail))
-        except (Excused, EdgefedError, OSError, MemoryError) as error:
+            outcome = self._visit()
+        except (EdgefedError, OSError, MemoryError) as error:
             outcome = self._explain(error)
-        visit = self._visit if self._visit is not earlier else None
-        if visit and self._member:
-            self._leave(visit, outcome)
+        errand = self._errand if self._errand is not earlier else None
+        if errand and self._state:
+            self._leave(errand, outcome)
         self._failures = self._failures + 1 if outcome.status in ("unreachable", "failed") else 0
+        self._too_few = outcome.status == "too_few"
         outcome = dataclasses.replace(
-            outcome,
-            round=visit.round if visit else None,
+            self._named(outcome),
+            round=errand.round if errand else None,
             upload_bytes=transport.sent - sent,
             download_bytes=transport.received - received,
         )
-        if member := self._member:
-            member.count_traffic()
-            member.journal.conclude(outcome, member.rows)
+        if self._state:
+            self._state.count_traffic()
+            self._state.journal.conclude(outcome, self._state.rows)
             if outcome.status in ("conditions", "opted_out") or outcome.retry_after > _MAX_BACKOFF:
-                member.rest()
+                self._work = None  # Before a long wait, give back the trainer's memory and the connection.
+                transport.close()
         return outcome
 
     def run(self, *, stay: bool = False) -> Iterator[Outcome]:
@@ -152,7 +146,7 @@ class Client:
         With `stay` it outlasts the end of training, in case the operator adds rounds.
         """
         if self._enrolment and not has_opted_out(self.folder):
-            self._sleep(self._open(self._enrolment).journal.entry.pause)
+            self._sleep(self._open().journal.entry.pause)
         while True:
             yield (outcome := self.run_once())
             if outcome.status in ("stopped", "opted_out") or (outcome.final and not stay):
@@ -179,11 +173,11 @@ class Client:
     def close(self) -> None:
         """Let go of the state folder."""
         self._transport.close()
-        if self._member:
-            if self._visit and self._visit.round:
-                self._visit.done.wait(_RETRY)  # A batch that was called off must not outlive the lock.
-            self._member.close()
-        self._member = self._visit = None
+        if self._state:
+            if self._errand and self._errand.round:
+                self._errand.done.wait(_LONGEST_BATCH_SECONDS)  # A batch that was called off must not outlive the lock.
+            self._state.close()
+        self._state = self._work = self._errand = None
 
     def __enter__(self) -> Self:
         return self
@@ -191,148 +185,148 @@ class Client:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _go(self) -> NoReturn:
-        self._check_will()
-        while self._visit and not self._visit.done.wait(_TICK):
-            self._check_will()
-        if self._enrolment is None:
-            self._enrol()
-        assert self._enrolment
-        member = self._open(self._enrolment)
+    def _visit(self) -> Outcome:
+        while not (stopped := self._unwilling()) and self._errand and not self._errand.done.wait(_TICK):
+            pass  # The last errand was called off, and is still finishing a batch.
+        if stopped := stopped or self._enrol():
+            return stopped
+        state = self._open()
         self._expire()
-        self._vet()
-        self._watch(partial(member.attend, source=self.examples, runner=self._runner, vet=self._vet))
+        if obstacle := self._obstacle():
+            return obstacle
+        self._work = self._work or LocalWork(state, self.examples, self._runner)
+        visit = Visit(state, self._work, self._obstacle)
+        outcome = self._watch(visit, visit.run)
+        assert outcome
+        return outcome
 
-    def _enrol(self) -> None:
-        """The folder is made only once the server has accepted the invite and its plan has been read."""
-        try:
-            self._watch(self._ask_to_enrol)
-        except _Accepted as accepted:
-            enrolment, offer = accepted.args
+    def _enrol(self) -> Outcome | None:
+        """Enrol if need be, unless stopped. The folder is made only once the server has accepted the invite."""
+        if self._enrolment:
+            return None
+        answers: list[tuple[Enrolment, m.Offer | None]] = []
+
+        def ask() -> None:
+            answers.append(enrol(self._transport, self._invite, self._signer))
+
+        if stopped := self._watch(Errand(self._transport), ask):
+            return stopped
+        enrolment, offer = answers[0]
+        if offer:
+            read_offer(offer, self._invite.publisher)  # A device that cannot read the plan stores nothing.
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        member = Membership(self.folder, enrolment, self.policy, self._transport)
+        state = DeviceFolder(self.folder, enrolment, self.policy, self._transport)
         if (self.folder / ENROLMENT).exists():
             raise StateError(f"another edgefed process has just enrolled in {self.folder}")
         write_record(self.folder / ENROLMENT, enrolment)
         self._enrolment = enrolment
-        self._settle(member)
-        if offer:
-            member.adopt(offer)
+        self._keep(state)
+        if offer and not state.participant.accept(offer):
+            state.persist(offer)
+        return None
 
-    def _ask_to_enrol(self, visit: Visit) -> NoReturn:
-        enrolment, offer = enrol(visit.transport, self._invite, self._signer)
-        if offer:
-            read_plan(offer, self._invite.publisher)
-        raise _Accepted(enrolment, offer)
+    def _open(self) -> DeviceFolder:
+        assert self._enrolment
+        return self._state or self._keep(DeviceFolder(self.folder, self._enrolment, self.policy, self._transport))
 
-    def _open(self, enrolment: Enrolment) -> Membership:
-        return self._member or self._settle(Membership(self.folder, enrolment, self.policy, self._transport))
-
-    def _settle(self, member: Membership) -> Membership:
+    def _keep(self, state: DeviceFolder) -> DeviceFolder:
         if self.policy != stored_policy(self.folder):
             write_record(self.folder / POLICY, self.policy)
         if isinstance(self.examples, ExampleStore) and self.examples.folder != self.folder:
-            member.journal.note(member.journal.entry.activity, store=str(self.examples.folder))
-        self._member = member
-        weakref.finalize(self, member.lock.close)  # For a client that is dropped without `close`.
-        return member
+            state.journal.note(state.journal.entry.activity, store=str(self.examples.folder))
+        self._state = state
+        weakref.finalize(self, state.lock.close)  # For a client that is dropped without `close`.
+        return state
 
-    def _watch(self, job: Callable[[Visit], NoReturn]) -> NoReturn:
-        """Run a visit, call it off as soon as it should not go on, and raise what ended it."""
-        self._visit = visit = Visit(self._transport)
+    def _watch(self, errand: Errand, job: Callable[[], Outcome | None]) -> Outcome | None:
+        """Run an errand, and call it off as soon as it should not go on."""
+        self._errand = errand
         started = sensed = time.monotonic()
-        visit.start(job)
+        errand.start(job)
         try:
-            while not (visit.done.wait(_TICK) or visit.over):
-                visit.keep_alive()
-                self._check_will()
-                period = _LOBBY_SENSE_SECONDS if visit.stage == "waiting for a round" else _SENSE_SECONDS
-                if (now := time.monotonic()) - sensed >= period:
-                    sensed = now
-                    self._check_conditions(finishing=visit.stage == "sending its update")
-                if self._member and now - started >= _NEWS_SECONDS:
-                    self._report(self._member, visit)
-        except Excused as excused:
-            visit.call_off(excused)
+            while not (errand.done.wait(_TICK) or errand.over):
+                errand.keep_alive()
+                now, obstacle = time.monotonic(), self._unwilling()
+                period = _LOBBY_SENSE_SECONDS if errand.stage is Stage.WAITING else _SENSE_SECONDS
+                if not obstacle and now - sensed >= period:
+                    sensed, obstacle = now, self._unmet_conditions(finishing=errand.stage is Stage.SENDING)
+                if obstacle:
+                    errand.call_off(obstacle)
+                    break
+                if self._state and now - started >= _NEWS_SECONDS:
+                    self._report(self._state, errand)
         except BaseException:
-            visit.call_off(Excused("stopped"))
+            errand.call_off(Outcome.declined("stopped"))
             raise
-        visit.done.wait(_PARTING_SECONDS)
-        raise visit.take_ending()
+        errand.done.wait(_PARTING_SECONDS)
+        return errand.result()
 
-    def _report(self, member: Membership, visit: Visit) -> None:
-        activity = f"round {visit.round}: {visit.stage}" if visit.round else visit.stage
-        if visit.stage == "waiting for a round" and member.journal.entry.activity.startswith("too few"):
-            activity = member.journal.entry.activity
-        if visit.stage == "waiting for a round":
+    def _report(self, state: DeviceFolder, errand: Errand) -> None:
+        activity = f"round {errand.round}: {errand.stage}" if errand.round else str(errand.stage)
+        if errand.stage is Stage.WAITING:
+            activity = state.journal.entry.activity if self._too_few else activity
             self._ticks_waited += 1
             if self._ticks_waited == _QUIET_TICKS:
                 log.info("connected; waiting for a round, which starts when enough devices are ready")
-        member.count_traffic()
-        member.journal.note(activity, pause=0.0)
+        state.count_traffic()
+        state.journal.note(activity, pause=0.0)
 
-    def _check_will(self) -> None:
-        if self._stopped or has_opted_out(self.folder):
-            raise Excused("stopped")
+    def _unwilling(self) -> Outcome | None:
+        return Outcome.declined("stopped") if self._stopped or has_opted_out(self.folder) else None
 
-    def _vet(self) -> None:
-        self._check_conditions()
-        if self._member:
-            self._member.check_allowance()
+    def _named(self, outcome: Outcome) -> Outcome:
+        """The server is only told that a device has stopped, and its owner also why."""
+        return (
+            Outcome("opted_out", MAX_RETRY) if outcome.status == "stopped" and has_opted_out(self.folder) else outcome
+        )
 
-    def _check_conditions(self, *, finishing: bool = False) -> None:
+    def _obstacle(self) -> Outcome | None:
+        return self._unmet_conditions() or self._open().over_daily_cap()
+
+    def _unmet_conditions(self, *, finishing: bool = False) -> Outcome | None:
         """Once training is done, leaving would waste it and save little, so only a metered network stops the rest."""
         rules: list[Conditions] = [self.policy] if self.policy.has_conditions else []
-        if self._member and (participant := self._member.participant) and not self._ignore_conditions:
-            rules.append(participant.manifest.settings.conditions)
-        if not (rules and self._member):
-            return
+        if self._state and (manifest := self._state.participant.manifest) and not self._ignore_conditions:
+            rules.append(manifest.settings.conditions)
+        if not (rules and self._state):
+            return None
         if self._sensors is None:
             from edge_sdk.device.sensors import SystemSensors  # It needs psutil, which a host may lack.
 
             self._sensors = SystemSensors(self.folder)
         readings, local = self._sensors(), time.localtime()
         found = (problem for asked in rules for problem in unmet(asked, readings, 60 * local.tm_hour + local.tm_min))
-        if problems := [problem for problem in dict.fromkeys(found) if problem == METERED or not finishing]:
-            raise Excused("conditions", ", ".join(problems))
+        problems = [problem for problem in dict.fromkeys(found) if problem == METERED or not finishing]
+        return Outcome.declined("conditions", ", ".join(problems)) if problems else None
 
     def _explain(self, error: Exception) -> Outcome:
-        if isinstance(error, Excused):
-            if error.reason == "stopped" and has_opted_out(self.folder):
-                return Outcome("opted_out", _MAX_RETRY)
-            retry = {"conditions": _CONDITIONS_RETRY, "stopped": 0.0}.get(error.reason, _RETRY)
-            return Outcome(error.reason, retry, error.detail)
         if isinstance(error, DataError):
-            return Outcome("bad_examples", _RETRY, str(error))
+            return Outcome.declined("bad_examples", str(error))
         backoff = random.uniform(0.5, 1) * min(2.0 ** min(self._failures, 10), _MAX_BACKOFF)
-        if isinstance(error, NetworkError) or (isinstance(error, WrongServer) and self._member and not self._moved):
+        if isinstance(error, NetworkError) or (isinstance(error, WrongServer) and self._state and not self._moved):
             return Outcome("unreachable", backoff + (error.retry_after if isinstance(error, Busy) else 0), str(error))
-        if isinstance(error, InviteError) or (isinstance(error, StateError) and not self._member):
+        if isinstance(error, InviteError) or (isinstance(error, StateError) and not self._state):
             raise error
         if isinstance(error, Refused) and error.status in (401, 403):
             raise InviteError(str(error)) from None
         cause = error.strerror if isinstance(error, OSError) else None
         return Outcome("failed", backoff, cause or str(error) or "out of memory")
 
-    def _leave(self, visit: Visit, outcome: Outcome) -> None:
+    def _leave(self, errand: Errand, outcome: Outcome) -> None:
         """Tell the server why the device goes, so that no round waits for it, without keeping the caller long."""
-        assert self._enrolment
         if self._moved and self._transport.received and outcome.status != "unreachable":
             with suppress(OSError):
                 write_record(self.folder / ENROLMENT, self._enrolment)
                 self._moved = False
-        excuse = "stopped" if outcome.status == "opted_out" else outcome.status
-        if excuse in typing.get_args(m.Excuse):
-            farewell = threading.Thread(
-                target=_say, args=(self._enrolment, m.Leave(typing.cast(m.Excuse, excuse))), daemon=True
-            )
+        if outcome.excuse:
+            farewell = threading.Thread(target=_say, args=(self._enrolment, m.Leave(outcome.excuse)), daemon=True)
             self._transport.overhead += CONNECTION_OVERHEAD + REQUEST_OVERHEAD
             farewell.start()
-            farewell.join(_PARTING_SECONDS if visit.called_off else _LEAVE_SECONDS)
+            farewell.join(_PARTING_SECONDS if errand.called_off else _LEAVE_SECONDS)
 
     def _sleep(self, seconds: float) -> None:
         end = time.monotonic() + seconds
-        while (left := end - time.monotonic()) > 0 and not (self._stopped or has_opted_out(self.folder)):
+        while (left := end - time.monotonic()) > 0 and not self._unwilling():
             time.sleep(min(left, _TICK))
             self._expire()
 
@@ -341,10 +335,6 @@ class Client:
             self._next_expiry = time.monotonic() + _EXPIRY_SECONDS
             with suppress(StateError, OSError):  # Reading passes over what has expired, and names any damage.
                 self.examples.expire()
-
-
-class _Accepted(Exception):
-    """Ends the visit that enrols, with the enrolment and the server's offer."""
 
 
 def _say(enrolment: Enrolment, leave: m.Leave) -> None:

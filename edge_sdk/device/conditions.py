@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from edge_sdk.device.folder import POLICY
+from edge_sdk.device.state.files import POLICY
 from edge_sdk.files import read_record
 from edge_sdk.plan.settings import Conditions, between
 from edge_sdk.plan.window import is_within

@@ -3,9 +3,9 @@
 from contextlib import suppress
 from pathlib import Path
 
-from edge_sdk.device.folder import LOCAL, OPTED_OUT, PERSONAL, shred
-from edge_sdk.device.journal import Journal
-from edge_sdk.device.store import ExampleStore
+from edge_sdk.device.data.store import ExampleStore
+from edge_sdk.device.state.files import LOCAL, OPTED_OUT, PERSONAL, shred
+from edge_sdk.device.state.journal import Journal
 from edge_sdk.files import PARTIAL_SUFFIX, sync_folder
 
 

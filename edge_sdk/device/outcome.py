@@ -1,11 +1,15 @@
 """How a visit to the server ended. "Not now" is an outcome with a time to come back, never an exception."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, cast, get_args
 
-from edge_sdk.wire.messages import Excuse, Farewell
+from edge_sdk.wire.messages import Dismissed, Excuse, Farewell, printable
 
 Status = Excuse | Farewell | Literal["unreachable", "opted_out"]
+
+MAX_RETRY = 86_400.0
+_RETRIES = {"conditions": 15.0, "stopped": 0.0}
+_USUAL_RETRY = 60.0
 
 _MEANINGS: dict[Status, str] = {
     "contributed": "contributed",
@@ -37,6 +41,20 @@ class Outcome:
     upload_bytes: int = 0
     download_bytes: int = 0
 
+    @classmethod
+    def dismissed(cls, farewell: Dismissed) -> "Outcome":
+        delay = farewell.retry_after if 0 <= farewell.retry_after <= MAX_RETRY else MAX_RETRY
+        return cls(farewell.reason, delay, printable(farewell.detail))
+
+    @classmethod
+    def declined(cls, reason: Excuse, detail: str = "") -> "Outcome":
+        return cls(reason, _RETRIES.get(reason, _USUAL_RETRY), detail)
+
+    @property
+    def excuse(self) -> Excuse | None:
+        """What to tell the server, if the device left of its own accord."""
+        return cast(Excuse, self.status) if self.status in get_args(Excuse) else None
+
     @property
     def contributed(self) -> bool:
         return self.status == "contributed"
@@ -51,9 +69,9 @@ class Outcome:
         return ": ".join(part for part in parts if part)
 
 
-class Excused(Exception):
-    """Ends a visit early, from wherever the device finds that it cannot or will not go on."""
+class Declined(BaseException):
+    """Ends work from deep within it. Like a cancellation, it passes every handler of a graph's failures."""
 
-    def __init__(self, reason: Excuse, detail: str = "") -> None:
-        super().__init__(detail or _MEANINGS[reason])
-        self.reason, self.detail = reason, detail
+    def __init__(self, outcome: Outcome) -> None:
+        super().__init__(str(outcome))
+        self.outcome = outcome

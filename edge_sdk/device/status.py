@@ -4,20 +4,20 @@ import dataclasses
 from pathlib import Path
 from typing import Any
 
-from edge_sdk.device import folder as names
 from edge_sdk.device.conditions import Policy, stored_policy
-from edge_sdk.device.enrolment import stored_enrolment
-from edge_sdk.device.journal import Journal
-from edge_sdk.device.ledger import Ledger
-from edge_sdk.device.store import ExampleStore
+from edge_sdk.device.data.store import ExampleStore
+from edge_sdk.device.state import files as names
+from edge_sdk.device.state.enrolment import stored_enrolment
+from edge_sdk.device.state.journal import Journal
 from edge_sdk.errors import StateError
-from edge_sdk.files import lock_folder
+from edge_sdk.files import lock_folder, read_record
 from edge_sdk.privacy.accounting import epsilon_for
+from edge_sdk.privacy.ledger import Ledger
 
 
 def device_status(folder: Path) -> dict[str, Any]:
     enrolment, entry = stored_enrolment(folder), Journal(folder).entry
-    spent, policy = Ledger(folder / names.LEDGER).spent, stored_policy(folder)
+    spent, policy = read_record(folder / names.LEDGER, Ledger) or Ledger(), stored_policy(folder)
     terms = enrolment.invite.terms if enrolment else None
     noised = terms is not None and (terms.epsilon is not None or spent.rho > 0)
     return {

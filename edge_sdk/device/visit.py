@@ -1,24 +1,34 @@
-"""One visit to the server. It runs in a thread of its own, at low priority, and any other thread can call it off."""
+"""One visit to the server: a thread, at low priority, that carries out the participant's effects."""
 
 import os
 import sys
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
-from typing import Literal, NoReturn
+from contextlib import closing, suppress
+from enum import StrEnum
 
-from edge_sdk.device.outcome import Excused
-from edge_sdk.device.participant import Participant, Train
-from edge_sdk.device.transport import Transport
-from edge_sdk.errors import EdgefedError, ProtocolError, Refused
-from edge_sdk.plan.manifest import Part
+from edge_sdk.arrays import Array
+from edge_sdk.device.local_work import LocalWork
+from edge_sdk.device.net.transport import Transport
+from edge_sdk.device.outcome import Declined, Outcome
+from edge_sdk.device.participant import Compute, Fetch, Persist, Prepare, Respond, Send
+from edge_sdk.device.state.folder import DeviceFolder
+from edge_sdk.errors import DataError, EdgefedError, ProtocolError, Refused
+from edge_sdk.plan import Manifest
+from edge_sdk.secure_sum.plain import Steps
+from edge_sdk.tasks import Announcement
+from edge_sdk.threads import single_threaded
 from edge_sdk.wire import messages as m
-from edge_sdk.wire.transfer import heartbeat_period
 
 NICENESS = 10
 
-Stage = Literal["preparing", "waiting for a round", "training", "sending its update"]
+
+class Stage(StrEnum):
+    PREPARING = "preparing"
+    WAITING = "waiting for a round"
+    TRAINING = "training"
+    SENDING = "sending its update"
 
 
 def lower_priority() -> None:
@@ -28,97 +38,147 @@ def lower_priority() -> None:
             os.nice(min(max(NICENESS - os.nice(0), 0), NICENESS))
 
 
-class Released(Exception):
-    """The server has dismissed the device."""
+class Errand:
+    """Work on the network, in a thread of its own, that any other thread can call off. Its first ending counts."""
 
-    def __init__(self, farewell: m.Dismissed) -> None:
-        self.farewell = farewell
-
-
-class Visit:
     def __init__(self, transport: Transport) -> None:
-        self.transport = transport
-        self.stage: Stage = "preparing"
+        self.transport, self.stage = transport, Stage.PREPARING
         self.round: int | None = None
         self.done = threading.Event()
         self.over = self.called_off = False
-        self._endings: list[BaseException] = []
-        self._attempt, self._period = b"", 0.0
-        self._heard = 0.0
-        self._downloaded = 0
-        self._held = False
-        self._beating: threading.Thread | None = None
+        self._endings: list[Outcome | BaseException | None] = []
         transport.reopen()
 
-    def start(self, job: Callable[["Visit"], NoReturn]) -> None:
+    def start(self, job: Callable[[], Outcome | None]) -> None:
         threading.Thread(target=self._run, args=(job,), name="edgefed", daemon=True).start()
 
-    def _run(self, job: Callable[["Visit"], NoReturn]) -> None:
+    def call_off(self, outcome: Outcome) -> None:
+        if self._end(outcome):
+            self.called_off = True
+            self.transport.abort()
+
+    def keep_alive(self) -> None:
+        """Called often by the watching thread."""
+
+    def result(self) -> Outcome | None:
+        """An error is raised and not kept, since its traceback holds the round's model and the examples."""
+        if isinstance(self._endings[0], BaseException):
+            raise self._endings.pop(0)  # type: ignore[misc]
+        return self._endings[0]
+
+    def _run(self, job: Callable[[], Outcome | None]) -> None:
         try:
             lower_priority()
-            job(self)
+            self._end(job())
+        except Declined as declined:
+            self._end(declined.outcome)
         except BaseException as error:
-            if not self.over:
-                self._endings.append(error)
-                self.over = True
+            self._end(error)
         finally:
             self.done.set()
 
-    def call_off(self, cause: Exception) -> None:
-        if not self.over:
-            self._endings.append(cause)
-            self.over = self.called_off = True
-            self.transport.abort()
+    def _end(self, ending: Outcome | BaseException | None) -> bool:
+        if first := not self.over:
+            self._endings.append(ending)
+            self.over = True
+        return first
 
-    def take_ending(self) -> BaseException:
-        """Every visit ends with an exception: its own, or the first cause for which it was called off.
 
-        It is not kept, since its traceback holds the round's model and the examples.
-        """
-        return self._endings.pop(0)
+class Visit(Errand):
+    """`obstacle` says why the device may not work now, if it may not."""
 
-    def checkpoint(self) -> None:
-        if self.over:
-            raise Excused("stopped")
+    def __init__(self, folder: DeviceFolder, work: LocalWork, obstacle: Callable[[], Outcome | None]) -> None:
+        super().__init__(folder.transport)
+        self._folder, self._work, self._obstacle = folder, work, obstacle
+        self._manifest = folder.participant.manifest
+        self._examples: tuple[Array, ...] = ()
+        self._steps: Steps | None = None
+        self._attempt, self._downloaded = b"", 0
+        self._heard, self._held = 0.0, False
+        self._beating: threading.Thread | None = None
+        work.interrupted = False
 
-    def call(self, request: m.Request) -> m.Reply:
+    def run(self) -> Outcome:
+        result: object = None
+        try:
+            with closing(self._folder.participant.visit()) as effects:
+                while not self.over:
+                    result = self._perform(effects.send(result))
+        except StopIteration as end:
+            outcome: Outcome = end.value
+            return outcome
+        finally:
+            self.transport.patience, self._examples, self._steps = 0.0, (), None
+        return Outcome.declined("stopped")
+
+    def call_off(self, outcome: Outcome) -> None:
+        super().call_off(outcome)
+        self._work.interrupted = self.called_off
+
+    def _perform(self, effect: object) -> object:
+        match effect:
+            case Prepare(manifest):
+                return self._prepare(manifest)
+            case Send(request):
+                return self._send(request)
+            case Fetch(announcement):
+                return self._fetch(announcement)
+            case Compute(announcement, model):
+                with single_threaded():
+                    self._steps = self._work.contribute(self._examples, announcement, model)
+                self.stage = Stage.SENDING
+                return next(self._steps)
+            case Respond(instruction):
+                assert self._steps
+                with suppress(StopIteration):
+                    return self._steps.send(instruction)
+                raise ProtocolError("the server asked for more after this device's last message")
+            case Persist(record):
+                self._folder.persist(record)
+        return None
+
+    def _prepare(self, manifest: Manifest) -> Outcome | None:
+        self.stage = Stage.PREPARING
+        if manifest is not self._manifest and (obstacle := self._obstacle()):  # A new plan has new conditions.
+            return obstacle
+        self._manifest = manifest
+        self.transport.reconnect_within(manifest.settings.rounds.silence)
+        try:
+            self._examples = self._work.prepare(manifest)
+        except Declined as declined:
+            return declined.outcome
+        except DataError as error:
+            return Outcome.declined("bad_examples", str(error))
+        except Refused as error:  # The parts of a plan that has been replaced are gone.
+            return Outcome.declined("failed", str(error))
+        self._folder.rows, self.stage = len(self._examples[0]), Stage.WAITING
+        return self._folder.over_daily_cap()
+
+    def _send(self, request: m.Request) -> m.Reply:
         self._held = True  # A request that is arriving or being held shows life well enough.
         reply: m.Reply = self.transport.call(m.ROUND_PATH, request, m.Reply)
         self._held, self._heard = False, time.monotonic()
-        if isinstance(reply, m.Dismissed):
-            raise Released(reply)
         return reply
 
-    def check_in(self, request: m.CheckIn) -> m.Reply:
-        while isinstance(reply := self.call(request), m.Wait):
-            pass
-        return reply
-
-    def take_part(self, participant: Participant, assignment: m.Assignment, train: Train) -> NoReturn:
-        announcement, _ = participant.read(assignment)
-        self.round, self.stage = announcement.round, "training"
-        rounds = participant.manifest.settings.rounds
-        self._attempt, self._period = announcement.attempt, heartbeat_period(rounds)
+    def _fetch(self, announcement: Announcement) -> bytes | None:
+        assert self._manifest
+        rounds = self._manifest.settings.rounds
+        self.round, self.stage, self._attempt = announcement.version.round, Stage.TRAINING, announcement.context.attempt
         # The device sits an outage out for as long as the server waits for it, which for a member is to the deadline.
         longest_deadline = max(rounds.training_deadline, rounds.phase_deadline)
         self.transport.patience = longest_deadline if rounds.members else min(rounds.silence, longest_deadline)
-        steps = participant.take_part(assignment, self._fetch, train, os.urandom(32))
-        try:
-            request: m.Request = next(steps)
-            self.stage = "sending its update"
-            while True:
-                reply = self.call(request)
-                request = m.Poll(self._attempt) if isinstance(reply, m.Wait) else steps.send(reply)
-        except StopIteration:
-            raise ProtocolError("the server asked for more after this device's last message") from None
-        finally:
-            self.transport.patience = 0.0
-            steps.close()
+        with suppress(Refused):
+            return self.transport.download(announcement.version.model, self._count_downloaded)
+        return None
+
+    def _count_downloaded(self, count: int) -> None:
+        self._downloaded += count
 
     def keep_alive(self) -> None:
-        """Called often by the watching thread: sends a heartbeat when one is due, without waiting for its answer."""
-        due = self._attempt and not self._held and time.monotonic() - self._heard >= self._period
-        if due and not (self._beating and self._beating.is_alive()):
+        """Send a heartbeat when one is due, without waiting for its answer."""
+        if not (self._attempt and self._manifest) or self._held or (self._beating and self._beating.is_alive()):
+            return
+        if time.monotonic() - self._heard >= self._manifest.settings.rounds.heartbeat_period:
             self._heard = time.monotonic()
             self._beating = threading.Thread(target=self._beat, name="edgefed heartbeat", daemon=True)
             self._beating.start()
@@ -127,15 +187,5 @@ class Visit:
         with suppress(EdgefedError):
             heartbeat = m.Heartbeat(self._attempt, self._downloaded)
             reply = self.transport.call(m.ROUND_PATH, heartbeat, m.Wait | m.Dismissed)
-            if isinstance(reply, m.Dismissed) and self.stage == "training":
-                self.call_off(Released(reply))
-
-    def _count_downloaded(self, count: int) -> None:
-        self._downloaded += count
-
-    def _fetch(self, part: Part) -> bytes:
-        try:
-            return self.transport.download(part, self._count_downloaded)
-        except Refused:
-            self.call(m.Heartbeat(self._attempt))  # A model expires with its round.
-            raise
+            if isinstance(reply, m.Dismissed) and self.stage is Stage.TRAINING:
+                self.call_off(Outcome.dismissed(reply))

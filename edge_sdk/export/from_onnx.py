@@ -12,8 +12,8 @@ from onnx import GraphProto, ModelProto, TensorProto, ValueInfoProto, numpy_help
 
 from edge_sdk.arrays import Weights
 from edge_sdk.errors import DataError, EdgefedError, ExportError
-from edge_sdk.export import onnx_graphs as graphs
-from edge_sdk.export.onnx_source import read_model, statistic_names, trainable_form, variance_names, weight_names
+from edge_sdk.export.onnx import graphs as graphs
+from edge_sdk.export.onnx.source import read_model, statistic_names, trainable_form, variance_names, weight_names
 from edge_sdk.export.patterns import matches
 from edge_sdk.plan.file import ASSETS, EVALUATION_GRAPH, INFERENCE_GRAPH, Plan
 from edge_sdk.plan.model import Column, DType, Model, Role, Tensor

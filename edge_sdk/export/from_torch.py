@@ -10,20 +10,20 @@ from typing import Any, cast
 import torch
 
 from edge_sdk.errors import ExportError
-from edge_sdk.export.accuracy import accuracy
-from edge_sdk.export.capture import Capture, capture
-from edge_sdk.export.check import Claim, disagreements
-from edge_sdk.export.columns import describe_columns, named_example
-from edge_sdk.export.graph import Value, beneath, placeholder
-from edge_sdk.export.graphs import Learning, claimed, evaluation_rows, reading_graphs, training_graphs
-from edge_sdk.export.job import Job
-from edge_sdk.export.optimizers import KINDS, base_rate, optimizer_problems
-from edge_sdk.export.overwriting import overwriting_problems
-from edge_sdk.export.pooled_loss import pooled
-from edge_sdk.export.python_state import PythonState
-from edge_sdk.export.repetition import repetition_problems
-from edge_sdk.export.roles import Entry, entries, running_variances
-from edge_sdk.export.tracing import dtype_of
+from edge_sdk.export.ir.graph import Value, beneath, placeholder
+from edge_sdk.export.ir.pooled_loss import pooled
+from edge_sdk.export.torch.accuracy import accuracy
+from edge_sdk.export.torch.capture import Capture, capture
+from edge_sdk.export.torch.check import Claim, disagreements
+from edge_sdk.export.torch.columns import describe_columns, named_example
+from edge_sdk.export.torch.graphs import Learning, claimed, evaluation_rows, reading_graphs, training_graphs
+from edge_sdk.export.torch.job import Job
+from edge_sdk.export.torch.optimizers import KINDS, base_rate, optimizer_problems
+from edge_sdk.export.torch.overwriting import overwriting_problems
+from edge_sdk.export.torch.python_state import PythonState
+from edge_sdk.export.torch.repetition import repetition_problems
+from edge_sdk.export.torch.roles import Entry, entries, running_variances
+from edge_sdk.export.torch.tracing import dtype_of
 from edge_sdk.plan.file import ASSETS, Plan
 from edge_sdk.plan.model import DType, Model, Role, Tensor
 from edge_sdk.plan.settings import Settings

@@ -12,9 +12,10 @@ from edge_sdk.arrays import Array, Weights
 from edge_sdk.errors import PlanError
 from edge_sdk.files import write_atomically
 from edge_sdk.plan.archive import open_archive, read_member, read_parts, write_archive
-from edge_sdk.plan.manifest import MAX_MANIFEST_BYTES, Manifest, Part
+from edge_sdk.plan.manifest import MAX_MANIFEST_BYTES, Manifest
 from edge_sdk.plan.model import FEDERATED, Model, Role, pack_tensors, unpack_tensors
 from edge_sdk.plan.settings import Settings
+from edge_sdk.wire.part import Part
 
 MANIFEST = "manifest.fb"
 TRAINING_GRAPH = "train.onnx"

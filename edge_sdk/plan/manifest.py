@@ -4,33 +4,18 @@ import hashlib
 from dataclasses import dataclass
 from functools import cached_property
 
+from edge_sdk.aggregate.budget import Encoding
 from edge_sdk.errors import PlanError
-from edge_sdk.plan.encoding import Encoding
 from edge_sdk.plan.model import FEDERATED, Model
 from edge_sdk.plan.settings import Settings
 from edge_sdk.wire.codec import decode, encode
+from edge_sdk.wire.part import Part
 from edge_sdk.wire.records import root
 
 MAX_NAME_LENGTH = 100
 MAX_FEDERATED_VALUES = 50_000_000
 MAX_PLAN_BYTES = 1 << 30
 MAX_MANIFEST_BYTES = 4 << 20
-
-
-@dataclass(frozen=True)
-class Part:
-    """A graph, a block of weights or an asset, known by its content."""
-
-    name: str
-    sha256: bytes
-    size: int
-
-    @classmethod
-    def of(cls, name: str, content: bytes) -> "Part":
-        return cls(name, hashlib.sha256(content).digest(), len(content))
-
-    def matches(self, content: bytes) -> bool:
-        return Part.of(self.name, content) == self
 
 
 @root(1)

@@ -7,19 +7,18 @@ import numbers
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
 
+from edge_sdk.aggregate.tally import MAX_WEIGHT_CAP
 from edge_sdk.errors import PlanError
 from edge_sdk.plan.soundness import check_combination, check_request
 from edge_sdk.plan.window import parse_window
+from edge_sdk.privacy.mechanisms import Noise
+from edge_sdk.secure_sum.schemes import Mode
 from edge_sdk.wire.records import fields_of
 
 T = TypeVar("T")
 
-Noise = Literal["central", "distributed", "local"]
-Mode = Literal["pairwise", "fragments", "plain"]
-
 MAX_COHORT = 5000
 MAX_MEMBERS = 100
-MAX_WEIGHT_CAP = 100_000
 ROBUST_COHORT = 50
 ROBUST_GROUP = 10
 CLIP_RANGE = (1e-9, 1e9)
@@ -120,6 +119,11 @@ class Rounds(Group):
     def minimum(self) -> int:
         """The fewest devices that make a round."""
         return self.min_contributors or threshold(self.cohort)
+
+    @property
+    def heartbeat_period(self) -> float:
+        """Heartbeats also report a download's progress, which must be known well before the deadline."""
+        return min(self.silence, self.training_deadline) / 4
 
 
 @dataclass(frozen=True)
@@ -231,6 +235,30 @@ class Settings:
     def participations(self) -> int:
         """How many uploads of one device the privacy budget covers."""
         return self.privacy.participations or self.rounds.rounds
+
+    @property
+    def noised(self) -> bool:
+        return self.privacy.epsilon is not None
+
+    @property
+    def exact(self) -> bool:
+        """Named members know each other, so theirs is plain FedAvg: nothing is clipped or capped unless they ask."""
+        return bool(self.rounds.members) and not self.noised and self.aggregation.combine == "mean"
+
+    @property
+    def lenient(self) -> bool:
+        """Whether the clip norm stays out of the way of honest devices, however they differ.
+
+        Noise grows with the clip norm, and the robust rules are chosen to hold outliers back, so both keep it close.
+        """
+        return not self.noised and self.privacy.adaptive_clip and self.aggregation.combine == "mean"
+
+    @property
+    def clip_headroom(self) -> float:
+        """How far above the typical norm an adaptive clip norm settles."""
+        if self.lenient:
+            return 16.0
+        return 1.0 if self.noised else 1.5
 
     def flat(self) -> dict[str, Any]:
         return {name: value for group in vars(self).values() for name, value in vars(group).items()}

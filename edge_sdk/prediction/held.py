@@ -10,15 +10,15 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from edge_sdk.device.enrolment import Enrolment, stored_enrolment
-from edge_sdk.device.folder import PARTS, RELEASE
-from edge_sdk.device.parts import CachedParts, Stream
+from edge_sdk.device.state.enrolment import Enrolment, stored_enrolment
+from edge_sdk.device.state.files import PARTS, RELEASE
+from edge_sdk.device.state.parts import CachedParts, Stream
 from edge_sdk.errors import PlanError, ProtocolError, StateError, WireError
 from edge_sdk.files import read_record, write_atomically, write_record
-from edge_sdk.plan.manifest import Part
 from edge_sdk.release import Description, Order, Release, describe
 from edge_sdk.release.file import RELEASED_WEIGHTS
 from edge_sdk.wire.messages import SignedRelease
+from edge_sdk.wire.part import Part
 
 
 class HeldRelease:

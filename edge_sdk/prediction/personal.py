@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from edge_sdk.arrays import Array, Weights
-from edge_sdk.device.holdout import held_out
+from edge_sdk.tasks.holdout import held_out
 from edge_sdk.training import Evaluation, Trainer
 from edge_sdk.wire.records import root
 

@@ -10,16 +10,15 @@ from pathlib import Path
 from typing import Any
 
 from edge_sdk.arrays import Array, Weights
-from edge_sdk.device.folder import ENROLMENT, LOCAL, PERSONAL, has_opted_out, shred
-from edge_sdk.device.local import load_local
-from edge_sdk.device.parts import Stream
-from edge_sdk.device.store import ExampleStore
-from edge_sdk.device.transport import Transport
-from edge_sdk.device.workshop import Examples, Source
+from edge_sdk.device.data.store import ExampleStore
+from edge_sdk.device.local_work import Examples, ExampleSource
+from edge_sdk.device.net.transport import Transport
+from edge_sdk.device.state.files import ENROLMENT, LOCAL, PERSONAL, has_opted_out, shred
+from edge_sdk.device.state.local import load_local
+from edge_sdk.device.state.parts import Stream
 from edge_sdk.errors import PlanError, StateError
 from edge_sdk.files import read_record, write_record
 from edge_sdk.plan.file import INFERENCE_GRAPH
-from edge_sdk.plan.manifest import Part
 from edge_sdk.plan.model import FEDERATED, pack_tensors, unpack_tensors
 from edge_sdk.prediction.held import HeldRelease
 from edge_sdk.prediction.personal import Personalisation, PersonalModel, fine_tune
@@ -29,6 +28,7 @@ from edge_sdk.training.examples import check_examples
 from edge_sdk.training.inference import Inference, starting_weights
 from edge_sdk.training.runner import OnnxRunner, Runner
 from edge_sdk.wire import messages as m
+from edge_sdk.wire.part import Part
 
 log = logging.getLogger("edgefed.device")
 _AHEAD = (
@@ -146,7 +146,7 @@ class Predictor:
         ticket.touch(0o600)
         try:
             plan, source = release.plan, ExampleStore(self.folder) if examples is None else examples
-            arrays = source.read(plan) if isinstance(source, Source) else check_examples(plan.model, source)
+            arrays = source.read(plan) if isinstance(source, ExampleSource) else check_examples(plan.model, source)
             trainer = Trainer(plan, self._threads, weights=self._weights(release), runner=self._new_runner())
 
             def stopped() -> bool:

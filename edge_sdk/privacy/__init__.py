@@ -1,1 +1,1 @@
-"""Privacy accounting, the terms that a device holds a plan to, and the privacy report."""
+"""Noise and its account, the terms that a device holds a plan to, and the privacy report."""

@@ -1,12 +1,12 @@
 """What a plan does and does not protect, in plain words, derived from the settings that devices really run."""
 
 import math
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from edge_sdk.plan.encoding import is_exact
-from edge_sdk.plan.manifest import Manifest
-from edge_sdk.privacy.accounting import epsilon_for
-from edge_sdk.secure_sum.graph import Graph
+from edge_sdk.secure_sum.pairwise.graph import Graph
+
+if TYPE_CHECKING:
+    from edge_sdk.plan import Manifest
 
 
 class Answer(NamedTuple):
@@ -14,7 +14,7 @@ class Answer(NamedTuple):
     answer: str
 
 
-def privacy_report(manifest: Manifest) -> tuple[Answer, ...]:
+def privacy_report(manifest: "Manifest") -> tuple[Answer, ...]:
     sections = {
         "Are the participants devices or organisations?": _participants,
         "What exactly leaves a device?": _sent,
@@ -25,7 +25,7 @@ def privacy_report(manifest: Manifest) -> tuple[Answer, ...]:
     return tuple(Answer(question, " ".join(filter(None, write(manifest)))) for question, write in sections.items())
 
 
-def _participants(manifest: Manifest) -> list[str]:
+def _participants(manifest: "Manifest") -> list[str]:
     rounds, privacy = manifest.settings.rounds, manifest.settings.privacy
     who = f"Devices: up to {rounds.cohort:,} in each of {rounds.rounds:,} rounds, from all that hold an invite."
     if rounds.members:
@@ -33,10 +33,10 @@ def _participants(manifest: Manifest) -> list[str]:
         who += " With only two, each can work out the other's update." if len(rounds.members) == 2 else ""
     start = "The starting weights were trained in the emulator, and nothing protects the examples that were used there."
     start = start if manifest.emulated_start else ""
-    if privacy.epsilon is None:
-        return [who, "No noise is added, so there is no differential privacy guarantee.", start]
     uploads = manifest.settings.participations
-    epsilon = epsilon_for(uploads * manifest.encoding.cost, privacy.delta)
+    epsilon = manifest.encoding.mechanism.epsilon_after(uploads)
+    if epsilon is None:
+        return [who, "No noise is added, so there is no differential privacy guarantee.", start]
     return [
         who,
         f"All of one participant's data is protected with {privacy.noise} differential privacy: epsilon {epsilon:.3g}",
@@ -46,18 +46,19 @@ def _participants(manifest: Manifest) -> list[str]:
     ]
 
 
-def _sent(manifest: Manifest) -> list[str]:
+def _sent(manifest: "Manifest") -> list[str]:
     model, encoding, settings = manifest.model, manifest.encoding, manifest.settings
-    shared, noised = model.size("shared"), settings.privacy.epsilon is not None
-    which = f"all {shared:,}" if encoding.coordinates == shared else f"{encoding.coordinates:,} of the {shared:,}"
-    treatment = [] if is_exact(settings) and settings.privacy.adaptive_clip else ["clipped"]
-    treatment.append(f"rounded to {encoding.bits} bits")
-    if noised and settings.privacy.noise != "central":
-        treatment.append("noised")
-    if settings.aggregation.aggregation != "plain":
-        treatment.append("masked")
-    figures = "its loss, its accuracy and the length of its change"
-    buffers = 0 if noised else model.size("statistic", "counter")
+    shared, ring, layout = model.size("shared"), encoding.ring, encoding.tally.layout
+    which = f"all {shared:,}" if ring.coordinates == shared else f"{ring.coordinates:,} of the {shared:,}"
+    treatments = {
+        "clipped": not (settings.exact and settings.privacy.adaptive_clip),
+        f"rounded to {ring.bits} bits": True,
+        "noised": settings.noised and settings.privacy.noise != "central",
+        "masked": settings.aggregation.aggregation != "plain",
+    }
+    treatment = [name for name, applied in treatments.items() if applied]
+    figures = list(dict.fromkeys(field.meaning for field in layout.fields if field.size))
+    smallest = "The sum also shows roughly how small the smallest changes and numbers of examples in it are."
     kept = ["Examples"]
     if model.having("local"):
         kept.append(f"the {model.size('local'):,} local parameters")
@@ -65,21 +66,18 @@ def _sent(manifest: Manifest) -> list[str]:
         kept.append(f"the {model.size('frozen'):,} frozen parameters")
     return [
         f"The change that training made to {which} shared parameters: {_listed(treatment)}.",
-        f"In the same sum go {figures}." if noised else f"In the same sum go its number of examples, {figures}.",
-        f"So do {buffers:,} running statistics and counters, unclipped." if buffers else "",
-        ""
-        if noised
-        else "The sum also shows roughly how small the smallest changes and numbers of examples in it are.",
+        f"In the same sum go {_listed(figures)}.",
+        smallest if layout.marked else "",
         "In the clear, the server learns the device's public key and network address, when it is ready,",
         "how long it trains (a hint at how much data it has), and a one-word reason when it declines.",
         f"{_listed(kept)} are never sent.",
     ]
 
 
-def _seen(manifest: Manifest) -> list[str]:
+def _seen(manifest: "Manifest") -> list[str]:
     settings = manifest.settings
     adding, privacy = settings.aggregation, settings.privacy
-    noised = privacy.epsilon is not None
+    noised = settings.noised
     if adding.aggregation == "plain":
         view = "The server sees each device's own update."
         if not noised or privacy.noise == "central":
@@ -101,13 +99,13 @@ def _seen(manifest: Manifest) -> list[str]:
     return [view, shufflers if adding.shufflers else "", limit, _dominance(manifest), everyone]
 
 
-def _dominance(manifest: Manifest) -> str:
+def _dominance(manifest: "Manifest") -> str:
     """A sum hides an update only among others of its size."""
     settings = manifest.settings
     cap, others = settings.privacy.weight_cap, settings.group_minimum - 1
-    if settings.privacy.epsilon is not None or settings.aggregation.aggregation == "plain":
+    if settings.noised or settings.aggregation.aggregation == "plain":
         return ""
-    if cap is None and is_exact(settings):
+    if cap is None and settings.exact:
         cause = "Members count by all of their examples, so one with most of them"
     elif cap == 1:
         cause = f"One participant whose change is much longer than those of the {others:,} others"
@@ -116,7 +114,7 @@ def _dominance(manifest: Manifest) -> str:
     return f"{cause} can dominate a sum, which is then nearly its own update."
 
 
-def _trusted(manifest: Manifest) -> list[str]:
+def _trusted(manifest: "Manifest") -> list[str]:
     settings = manifest.settings
     adding, privacy = settings.aggregation, settings.privacy
     noise = privacy.noise if privacy.epsilon is not None else None
@@ -131,8 +129,8 @@ def _trusted(manifest: Manifest) -> list[str]:
     noises = {
         None: "",
         "central": "The server is trusted to add the noise.",
-        "distributed": f"At least {manifest.encoding.honest:,} participants in each sum must add their share of the "
-        f"noise and keep it secret, which allows for {colluders:,} that do not.",
+        "distributed": f"At least {manifest.encoding.mechanism.honest:,} participants in each sum must add their "
+        f"share of the noise and keep it secret, which allows for {colluders:,} that do not.",
         "local": "Epsilon needs nobody else to be honest: each device adds all of its own noise.",
     }
     subtraction = (
@@ -155,7 +153,7 @@ def _trusted(manifest: Manifest) -> list[str]:
     ]
 
 
-def _sample(manifest: Manifest) -> list[str]:
+def _sample(manifest: "Manifest") -> list[str]:
     settings = manifest.settings
     rounds, conditions, cap = settings.rounds, settings.conditions, settings.privacy.weight_cap
     needs = {
@@ -164,10 +162,10 @@ def _sample(manifest: Manifest) -> list[str]:
         "idle": conditions.require_idle,
     }
     needed = [need for need, required in needs.items() if required]
-    noised = settings.privacy.epsilon is not None
+    noised = settings.noised
     if cap == 1 or (noised and not cap):
         weights = "Each participant counts the same, however many examples it has."
-    elif is_exact(settings) and not cap:
+    elif settings.exact and not cap:
         weights = "A participant counts by its number of examples."
     else:
         limit = f"{cap:,}" if cap else "about twice the typical number"

@@ -3,10 +3,13 @@
 import typing
 from dataclasses import dataclass
 
-from edge_sdk.plan.manifest import Manifest
-from edge_sdk.plan.settings import Mode, Noise, Settings
 from edge_sdk.privacy.accounting import epsilon_for
-from edge_sdk.secure_sum.graph import COMPLETE_UP_TO
+from edge_sdk.privacy.mechanisms import Noise
+from edge_sdk.secure_sum.pairwise.graph import COMPLETE_UP_TO
+from edge_sdk.secure_sum.schemes import Mode
+
+if typing.TYPE_CHECKING:
+    from edge_sdk.plan import Manifest, Settings
 
 _WEAKEST_FIRST = typing.get_args(Noise)
 
@@ -25,7 +28,7 @@ class Terms:
     """Whether a device may mask with only some of its group, which trusts the server to follow the protocol."""
 
     @classmethod
-    def of(cls, settings: Settings) -> "Terms":
+    def of(cls, settings: "Settings") -> "Terms":
         privacy, adding = settings.privacy, settings.aggregation
         minimum = 1 if adding.aggregation == "plain" else settings.group_minimum
         return cls(
@@ -48,8 +51,8 @@ class Terms:
             return "with only two in a sum, each can work out the other's update"
         return None
 
-    def objection(self, manifest: Manifest) -> str | None:
-        """Why the plan is weaker than these terms, if it is."""
+    def objection(self, manifest: "Manifest", accepted: "Manifest | None" = None) -> str | None:
+        """Why the plan is weaker than these terms, if it is, for a device that has `accepted` another."""
         plan = Terms.of(manifest.settings)
         if plan.minimum < self.minimum:
             return f"it opens sums of {plan.minimum} devices, and the terms say at least {self.minimum}"
@@ -68,14 +71,11 @@ class Terms:
             return f"it adds no noise, and the terms say epsilon {self.epsilon:g}"
         if _WEAKEST_FIRST.index(plan.noise) < _WEAKEST_FIRST.index(self.noise):
             return f"its noise is {plan.noise}, and the terms say {self.noise}"
-        if not self.affords(manifest.encoding.cost * manifest.settings.participations):
-            return f"it costs more than epsilon {self.epsilon:g} at delta {self.delta:g}"
-        return None
-
-    def objection_to_change(self, old: Manifest, new: Manifest) -> str | None:
-        """Whether examples fit a model is told at no cost, so under noise a server gets to ask that only once."""
-        if self.epsilon is not None and (old.model, old.parts) != (new.model, new.parts):
+        # Whether examples fit a model is told at no cost, so a server gets to ask that only once.
+        if accepted and (accepted.model, accepted.parts) != (manifest.model, manifest.parts):
             return "it is another model than the one that this device has accepted"
+        if not self.affords(manifest.encoding.mechanism.cost * manifest.settings.participations):
+            return f"it costs more than epsilon {self.epsilon:g} at delta {self.delta:g}"
         return None
 
     def _allows_sparse(self, plan: "Terms") -> bool:

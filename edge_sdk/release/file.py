@@ -14,12 +14,13 @@ from edge_sdk.identity import Signer
 from edge_sdk.plan import Plan
 from edge_sdk.plan.archive import open_archive, read_member, read_parts, write_archive
 from edge_sdk.plan.file import FEDERATED_WEIGHTS, MANIFEST
-from edge_sdk.plan.manifest import MAX_MANIFEST_BYTES, Part
+from edge_sdk.plan.manifest import MAX_MANIFEST_BYTES
 from edge_sdk.release.signing import Description, describe, sign
 from edge_sdk.release.weights import read_weights, write_weights
 from edge_sdk.training.inference import check_weights
 from edge_sdk.wire.codec import decode, encode
 from edge_sdk.wire.messages import SignedRelease
+from edge_sdk.wire.part import Part
 
 HEADER = "release.fb"
 RELEASED_WEIGHTS = "released.bin"

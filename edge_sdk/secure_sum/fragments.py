@@ -8,6 +8,7 @@ import dataclasses
 import os
 import struct
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
@@ -16,17 +17,36 @@ from cryptography.hazmat.primitives.ciphers.aead import ChaCha20Poly1305
 from edge_sdk.errors import EdgefedError, ProtocolError
 from edge_sdk.identity import KEY_BYTES, SIGNATURE_BYTES, Identity, Signer, verify, verify_enrolment
 from edge_sdk.keystream import derive, digest
-from edge_sdk.secure_sum.collector import Collector
+from edge_sdk.secure_sum.plain import Collector, Scheme, Steps
 from edge_sdk.secure_sum.ring import Ring, Vector
 from edge_sdk.secure_sum.rules import NONCE, Abandoned, Rules, agree, exchange_key
 from edge_sdk.wire import messages as m
 from edge_sdk.wire.bits import split
+from edge_sdk.wire.lines import ShufflerAddress, from_line
 
 # Identity, certificate, one-time key, sealed seed, and the identity's signature on the last two.
 _FRAGMENT = struct.Struct(f"{KEY_BYTES}s{SIGNATURE_BYTES}s{KEY_BYTES}s{KEY_BYTES + 16}s{SIGNATURE_BYTES}s")
 FRAGMENT_BYTES = _FRAGMENT.size
 
-Shuffler = Callable[[m.FragmentBatch], m.FragmentSum]
+Connect = Callable[[str, m.FragmentBatch], m.FragmentSum]
+"""Asks the shuffler that a line names."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Fragments(Scheme):
+    shufflers: tuple[str, ...]
+    connect: Connect | None = None
+
+    def contribute(self, rules: Rules, identity: Identity, update: Vector) -> Steps:
+        keys = [from_line(line, ShufflerAddress).sealing_key for line in self.shufflers]
+        yield split_update(rules, identity, update, keys)
+
+    def collector(self, rules: Rules, publisher: Signer) -> Collector:
+        assert self.connect
+        return FragmentCollector(rules, publisher, [partial(self.connect, line) for line in self.shufflers])
+
+    def protocol_bytes(self, size: int, minimum: int, collusion: float) -> int:
+        return super().protocol_bytes(size, minimum, collusion) + 160 * len(self.shufflers)
 
 
 def _binding(context: bytes, minimum: int, ring: Ring) -> bytes:
@@ -86,18 +106,24 @@ def add_seeds(batch: m.FragmentBatch, seeds: Sequence[bytes]) -> m.FragmentSum:
 class FragmentCollector(Collector):
     """The server's side."""
 
-    def __init__(self, rules: Rules, publisher: Signer, shufflers: Sequence[Shuffler]) -> None:
+    def __init__(
+        self, rules: Rules, publisher: Signer, shufflers: Sequence[Callable[[m.FragmentBatch], m.FragmentSum]]
+    ) -> None:
         super().__init__(rules)
         self._publisher, self._shufflers = publisher, shufflers
         self._binding = _binding(rules.context, rules.minimum, rules.ring)
         self._fragments: list[list[bytes]] = []
 
     def _add(self, device: bytes, upload: m.Upload) -> None:
+        fragments = self._checked(device, upload)
+        super()._add(device, upload)
+        self._fragments.append(fragments)
+
+    def _checked(self, device: bytes, upload: m.Upload) -> list[bytes]:
         fragments = split(upload.fragments, FRAGMENT_BYTES, len(self._shufflers))
         if any(_verified(fragment, self._binding, self.rules.publisher)[0] != device for fragment in fragments):
             raise ProtocolError("these fragments belong to another device")
-        super()._add(device, upload)
-        self._fragments.append(fragments)
+        return fragments
 
     def open(self) -> Vector:
         rules, ring = self.rules, self.rules.ring
@@ -108,7 +134,7 @@ class FragmentCollector(Collector):
                 rules.context, rules.minimum, ring.coordinates, ring.bits, ring.tally_slots, fragments, signature
             )
             try:
-                self._total.add(ring.unpack(shuffler(batch).vector))
+                self.total.add(ring.unpack(shuffler(batch).vector))
             except EdgefedError as error:
                 raise Abandoned(f"shuffler {number + 1} gave no sum: {error}") from None
-        return self._total
+        return self.total

@@ -51,7 +51,7 @@ class Vector:
     def mask(self, add: Iterable[bytes] = (), subtract: Iterable[bytes] = ()) -> None:
         """Add and subtract the uniformly random vectors that the keys stand for, a cached piece at a time."""
         streams = [(Keystream(key), apply) for keys, apply in ((add, np.add), (subtract, np.subtract)) for key in keys]
-        for array in (self.tally, self.values):
+        for array in (array for array in (self.tally, self.values) if len(array)):
             scratch = np.empty(min(len(array), CHUNK // array.itemsize), array.dtype)
             for start in range(0, len(array), len(scratch)):
                 chunk = array[start : start + len(scratch)]

@@ -6,7 +6,6 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X
 
 from edge_sdk.errors import EdgefedError, ProtocolError
 from edge_sdk.keystream import derive
-from edge_sdk.secure_sum.graph import Graph
 from edge_sdk.secure_sum.ring import Ring
 
 NONCE = bytes(12)  # Every sealing key is used once.
@@ -20,15 +19,12 @@ class Abandoned(EdgefedError):
 class Rules:
     attempt: bytes
     context: bytes
-    """The hash of the round's announcement, and so of plan and model. Parties that differ in it get garbage."""
+    """The hash of the sum's context, and so of plan and model. Parties that differ in it get garbage."""
     publisher: bytes
     ring: Ring
     capacity: int
     minimum: int
     collusion: float = 0.05
-
-    def graph(self, size: int) -> Graph:
-        return Graph.of(size, self.minimum, self.collusion)
 
 
 def agree(private: X25519PrivateKey, public: bytes) -> bytes:

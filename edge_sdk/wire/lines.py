@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from edge_sdk.errors import InviteError, WireError
-from edge_sdk.privacy.terms import Terms
 from edge_sdk.wire.codec import decode, encode
 from edge_sdk.wire.records import root
 
@@ -14,20 +13,6 @@ T = TypeVar("T")
 
 _PREFIX = "edgefed:"
 _MAX_BYTES = 1 << 14
-
-
-@root(2)
-@dataclass(frozen=True)
-class Invite:
-    """All that a device needs to find a server, know it and enrol. Whoever holds it can enrol."""
-
-    address: str
-    pin: bytes
-    """The SHA-256 of the server's TLS certificate."""
-    publisher: bytes
-    plan: str
-    terms: Terms
-    token: bytes
 
 
 @root(3)
@@ -45,7 +30,7 @@ def to_line(record: object) -> str:
 
 def from_line(line: str, kind: type[T]) -> T:
     """Spaces and line breaks, which mail and terminals add, are ignored."""
-    title = "invite" if kind is Invite else "shuffler's line"
+    title = "shuffler's line" if kind is ShufflerAddress else "invite"
     text = "".join(line.split()).strip("\"'")
     if not text.lower().startswith(_PREFIX):
         raise InviteError(f"this is not an edgefed {title}: it must start with {_PREFIX!r}")

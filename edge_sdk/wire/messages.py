@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from edge_sdk.plan.manifest import Part
+from edge_sdk.wire.part import Part
 from edge_sdk.wire.records import root
 
 PROTOCOL = 2
@@ -13,6 +13,7 @@ PROTOCOL_HEADER = "Edgefed-Protocol"
 
 ROUND_PATH = "/v1/round"
 RELEASE_PATH = "/v1/release"
+FRAGMENTS_PATH = "/v1/fragments"
 
 Excuse = Literal["conditions", "no_examples", "bad_examples", "refused", "budget_spent", "stopped", "failed"]
 Farewell = Literal["contributed", "abandoned", "late", "not_needed", "too_few", "paused", "budget_spent", "finished"]
@@ -57,30 +58,41 @@ class CheckIn:
 
 @root(14)
 @dataclass(frozen=True)
-class Announcement:
-    """One attempt at a round. Its hash is the context that every key and signature of the attempt is bound to."""
+class ModelVersion:
+    """The model to work on in a round."""
 
     manifest: bytes
     round: int
-    attempt: bytes
     model: Part
-    seed: bytes
     learning_rate: float
+
+
+@root(35)
+@dataclass(frozen=True)
+class SumContext:
+    """One attempt at a sum over the `ModelVersion` with this hash. Its own hash binds every key and signature."""
+
+    version: bytes
+    attempt: bytes
+    task: Literal["training", "evaluation"]
+    seed: bytes
     clip_norm: float
     weight_cap: float
-    weight_unit: float = 1.0
+    weight_unit: float
     """The number of examples that a weight of 1 stands for in the tally."""
-    sum_limit: float = 1.0
+    sum_limit: float
     """The ring holds a sum whose updates' norms, each times its number of examples, add up to this."""
 
 
 @root(15)
 @dataclass(frozen=True)
 class Assignment:
-    """The device is selected: a signed `Announcement`."""
+    """The device is selected: a signed `ModelVersion`, and the signed `SumContext` of the sum to join."""
 
-    announcement: bytes
-    signature: bytes
+    version: bytes
+    version_signature: bytes
+    context: bytes
+    context_signature: bytes
 
 
 @root(16)
@@ -283,3 +295,8 @@ Step = Keys | Shares | Upload | Confirmation | Reveal
 Instruction = Roster | Inbox | Survivors | Confirmations
 Request = CheckIn | Step | Poll | Heartbeat | Leave
 Reply = Offer | Assignment | Instruction | Wait | Dismissed
+
+
+def printable(text: str) -> str:
+    """A server's words, safe for a terminal and a log."""
+    return "".join(filter(str.isprintable, text[:500]))

@@ -4,18 +4,12 @@ import re
 from dataclasses import dataclass
 
 from edge_sdk.errors import WireError
-from edge_sdk.plan.settings import Rounds
 
 SLOWEST_RATE = 4000
 """In bytes a second. The time that a transfer spends at this rate or above does not count towards a deadline."""
 PIECE_HEADER = "Edgefed-Piece"
 
 _PIECE = re.compile(r"((?:[0-9a-f]{2}){1,64}) ([0-9a-f]{64}) ([0-9]{1,18})/([0-9]{1,18})")
-
-
-def heartbeat_period(rounds: Rounds) -> float:
-    """Heartbeats also report a download's progress, which must be known well before the deadline."""
-    return min(rounds.silence, rounds.training_deadline) / 4
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from edge_server.weights import load_weights
+    from edge_server.admin.weights import load_weights
 
 __all__ = ["load_weights"]
 
@@ -11,6 +11,6 @@ __all__ = ["load_weights"]
 def __getattr__(name: str) -> object:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from edge_server.weights import load_weights
+    from edge_server.admin.weights import load_weights
 
     return load_weights

@@ -13,3 +13,7 @@ class OutdatedDatabase(StateError):
 
 class Fenced(StateError):
     """This process no longer owns the plan, so nothing that it computed may be stored."""
+
+
+class StrategyError(StateError):
+    """An operator's own strategy cannot be loaded, or has failed."""

@@ -23,7 +23,7 @@ class Secret:
     seed: bytes = field(repr=False)
 
 
-class Keys:
+class ServiceKeys:
     def __init__(self, folder: Path, *, create: bool) -> None:
         self.tls_file, secret_file = (folder / name for name in FILES)
         if create and not secret_file.exists():

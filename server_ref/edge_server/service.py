@@ -14,18 +14,21 @@ from edge_sdk.errors import StateError
 from edge_sdk.files import lock_folder, read_record, write_record
 from edge_sdk.plan import Plan
 from edge_sdk.wire.records import root
-from edge_server.access import Access
-from edge_server.api import OperatorRoutes
-from edge_server.control import Data, Operator, describe_settings
-from edge_server.hosting import Host
-from edge_server.listener import TlsServer, listen, public_address
+from edge_server.admin.operator import Data, Operator, describe_settings
+from edge_server.http.access import Access
+from edge_server.http.api import OperatorRoutes
+from edge_server.http.listener import TlsServer, public_address
+from edge_server.http.metrics import Metrics
+from edge_server.http.routes import DeviceRoutes
+from edge_server.http.web import application
 from edge_server.logs import event
-from edge_server.metrics import Metrics
-from edge_server.routes import DeviceRoutes
-from edge_server.run import first_of
+from edge_server.runtime.plan_runner import first_of
+from edge_server.runtime.strategy_choice import BUILT_IN, choose_strategy, strategy_for
+from edge_server.runtime.supervisor import Supervisor
+from edge_server.serving import listen
 from edge_server.storage import Services, Store
 from edge_server.storage.store import refuse_other_use
-from edge_server.web import application
+from edge_server.strategies import load_strategy
 
 LEASE_SECONDS = 10.0
 _LINGER_SECONDS = 3.0
@@ -50,6 +53,7 @@ def serve(
     folder: Path,
     *,
     settings: Data | None = None,
+    strategy: str | None = None,
     services: Services | None = None,
     lease_seconds: float = LEASE_SECONDS,
     exit_when_done: bool = False,
@@ -57,11 +61,14 @@ def serve(
 ) -> None:
     """Serve the folder's plans, and `plan`, until stopped. Each goes on from its last committed round.
 
-    `settings` changes those of `plan`, as in `Operator.add`.
+    `settings` changes those of `plan`, as in `Operator.add`. `strategy` is `FILE.py:CLASS` or `none`, for `plan`
+    or the folder's only one, and is remembered.
     `network` changes fields of `Network`; those that are left out or None are as they were last time.
     """
     if not 1 <= lease_seconds <= 3600:
         raise StateError(f"a lease lasts from 1 to 3,600 seconds, not {lease_seconds:g}")
+    if strategy not in (None, BUILT_IN):
+        load_strategy(strategy)
     refuse_other_use(folder)
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     with lock_folder(folder), closing(Store(folder, create=True, services=services)) as store:
@@ -72,7 +79,10 @@ def serve(
             if plan:
                 for line in describe_settings(Operator(store).add(plan, settings, serving=True)):
                     event("settings", line, plan=plan.name)
-                store.checkpoint(plan.name)  # Damage is better found now than in a log.
+            if strategy:
+                choose_strategy(folder, store.plans.head(plan.name if plan else None).name, strategy)
+            if plan:  # Damage, or a strategy that is missing, is better found now than in a log.
+                strategy_for(folder, store.manifest(plan.name), store.checkpoint(plan.name))
             write_record(folder / "network", dataclasses.replace(place, port=listener.getsockname()[1]))
             store.remember(address=url)
             own = public_address(listener, place.replica_address)
@@ -85,7 +95,7 @@ def serve(
             event(
                 "listening", f"{text}; `edgefed dashboard --state {folder}` shows the dashboard", address=url, own=own
             )
-            asyncio.run(_serve(Host(store, own, lease_seconds), listener, exit_when_done))
+            asyncio.run(_serve(Supervisor(store, own, lease_seconds), listener, exit_when_done))
 
 
 def _address_for_invites(store: Store, listener: socket.socket, name: str) -> str:
@@ -98,22 +108,22 @@ def _address_for_invites(store: Store, listener: socket.socket, name: str) -> st
     raise StateError("the first replica needs --address, which is where devices reach the load balancer")
 
 
-async def _serve(host: Host, listener: socket.socket, exit_when_done: bool) -> None:
+async def _serve(supervisor: Supervisor, listener: socket.socket, exit_when_done: bool) -> None:
     asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_THREADS))
     async with AsyncExitStack() as stack:
         relay = None
-        if host.store.database.shared:
-            from edge_server.relay import Relay
+        if supervisor.store.database.shared:
+            from edge_server.http.relay import Relay
 
-            relay = Relay(host.store.keys.pin)
+            relay = Relay(supervisor.store.keys.pin)
             stack.push_async_callback(relay.close)
-        access, metrics = Access(host), Metrics(host)
-        routes = DeviceRoutes(host, access, relay).routes + OperatorRoutes(host, access, metrics).routes
-        server = TlsServer(metrics.counting(application(routes)), host.store.keys, host.release_all)
+        access, metrics = Access(supervisor), Metrics(supervisor)
+        routes = DeviceRoutes(supervisor, access, relay).routes + OperatorRoutes(supervisor, access, metrics).routes
+        server = TlsServer(metrics.counting(application(routes)), supervisor.store.keys, supervisor.release_all)
         metrics.connections = lambda: len(server.server_state.connections)
 
         async def until_done() -> None:
-            while not (exit_when_done and host.finished):
+            while not (exit_when_done and supervisor.finished):
                 await asyncio.sleep(0.1)
             await asyncio.sleep(_LINGER_SECONDS)  # Devices come straight back, and should hear that it is over.
             server.should_exit = True
@@ -124,4 +134,4 @@ async def _serve(host: Host, listener: socket.socket, exit_when_done: bool) -> N
         # Thousands of held requests are many objects and little garbage: look at them seldom, and at the code never.
         gc.freeze()
         gc.set_threshold(5000, 2, 200)
-        await first_of(server.serve([listener]), host.serve(), until_done())
+        await first_of(server.serve([listener]), supervisor.serve(), until_done())

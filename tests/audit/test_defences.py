@@ -7,20 +7,20 @@ import random
 import numpy as np
 import pytest
 
+from edge_sdk.aggregate import marks, tally
+from edge_sdk.aggregate.budget import MARK_LANES, MARKS, METRICS
+from edge_sdk.aggregate.path import Mean
+from edge_sdk.aggregate.rotation import rotate
 from edge_sdk.device.participant import Participant
 from edge_sdk.errors import PlanError
 from edge_sdk.keystream import Keystream, derive
 from edge_sdk.plan import Settings
-from edge_sdk.plan.encoding import MARK_LANES, MARKS, METRICS
 from edge_sdk.plan.model import Tensor
 from edge_sdk.privacy.report import privacy_report
 from edge_sdk.privacy.terms import Terms
-from edge_sdk.update import marks, tally
-from edge_sdk.update.buffers import from_mean, to_sent
-from edge_sdk.update.path import Mean
-from edge_sdk.update.rotation import rotate
-from edge_server.rounds.combine import combine
-from edge_server.rounds.lobby import Lobby
+from edge_sdk.tasks.buffers import from_mean, to_sent
+from edge_server.rounds.selection import Lobby
+from edge_server.strategies.robust import combine
 from tests.parties import Federation, bare_plan, update
 
 SIZE = 1024

@@ -2,7 +2,7 @@ import dataclasses
 
 import pytest
 
-from edge_sdk.device import clock
+from edge_sdk.device.state import clock
 from tests.device.helpers import Fleet
 from tests.device.scripted import scripted_server
 

@@ -8,8 +8,8 @@ import os
 import signal
 import sys
 
-from edge_sdk.device import work
-from edge_sdk.device.transport import Transport
+from edge_sdk.device.net.transport import Transport
+from edge_sdk.tasks import training as work
 from edge_sdk.wire import messages as m
 from edge_tools.cli import main
 

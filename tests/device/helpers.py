@@ -13,7 +13,8 @@ from torch import nn
 
 from edge_sdk import Client
 from edge_sdk.plan.model import Column, Model, Tensor
-from edge_sdk.wire.lines import Invite, from_line, to_line
+from edge_sdk.privacy.invite import Invite
+from edge_sdk.wire.lines import from_line, to_line
 from tests import toy
 
 

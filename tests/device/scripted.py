@@ -5,9 +5,9 @@ import ssl
 import threading
 from contextlib import closing, contextmanager
 
-from edge_sdk.device.transport import Transport
+from edge_sdk.device.net.transport import Transport
 from edge_sdk.wire import messages as m
-from edge_server.keys import Keys
+from edge_server.keys import ServiceKeys
 
 
 def answer(status, body=b"", headers="", length=None):
@@ -25,7 +25,7 @@ def scripted_server(folder):
 
         do_GET = do_POST
 
-    keys, context = Keys(folder, create=True), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    keys, context = ServiceKeys(folder, create=True), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(keys.tls_file)
     with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
         server.socket = context.wrap_socket(server.socket, server_side=True)

@@ -15,13 +15,13 @@ import numpy as np
 import pytest
 
 from edge_sdk import Client, ExampleStore, Policy, Readings
-from edge_sdk.device.holdout import held_out
-from edge_sdk.device.local import load_local
+from edge_sdk.device.net.transport import Transport
+from edge_sdk.device.state.local import load_local
 from edge_sdk.device.status import device_status
-from edge_sdk.device.transport import Transport
 from edge_sdk.device.visit import NICENESS
 from edge_sdk.errors import InviteError, StateError
 from edge_sdk.plan.file import FROZEN_WEIGHTS
+from edge_sdk.tasks.holdout import held_out
 from edge_sdk.training.runner import OnnxRunner
 from tests import toy
 from tests.device.helpers import contribute, plan_with

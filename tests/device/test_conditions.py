@@ -11,8 +11,8 @@ import pytest
 from edge_sdk import Policy, Readings
 from edge_sdk.device import sensors
 from edge_sdk.device.conditions import unmet
-from edge_sdk.device.journal import Journal
 from edge_sdk.device.outcome import Outcome
+from edge_sdk.device.state.journal import Journal
 from edge_sdk.errors import PlanError
 from edge_sdk.plan.settings import Conditions
 from edge_tools.systemd import device_unit

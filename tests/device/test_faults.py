@@ -11,9 +11,9 @@ import psutil
 import pytest
 
 from edge_sdk import ExampleStore
-from edge_sdk.device.ledger import Ledger
 from edge_sdk.errors import StateError
 from edge_sdk.plan.file import FEDERATED_WEIGHTS, FROZEN_WEIGHTS
+from edge_sdk.privacy.ledger import Ledger
 from tests import toy
 from tests.device.helpers import contribute, plan_with
 from tests.processes import wait_for

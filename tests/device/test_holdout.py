@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from edge_sdk.device.holdout import held_out
 from edge_sdk.plan.model import Column, Model
+from edge_sdk.tasks.holdout import held_out
 from edge_sdk.training.examples import check_examples
 
 LABEL = Column("label", (), "int64")

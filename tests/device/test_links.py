@@ -5,9 +5,9 @@ import math
 import pytest
 
 from benchmarks.link import Link
-from edge_sdk.device.ledger import Ledger
+from edge_sdk.device.net.transport import Transport
 from edge_sdk.device.status import device_status
-from edge_sdk.device.transport import Transport
+from edge_sdk.privacy.ledger import Ledger
 from edge_sdk.wire import messages as m
 from tests import toy
 from tests.device.helpers import contribute

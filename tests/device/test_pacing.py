@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from edge_sdk.device import pacing
+from edge_sdk.device.net import pacing
 from edge_sdk.errors import NetworkError
 
 

@@ -9,8 +9,8 @@ from contextlib import closing, suppress
 
 import pytest
 
-from edge_sdk.device.pinning import WrongServer
-from edge_sdk.device.transport import Transport
+from edge_sdk.device.net.pinning import WrongServer
+from edge_sdk.device.net.transport import Transport
 from edge_sdk.errors import InviteError, NetworkError
 from edge_sdk.wire import messages as m
 from edge_sdk.wire.codec import encode

@@ -5,17 +5,17 @@ import random
 import pytest
 
 from edge_sdk import Client
-from edge_sdk.device.enrolment import Enrolment
-from edge_sdk.device.pacing import SMALLEST_PIECE, Busy
-from edge_sdk.device.transport import Transport
+from edge_sdk.device.net.pacing import SMALLEST_PIECE, Busy
+from edge_sdk.device.net.transport import Transport
+from edge_sdk.device.state.enrolment import Enrolment
 from edge_sdk.errors import InviteError, NetworkError, ProtocolError, Refused, WireError
 from edge_sdk.files import write_record
 from edge_sdk.plan import Settings
-from edge_sdk.plan.manifest import Part
+from edge_sdk.privacy.invite import Invite
 from edge_sdk.privacy.terms import Terms
 from edge_sdk.wire import messages as m
 from edge_sdk.wire.codec import encode
-from edge_sdk.wire.lines import Invite
+from edge_sdk.wire.part import Part
 from tests.device.scripted import answer
 
 

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from edge_sdk.device.enrolment import read_plan
+from edge_sdk.device.state.enrolment import read_plan
 from edge_sdk.errors import ProtocolError
 from edge_sdk.identity import Signer
 from edge_sdk.wire import messages as m

@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 
 from edge_sdk.errors import NetworkError
-from edge_tools.emulator import Population, cluster
-from edge_tools.emulator.devices import as_arrays, as_payloads
+from edge_tools.emulator import Population
+from edge_tools.emulator.workers import cluster
+from edge_tools.emulator.workers.worker import as_arrays, as_payloads
 from tests import processes, toy
 from tests.emulator.helpers import ROUGH, assert_same, personal_plan, population, run
 from tools.benchmarks import dask_cluster

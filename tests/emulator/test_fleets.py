@@ -12,9 +12,9 @@ from edge_models import keyboard
 from edge_sdk.errors import EdgefedError, PlanError
 from edge_sdk.plan.settings import Conditions
 from edge_tools.emulator import Kind, Profile, summarize
-from edge_tools.emulator.cost import flops_per_example
-from edge_tools.emulator.fleet import DAY, HOUR, Fleet
-from edge_tools.emulator.profile import SHIPPED
+from edge_tools.emulator.fleet.availability import DAY, HOUR, Fleet
+from edge_tools.emulator.fleet.cost import flops_per_example
+from edge_tools.emulator.fleet.profile import SHIPPED
 from tests import toy
 from tests.emulator.helpers import population, run
 

@@ -5,9 +5,9 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from edge_sdk.secure_sum.graph import Graph
+from edge_sdk.secure_sum.pairwise.graph import Graph
 from edge_sdk.wire.codec import encode
-from edge_tools.emulator import attempt
+from edge_tools.emulator import timeline as attempt
 from tests.emulator.helpers import ROUGH, assert_same, personal_plan, population, run
 
 SHUFFLERS = {"aggregation": "fragments", "shufflers": ["one", "two"]}

@@ -5,7 +5,7 @@ import pytest
 
 from edge_server.dashboard.page import card, table
 from edge_tools.emulator import Kind, Profile, summarize, train_centrally, write_report
-from edge_tools.emulator.report import picture
+from edge_tools.emulator.results.html import picture
 from tests import toy
 from tests.browser import chromium
 from tests.emulator.helpers import population, run

@@ -11,7 +11,7 @@ import pytest
 from edge_sdk import Trainer
 from edge_sdk.errors import DataError, EdgefedError, PlanError, StateError
 from edge_tools.emulator import Conduct, Population, partition, summarize, train_centrally
-from edge_tools.emulator.folder import SNAPSHOT
+from edge_tools.emulator.snapshot import SNAPSHOT
 from tests import toy
 from tests.emulator.helpers import ROUGH, assert_same, flat, personal_plan, population, run
 

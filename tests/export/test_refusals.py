@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import nn
 
 from edge_sdk.errors import DataError, ExportError, PlanError
-from edge_sdk.export import arithmetic
+from edge_sdk.export.ir import arithmetic
 from edge_sdk.export.lowering import OPERATORS
 from tests.export.helpers import Wrapped, export, labelled
 

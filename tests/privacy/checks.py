@@ -7,21 +7,21 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from edge_sdk.device.ledger import Ledger, Spent
+from edge_sdk.aggregate.budget import NOISED_TALLY_NORM
+from edge_sdk.aggregate.path import UpdatePath
 from edge_sdk.device.outcome import Excused
 from edge_sdk.device.participant import Participant, read_offer
 from edge_sdk.errors import ProtocolError
 from edge_sdk.identity import Signer
 from edge_sdk.keystream import Keystream
-from edge_sdk.plan.encoding import NOISED_TALLY_NORM
+from edge_sdk.privacy.ledger import Ledger, Spent
 from edge_sdk.privacy.terms import Terms
 from edge_sdk.secure_sum.fragments import FRAGMENT_BYTES, FragmentCollector, _binding, split_update
-from edge_sdk.secure_sum.pairwise import CARD_BYTES, Card, own_mask, pair_mask
-from edge_sdk.secure_sum.pairwise_device import contribute
-from edge_sdk.secure_sum.pairwise_server import PairwiseCollector
+from edge_sdk.secure_sum.pairwise.cards import CARD_BYTES, Card, own_mask, pair_mask
+from edge_sdk.secure_sum.pairwise.device import contribute
+from edge_sdk.secure_sum.pairwise.server import PairwiseCollector
 from edge_sdk.secure_sum.ring import Ring
 from edge_sdk.secure_sum.rules import Abandoned, Rules, exchange_key
-from edge_sdk.update.path import UpdatePath
 from edge_sdk.wire import messages as m
 from edge_sdk.wire.bits import to_bitmap
 from edge_sdk.wire.codec import encode

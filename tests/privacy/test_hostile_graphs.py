@@ -10,10 +10,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from onnx import TensorProto, helper, numpy_helper
 
-from edge_sdk.device import work
+from edge_sdk.aggregate.budget import NOISED_TALLY_NORM
 from edge_sdk.plan import Plan
-from edge_sdk.plan.encoding import NOISED_TALLY_NORM
 from edge_sdk.plan.file import EVALUATION_GRAPH, TRAINING_GRAPH
+from edge_sdk.tasks import training as work
 from edge_sdk.training.names import BATCH, EARLIER_SUMS, NEXT, WEIGHT
 from edge_sdk.wire import messages as m
 from edge_sdk.wire.codec import encode

@@ -4,13 +4,13 @@ import dp_accounting
 import numpy as np
 import pytest
 
+from edge_sdk.aggregate import noised_tally, tally
+from edge_sdk.aggregate.budget import NOISED_TALLY_NORM
 from edge_sdk.device.outcome import Excused
 from edge_sdk.errors import PlanError
-from edge_sdk.plan.encoding import NOISED_TALLY_NORM
 from edge_sdk.plan.model import Tensor
 from edge_sdk.privacy.accounting import epsilon_for
 from edge_sdk.privacy.report import privacy_report
-from edge_sdk.update import noised_tally, tally
 from edge_server.rounds.report import shown_accuracy, shown_loss
 from tests.parties import FRAGMENTS, Federation, bare_plan, update
 

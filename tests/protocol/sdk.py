@@ -8,23 +8,26 @@ import numpy as np
 
 from edge_sdk import identity as signing
 from edge_sdk import keystream
+from edge_sdk.aggregate import rotation
+from edge_sdk.aggregate.path import Update, UpdatePath
 from edge_sdk.identity import Identity, Signer
 from edge_sdk.plan import Manifest, Settings
 from edge_sdk.plan.model import Column, Model, Tensor
+from edge_sdk.privacy.invite import Invite
 from edge_sdk.release.weights import read_weights
-from edge_sdk.secure_sum import pairwise_device, rules, shamir
+from edge_sdk.secure_sum import rules
 from edge_sdk.secure_sum.fragments import split_update
-from edge_sdk.secure_sum.graph import Graph
+from edge_sdk.secure_sum.pairwise import device as pairwise_device
+from edge_sdk.secure_sum.pairwise import shamir
+from edge_sdk.secure_sum.pairwise.graph import Graph
+from edge_sdk.secure_sum.pairwise.roster import RosterTree
 from edge_sdk.secure_sum.ring import Ring
-from edge_sdk.secure_sum.roster import RosterTree
 from edge_sdk.secure_sum.rules import Rules
-from edge_sdk.update import rotation
-from edge_sdk.update.download import read_model
-from edge_sdk.update.path import Update, UpdatePath
+from edge_sdk.tasks.download import read_model
 from edge_sdk.wire import bits as packing
 from edge_sdk.wire import messages as m
 from edge_sdk.wire.codec import decode
-from edge_sdk.wire.lines import Invite, from_line
+from edge_sdk.wire.lines import from_line
 
 MESSAGES = m.Request | m.Reply | m.ReleaseReply | m.Enrol | m.Enrolled | m.Announcement | m.RoundModel | m.Refusal
 MESSAGES |= m.ReleaseQuery | m.FragmentBatch | m.FragmentSum | m.Received
@@ -136,7 +139,7 @@ def tally(examples, norm, loss, accuracy, evaluation_loss, announced, noised, mi
     plan = manifest([4], min_contributors=minimum, **({"epsilon": 8, "noise": "central"} if noised else {}))
     path = UpdatePath(plan, m.Announcement(b"", 1, b"", None, bytes(32), 0.1, **announced))
     update = Update(np.full(4, norm / math.sqrt(4), np.float32), examples, loss, evaluation_loss, accuracy)
-    with patch("edge_sdk.update.path.round_stochastically", lambda values, *_, **__: values.astype(np.int32)):
+    with patch("edge_sdk.aggregate.path.round_stochastically", lambda values, *_, **__: values.astype(np.int32)):
         return path.encode(update, keystream.Keystream(randomness)).tally.tobytes()
 
 

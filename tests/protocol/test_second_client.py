@@ -13,9 +13,9 @@ from contextlib import closing
 import numpy as np
 
 from edge_sdk.plan import Manifest
+from edge_sdk.privacy.invite import Invite
 from edge_sdk.wire import messages as m
 from edge_sdk.wire.codec import decode, encode
-from edge_sdk.wire.lines import Invite
 from tests import toy
 from tests.protocol import reference as r
 from tests.protocol.sdk import MESSAGES

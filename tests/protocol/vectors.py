@@ -8,14 +8,15 @@ import numpy as np
 
 from edge_sdk.errors import EdgefedError
 from edge_sdk.identity import Signer, certify
-from edge_sdk.plan.manifest import Part
+from edge_sdk.privacy.invite import Invite
 from edge_sdk.privacy.terms import Terms
 from edge_sdk.release.weights import write_weights
-from edge_sdk.secure_sum.roster import RosterTree
-from edge_sdk.update.download import write_model
+from edge_sdk.secure_sum.pairwise.roster import RosterTree
+from edge_sdk.tasks.download import write_model
 from edge_sdk.wire import messages as m
 from edge_sdk.wire.codec import VERSION, encode
-from edge_sdk.wire.lines import Invite, to_line
+from edge_sdk.wire.lines import to_line
+from edge_sdk.wire.part import Part
 from tests.protocol import reference, sdk
 
 FILE = Path(__file__).parents[2] / "docs/protocol-vectors.json"

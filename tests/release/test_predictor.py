@@ -11,16 +11,16 @@ from torch import nn
 
 from edge_sdk import ExampleStore, Predictor, Release, Trainer
 from edge_sdk.device import consent
-from edge_sdk.device.enrolment import Enrolment
-from edge_sdk.device.holdout import held_out
-from edge_sdk.device.local import save_local
+from edge_sdk.device.state.enrolment import Enrolment
+from edge_sdk.device.state.local import save_local
 from edge_sdk.errors import DataError, PlanError, ProtocolError, StateError
 from edge_sdk.files import write_record
 from edge_sdk.identity import Signer
 from edge_sdk.plan import Plan
+from edge_sdk.privacy.invite import Invite
 from edge_sdk.privacy.terms import Terms
 from edge_sdk.release import reissue
-from edge_sdk.wire.lines import Invite
+from edge_sdk.tasks.holdout import held_out
 from tests import toy
 
 KEY = Signer()

@@ -9,7 +9,7 @@ from torch import nn
 from edge_models import keyboard
 from edge_models.keyboard.session import Keyboard
 from edge_sdk import Client, Predictor, Trainer
-from edge_sdk.device.transport import Transport
+from edge_sdk.device.net.transport import Transport
 from edge_sdk.errors import NetworkError
 from tests import toy
 

@@ -15,7 +15,7 @@ import urllib3
 from edge_sdk import Predictor
 from edge_sdk.wire.codec import decode
 from edge_sdk.wire.messages import FragmentSum
-from edge_server.keys import Keys
+from edge_server.keys import ServiceKeys
 from tests.processes import wait_for
 from tests.released import forwarding
 from tests.released.compare import assert_close, assert_holds
@@ -193,7 +193,7 @@ def test_a_shuffler_gives_no_second_sum_of_an_old_round(unpack, site):
     fleet.shuffle()
 
     def ask(batch):
-        pin = Keys(Path("shuffler"), create=False).pin.hex()
+        pin = ServiceKeys(Path("shuffler"), create=False).pin.hex()
         [port] = fleet.ports.values()
         with urllib3.HTTPSConnectionPool("127.0.0.1", port, cert_reqs="CERT_NONE", assert_fingerprint=pin) as pool:
             return pool.request("POST", "/v1/fragments", body=bytes.fromhex(stored[batch]), retries=False)

@@ -5,11 +5,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from edge_sdk.secure_sum import shamir
 from edge_sdk.secure_sum.fragments import FragmentCollector, split_update
-from edge_sdk.secure_sum.graph import Graph
-from edge_sdk.secure_sum.pairwise_device import contribute
-from edge_sdk.secure_sum.pairwise_server import PairwiseCollector
+from edge_sdk.secure_sum.pairwise import shamir
+from edge_sdk.secure_sum.pairwise.device import contribute
+from edge_sdk.secure_sum.pairwise.graph import Graph
+from edge_sdk.secure_sum.pairwise.server import PairwiseCollector
 from edge_sdk.secure_sum.ring import Ring
 from edge_sdk.secure_sum.rules import Abandoned, Rules
 from tests.parties import PUBLISHER, SHUFFLER_KEYS, SHUFFLERS, identity, run_sum

@@ -14,10 +14,11 @@ from urllib.parse import urlsplit
 from edge_sdk import Client
 from edge_sdk.identity import Signer
 from edge_sdk.plan import Plan
+from edge_sdk.privacy.invite import Invite
 from edge_sdk.wire import messages as m
 from edge_sdk.wire.codec import decode, encode
-from edge_sdk.wire.lines import Invite, from_line
-from edge_server.control import Operator
+from edge_sdk.wire.lines import from_line
+from edge_server.admin.operator import Operator
 from edge_server.storage import Store
 from tests import toy
 

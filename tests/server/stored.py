@@ -10,8 +10,9 @@ import numpy as np
 from alembic import command, config
 from sqlalchemy import MetaData, select
 
-from edge_sdk.wire.lines import Invite, from_line
-from edge_server.control import Operator
+from edge_sdk.privacy.invite import Invite
+from edge_sdk.wire.lines import from_line
+from edge_server.admin.operator import Operator
 from edge_server.rounds import Checkpoint, Result, RoundReport
 from edge_server.storage import Store, database
 

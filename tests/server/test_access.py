@@ -12,14 +12,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from edge_sdk.device.ledger import Ledger
 from edge_sdk.device.participant import Participant
 from edge_sdk.identity import Identity, Signer
+from edge_sdk.privacy.ledger import Ledger
 from edge_sdk.wire import messages as m
 from edge_sdk.wire.codec import decode, encode
 from edge_server import limits
-from edge_server.api import OperatorRoutes
-from edge_server.routes import DeviceRoutes, message_limit
+from edge_server.http.api import OperatorRoutes
+from edge_server.http.routes import DeviceRoutes, message_limit
 from tests import toy
 from tests.parties import Federation, bare_plan, update
 from tests.processes import Site, wait_for

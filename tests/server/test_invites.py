@@ -6,9 +6,9 @@ from contextlib import closing
 
 from sqlalchemy import update
 
-from edge_sdk.device.ledger import Ledger
 from edge_sdk.device.participant import Participant
 from edge_sdk.identity import Identity
+from edge_sdk.privacy.ledger import Ledger
 from edge_sdk.wire import messages as m
 from edge_sdk.wire.codec import decode
 from edge_server.storage import Store, tables

@@ -10,9 +10,9 @@ import pytest
 from sqlalchemy import MetaData
 
 from edge_sdk import Client
-from edge_sdk.device.ledger import Ledger
 from edge_sdk.errors import InviteError
-from edge_server.control import Operator
+from edge_sdk.privacy.ledger import Ledger
+from edge_server.admin.operator import Operator
 from edge_server.errors import OutdatedDatabase, StorageError
 from edge_server.rounds.participations import epsilon_after
 from edge_server.storage import Store, history

@@ -12,13 +12,13 @@ from prometheus_client.parser import text_string_to_metric_families
 from torch import nn
 
 from edge_sdk import Trainer
-from edge_sdk.device.transport import Transport
+from edge_sdk.device.net.transport import Transport
 from edge_sdk.errors import InviteError, NetworkError, PlanError
 from edge_sdk.release import Release, describe
 from edge_sdk.wire import messages as m
 from edge_sdk.wire.codec import decode
 from edge_server import load_weights
-from edge_server.control import Operator
+from edge_server.admin.operator import Operator
 from edge_server.storage import Store
 from tests import toy
 from tests.processes import wait_for

@@ -9,7 +9,7 @@ import pytest
 from benchmarks.link import Link
 from edge_sdk.wire import messages as m
 from edge_sdk.wire.codec import decode
-from edge_server.control import Operator
+from edge_server.admin.operator import Operator
 from edge_server.storage import Store
 from tests import toy
 from tests.processes import wait_for

@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 
 from edge_sdk.wire import messages as m
-from edge_server.control import Operator
+from edge_server.admin.operator import Operator
 from edge_server.errors import Fenced
 from edge_server.storage import Store
 from tests.parties import bare_plan

@@ -15,7 +15,7 @@ from alembic.migration import MigrationContext
 from sqlalchemy import text
 
 from edge_sdk.errors import InviteError, StateError
-from edge_server.control import Operator
+from edge_server.admin.operator import Operator
 from edge_server.errors import Fenced, StorageError
 from edge_server.rounds import Checkpoint, Result, RoundReport
 from edge_server.storage import Services, Store, history

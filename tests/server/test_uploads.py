@@ -9,13 +9,13 @@ from pathlib import Path
 
 import numpy as np
 
-from edge_sdk.device.ledger import Ledger
 from edge_sdk.device.participant import Participant
 from edge_sdk.identity import Identity
+from edge_sdk.privacy.ledger import Ledger
 from edge_sdk.wire import messages as m
 from edge_sdk.wire.codec import decode, encode
 from edge_sdk.wire.transfer import PIECE_HEADER, Piece
-from edge_server.routes import message_limit
+from edge_server.http.routes import message_limit
 from tests.parties import bare_plan, update
 from tests.processes import wait_for
 from tests.server.helpers import RawDevice, invite, status, with_limits

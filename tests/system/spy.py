@@ -10,8 +10,8 @@ from pathlib import Path
 
 import numpy as np
 
-from edge_sdk.device.transport import Transport
-from edge_sdk.update.path import UpdatePath
+from edge_sdk.aggregate.path import UpdatePath
+from edge_sdk.device.net.transport import Transport
 from edge_sdk.wire.messages import Upload
 from edge_tools.cli import main
 

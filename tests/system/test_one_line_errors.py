@@ -10,12 +10,13 @@ from contextlib import closing
 import pytest
 
 from edge_sdk import Client
-from edge_sdk.device.transport import Transport
+from edge_sdk.device.net.transport import Transport
 from edge_sdk.errors import Refused
+from edge_sdk.privacy.invite import Invite
 from edge_sdk.wire import messages as m
 from edge_sdk.wire.codec import encode
-from edge_sdk.wire.lines import Invite, from_line, to_line
-from edge_server.keys import Keys
+from edge_sdk.wire.lines import from_line, to_line
+from edge_server.keys import ServiceKeys
 from tests import toy
 from tests.processes import Site, assert_one_line, run, snapshot, wait_for
 
@@ -84,7 +85,7 @@ def test_a_truncated_answer(running, tmp_path, missing_in_http):
             self.rfile.read(int(self.headers["Content-Length"]))
             self.wfile.write(b"HTTP/1.0 200 OK\r\nContent-Length: %d\r\n\r\n%s" % (len(body) + missing_in_http, body))
 
-    keys, context = Keys(tmp_path, create=True), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    keys, context = ServiceKeys(tmp_path, create=True), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(keys.tls_file)
     with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
         server.socket = context.wrap_socket(server.socket, server_side=True)
@@ -98,7 +99,7 @@ def test_a_truncated_answer(running, tmp_path, missing_in_http):
 
 def test_a_truncated_request(running, monkeypatch):
     invite, before = from_line(running.line, Invite), stored(running)
-    monkeypatch.setattr("edge_sdk.device.transport.encode", lambda request: encode(request)[:-5])
+    monkeypatch.setattr("edge_sdk.device.net.transport.encode", lambda request: encode(request)[:-5])
     with closing(Transport(invite.address, invite.pin)) as transport, pytest.raises(Refused, match="truncated"):
         transport.call("/v1/enrol", m.Enrol(invite.token, bytes(32), bytes(32), bytes(64)), m.Enrolled)
     assert stored(running) == before

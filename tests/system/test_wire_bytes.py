@@ -10,7 +10,8 @@ from contextlib import closing, suppress
 import pytest
 
 from edge_sdk import Client
-from edge_sdk.wire.lines import Invite, from_line, to_line
+from edge_sdk.privacy.invite import Invite
+from edge_sdk.wire.lines import from_line, to_line
 from tests import toy
 
 

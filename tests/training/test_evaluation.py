@@ -10,7 +10,7 @@ from onnx import TensorProto, helper
 from torch import nn
 
 from edge_sdk import Plan, Trainer
-from edge_sdk.export.onnx_graphs import Appender
+from edge_sdk.export.onnx.graphs import Appender
 from tests.export.helpers import Wrapped, export
 
 X = torch.tensor(np.random.default_rng(0).normal(size=(700, 4)), dtype=torch.float32)

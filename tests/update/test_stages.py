@@ -5,12 +5,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from edge_sdk.aggregate.rotation import rotate, rotate_back
+from edge_sdk.aggregate.rounding import round_stochastically
 from edge_sdk.keystream import Keystream
 from edge_sdk.plan.model import Tensor
-from edge_sdk.update.download import read_model, write_model
-from edge_sdk.update.noise import discrete_gaussian
-from edge_sdk.update.rotation import rotate, rotate_back
-from edge_sdk.update.rounding import round_stochastically
+from edge_sdk.privacy.noise import discrete_gaussian
+from edge_sdk.tasks.download import read_model, write_model
 from tests.parties import bare_plan
 
 

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import torch
 
-from edge_sdk.device.holdout import held_out
-from edge_sdk.device.work import blank_trainer, train
 from edge_sdk.plan.model import FEDERATED
+from edge_sdk.tasks.holdout import held_out
+from edge_sdk.tasks.training import blank_trainer, train
 from tests import toy
 
 

@@ -16,11 +16,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from edge_sdk.errors import InviteError, PlanError, WireError
+from edge_sdk.privacy.invite import Invite
 from edge_sdk.privacy.terms import Terms
 from edge_sdk.wire import bits
 from edge_sdk.wire import messages as m
 from edge_sdk.wire.codec import IDENTIFIER, decode, encode
-from edge_sdk.wire.lines import Invite, from_line, to_line
+from edge_sdk.wire.lines import from_line, to_line
 from edge_sdk.wire.records import ROOTS, TAGS, fields_of
 from tests.parties import bare_plan
 

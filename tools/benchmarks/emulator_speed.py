@@ -27,7 +27,7 @@ from edge_models.keyboard import load_shakespeare
 from edge_models.keyboard.model import SIZES, keyboard_plan
 from edge_sdk.plan import Plan
 from edge_tools.emulator import Population, partition, simulate
-from edge_tools.emulator.processes import cores
+from edge_tools.emulator.workers.processes import cores
 
 # The model, the cohort, and the rounds in one turn.
 JOBS = {"mlp-10": ("mlp", 10, 8), "mlp-100": ("mlp", 100, 1), "keyboard": ("keyboard", 10, 1), "cnn": ("cnn", 10, 1)}

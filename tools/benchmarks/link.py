@@ -9,7 +9,8 @@ import time
 from contextlib import suppress
 from urllib.parse import urlsplit
 
-from edge_sdk.wire.lines import Invite, from_line, to_line
+from edge_sdk.privacy.invite import Invite
+from edge_sdk.wire.lines import from_line, to_line
 
 _PACKET_BYTES = 4096
 

@@ -20,8 +20,8 @@ from unittest.mock import patch
 import numpy as np
 
 from benchmarks import peers
+from edge_sdk.aggregate.path import UpdatePath
 from edge_sdk.threads import single_threaded
-from edge_sdk.update.path import UpdatePath
 from tests.parties import Federation, bare_plan, update
 
 DEVICES, PARAMETERS, REPEATS = 20, 1_400_000, 5

@@ -22,11 +22,11 @@ from typing import Any
 import numpy as np
 
 from benchmarks.server_rig import TLS, Connection, Device, Rig, blank_plan
+from edge_sdk.aggregate.path import Update, UpdatePath
 from edge_sdk.identity import Identity, certify
 from edge_sdk.keystream import Keystream
-from edge_sdk.secure_sum.pairwise_device import contribute
+from edge_sdk.secure_sum.pairwise.device import contribute
 from edge_sdk.threads import single_threaded
-from edge_sdk.update.path import Update, UpdatePath
 from edge_sdk.wire import messages as m
 from edge_sdk.wire.codec import decode, encode
 

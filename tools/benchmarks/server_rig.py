@@ -23,7 +23,7 @@ from edge_sdk.identity import Signer
 from edge_sdk.plan import Plan, Settings
 from edge_sdk.plan.model import Column, Model, Tensor
 from edge_sdk.wire.messages import PROTOCOL, PROTOCOL_HEADER
-from edge_server.control import Operator
+from edge_server.admin.operator import Operator
 from edge_server.storage import Store, plans, tables
 
 TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)

@@ -30,9 +30,9 @@ from torch.utils.flop_counter import FlopCounterMode
 from training_cases import HELD_OUT, TUNED, Case, load_case
 
 from edge_sdk.export import export_plan
-from edge_sdk.export.arithmetic import matmul
-from edge_sdk.export.emit import to_onnx
-from edge_sdk.export.graph import placeholder
+from edge_sdk.export.ir.arithmetic import matmul
+from edge_sdk.export.ir.emit import to_onnx
+from edge_sdk.export.ir.graph import placeholder
 from edge_sdk.training.runner import OnnxRunner
 
 RATE = 0.05

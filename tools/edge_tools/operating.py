@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from edge_tools.commands import Commands, Options, add_state, command
 
 if TYPE_CHECKING:
-    from edge_server.control import Operator
+    from edge_server.admin.operator import Operator
 
 _TIMES = ("created", "expires", "enrolled")
 
@@ -29,7 +29,7 @@ def server_command(
 
 @contextmanager
 def operating(options: Options) -> Iterator["Operator"]:
-    from edge_server.control import Operator
+    from edge_server.admin.operator import Operator
     from edge_server.storage import Store
 
     with closing(Store(options.state)) as store:

@@ -2,6 +2,7 @@
 
 import json
 import sys
+import threading
 from collections.abc import Iterable, Iterator
 from contextlib import nullcontext, suppress
 from itertools import chain
@@ -22,7 +23,9 @@ def on_dashboard(reports: Iterable[Report], plan: Plan) -> Iterator[Report]:
     for count, report in enumerate(feed.watching(reports)):
         if count == 0:
             with suppress(NetworkError):  # A machine without loopback can still train.
-                print(f"Dashboard: {LocalDashboard(feed.view).in_background().link}", file=sys.stderr)
+                dashboard = LocalDashboard(feed.view)
+                threading.Thread(target=dashboard.serve, daemon=True).start()
+                print(f"Dashboard: {dashboard.link}", file=sys.stderr)
         yield report
 
 

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from edge_sdk.arrays import Array
-from edge_sdk.device.data.names import Layout
+from edge_sdk.device.data.names import RowPlaces
 from edge_sdk.device.data.numbers import COMMA, LIST_ITEM, POINT, DecimalMarks, normalised, readings, strings
 from edge_sdk.device.data.tables import Row, Table
 from edge_sdk.errors import DataError, RowError
@@ -31,7 +31,7 @@ class Converter:
     def __init__(
         self,
         model: Model,
-        layout: Layout,
+        layout: RowPlaces,
         encode: Callable[[list[str]], Sequence[Array]] | None,
         reopen: Callable[[], AbstractContextManager[Table]],
     ) -> None:

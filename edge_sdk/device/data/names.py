@@ -17,7 +17,7 @@ _REST = "*"
 
 
 @dataclass(frozen=True)
-class Layout:
+class RowPlaces:
     """Places in a row: those of each of the model's columns, or else of the text; and that of the owner."""
 
     names: Sequence[str]
@@ -51,13 +51,13 @@ class Request:
             given[plain(name)] = [source.strip() for source in sources.split(",")]
         return cls(model, given, owner, text)
 
-    def layout(self, names: Sequence[str]) -> Layout:
+    def layout(self, names: Sequence[str]) -> RowPlaces:
         texts = [name for name in self.given.get("text", _TEXTS) if plain(name) in map(plain, names)]
         if self.text and (texts or "text" in self.given):
             sources, text = [], find(names, (texts or self.given["text"])[0])
         else:
             sources, text = self.sources(names), None
-        return Layout(names, sources, text, find(names, self.owner) if self.owner else None)
+        return RowPlaces(names, sources, text, find(names, self.owner) if self.owner else None)
 
     def sources(self, names: Sequence[str], kind: str = "column") -> list[list[int]]:
         keys = list(map(plain, names))

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from edge_sdk.device.data.names import Layout, Request, find, plain
+from edge_sdk.device.data.names import Request, RowPlaces, find, plain
 from edge_sdk.device.data.writing import Ending, HalfWritten
 from edge_sdk.errors import DataError
 from edge_sdk.plan.model import Column, Model
@@ -23,7 +23,7 @@ _CUT_TOKEN = re.compile(r"[\w.+\\-]*")
 
 
 class Table(NamedTuple):
-    layout: Layout
+    layout: RowPlaces
     rows: Iterator[Row]
     separator: str = ""
 
@@ -61,7 +61,7 @@ def delimited(lines: Iterator[str], request: Request, ending: Ending) -> Table:
 
 
 def _delimited_rows(
-    lines: Iterator[str], separator: str, layout: Layout, header: int, model: Model, ending: Ending
+    lines: Iterator[str], separator: str, layout: RowPlaces, header: int, model: Model, ending: Ending
 ) -> Iterator[Row]:
     split, names = partial(csv.reader, delimiter=separator, skipinitialspace=True), list(layout.names)
     lines, again = itertools.tee(lines)
@@ -96,7 +96,7 @@ def _delimited_rows(
         raise DataError(f"line {last[0]} looks like a row of totals, not an example: remove it")
 
 
-def _has_every_value(cells: Sequence[str], above: Sequence[str], layout: Layout, model: Model) -> bool:
+def _has_every_value(cells: Sequence[str], above: Sequence[str], layout: RowPlaces, model: Model) -> bool:
     """Whether more text at the end of a line could not change what is used of it."""
     last = len(cells) - 1
     if last != max(layout.used):
@@ -187,4 +187,4 @@ def plain_text(lines: Iterator[str], request: Request, ending: Ending) -> Table:
             else:
                 paragraph += 1
 
-    return Table(Layout(names, text=0, owner=find(names, request.owner) if request.owner else None), rows())
+    return Table(RowPlaces(names, text=0, owner=find(names, request.owner) if request.owner else None), rows())

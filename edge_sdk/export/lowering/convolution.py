@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from edge_sdk.export import arithmetic as m
-from edge_sdk.export import arrange as r
-from edge_sdk.export.graph import Shape, Value, beneath, node, typical, with_gradient
+from edge_sdk.export.ir import arithmetic as m
+from edge_sdk.export.ir import arrange as r
+from edge_sdk.export.ir.graph import Shape, Value, beneath, node, typical, with_gradient
 from edge_sdk.export.lowering.registry import Call, lowers
 
 _WIDE = 8  # With this many channels, copying them together beats onnxruntime's own rearrangement.

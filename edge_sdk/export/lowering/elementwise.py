@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from edge_sdk.export import arithmetic as m
-from edge_sdk.export.graph import UnsupportedError, Value, with_gradient
+from edge_sdk.export.ir import arithmetic as m
+from edge_sdk.export.ir.graph import UnsupportedError, Value, with_gradient
 from edge_sdk.export.lowering.registry import Call, lowers
 
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from edge_sdk.export.graph import UnsupportedError
+from edge_sdk.export.ir.graph import UnsupportedError
 
 
 def _max_pool1d(*arguments: Any, **options: Any) -> Tensor:

@@ -7,11 +7,11 @@ from typing import Any, Literal
 import torch.nn.functional as functional
 from torch.nn._reduction import get_enum, legacy_get_string
 
-from edge_sdk.export import arithmetic as m
-from edge_sdk.export import arrange as r
-from edge_sdk.export.graph import Value, beneath, extent, node, typical, with_gradient
+from edge_sdk.export.ir import arithmetic as m
+from edge_sdk.export.ir import arrange as r
+from edge_sdk.export.ir.graph import Value, beneath, extent, node, typical, with_gradient
 from edge_sdk.export.lowering.elementwise import softplus
-from edge_sdk.export.lowering.registry import Call, Findings, Score, lowers
+from edge_sdk.export.lowering.registry import Call, ClassScores, Findings, lowers
 
 _NO_PADDING = -100  # PyTorch's default ignore_index.
 
@@ -85,7 +85,7 @@ def _class_loss(
         chosen = _real_rows(m.differs(labels, ignored))
         scores, labels = _rows(scores, chosen), r.take(labels, 0, chosen)
     real = None if plain else m.differs(labels, ignored)
-    findings.scores.append(Score("classes", all_scores, target, *top_1(scores, labels, real)))
+    findings.scores.append(ClassScores("classes", all_scores, target, *top_1(scores, labels, real)))
     mask = r.number(1) if real is None else r.cast(real, "float32")
     labels = labels if real is None else m.where(real, labels, 0)
     shares = mask if weight is None else m.mul(r.take(weight, 0, labels), mask)
@@ -125,7 +125,7 @@ def _cross_entropy(
 ) -> Any:
     if target.dtype == "float32":
         scores, shares = (r.matrix(r.move(x, min(1, x.rank - 1), -1)) for x in (logits, target))
-        findings.scores.append(Score("classes", scores, target, *top_1(scores, m.position_of("Max", shares, 1))))
+        findings.scores.append(ClassScores("classes", scores, target, *top_1(scores, m.position_of("Max", shares, 1))))
         return NotImplemented
     reduction = _reduction(size_average, reduce, reduction)
     return _class_loss(findings, logits, target, weight, ignore_index, reduction, label_smoothing)
@@ -137,7 +137,7 @@ lowers(functional.nll_loss)(partial(_cross_entropy, label_smoothing=None))
 def _score_binary(call: Call, kind: Literal["logit", "probability"], scores: Value, target: Value) -> None:
     said = m.compare("Greater", scores, 0 if kind == "logit" else 0.5)
     hits = m.compare("Equal", said, m.compare("Greater", target, 0.5))
-    call.findings.scores.append(Score(kind, scores, target, _count(hits), r.number(target.size, "int64")))
+    call.findings.scores.append(ClassScores(kind, scores, target, _count(hits), r.number(target.size, "int64")))
 
 
 def _reduced(losses: Value, reduction: int) -> Value:

@@ -4,9 +4,9 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from edge_sdk.export import arithmetic as m
-from edge_sdk.export import arrange as r
-from edge_sdk.export.graph import Dim, Shape, Value, constant, detach, node, output, simplified, with_gradient
+from edge_sdk.export.ir import arithmetic as m
+from edge_sdk.export.ir import arrange as r
+from edge_sdk.export.ir.graph import Dim, Shape, Value, constant, detach, node, output, simplified, with_gradient
 from edge_sdk.export.lowering.convolution import Window, convolve
 from edge_sdk.export.lowering.registry import Call, lowers
 

@@ -10,11 +10,11 @@ from typing import Any
 
 import torch
 
-from edge_sdk.export import arithmetic as m
-from edge_sdk.export import arrange as r
-from edge_sdk.export.emit import Body
-from edge_sdk.export.gradients import gradients
-from edge_sdk.export.graph import UnsupportedError, Value, node, output, placeholder, with_joint_gradient
+from edge_sdk.export.ir import arithmetic as m
+from edge_sdk.export.ir import arrange as r
+from edge_sdk.export.ir.emit import ScanBody
+from edge_sdk.export.ir.gradients import gradients
+from edge_sdk.export.ir.graph import UnsupportedError, Value, node, output, placeholder, with_joint_gradient
 from edge_sdk.export.lowering.registry import Findings, lowers
 from edge_sdk.export.lowering.sampling import dropout
 
@@ -61,7 +61,7 @@ def _scan(
     carried = [placeholder("", state.shape) for state in states]
     slices = [placeholder("", sequence.shape[1:]) for sequence in sequences]
     following, results = step(carried, slices)
-    body, captured = Body.of((*carried, *slices), (*following, *results))
+    body, captured = ScanBody.of((*carried, *slices), (*following, *results))
     loop = node(
         "Scan",
         (*states, *sequences, *captured),

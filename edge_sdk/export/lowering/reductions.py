@@ -4,9 +4,9 @@ import math
 from functools import reduce
 from typing import Any
 
-from edge_sdk.export import arithmetic as m
-from edge_sdk.export import arrange as r
-from edge_sdk.export.graph import Dim, UnsupportedError, Value, beneath, constant, node, with_gradient
+from edge_sdk.export.ir import arithmetic as m
+from edge_sdk.export.ir import arrange as r
+from edge_sdk.export.ir.graph import Dim, UnsupportedError, Value, beneath, constant, node, with_gradient
 from edge_sdk.export.lowering.registry import Call, lowers
 
 

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar
 
-from edge_sdk.export.arrange import cast, narrow, number, reshape
-from edge_sdk.export.graph import Dim, Shape, Value, extent, placeholder, simplified
+from edge_sdk.export.ir.arrange import cast, narrow, number, reshape
+from edge_sdk.export.ir.graph import Dim, Shape, Value, extent, placeholder, simplified
 from edge_sdk.training.names import NOISE
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -26,7 +26,7 @@ def lowers(*targets: Any) -> Callable[[F], F]:
 
 
 @dataclass(frozen=True)
-class Score:
+class ClassScores:
     """What a classification loss compared, with how many of the labels were predicted and how many there are.
 
     Scores of the kind "classes" are a matrix with a column for each class. The others answer yes or no.
@@ -45,7 +45,7 @@ class Findings:
 
     indices: list[tuple[Value, int, int | None]] = field(default_factory=list)
     """Values that are used as indices, each with its number of classes and its padding value."""
-    scores: list[Score] = field(default_factory=list)
+    scores: list[ClassScores] = field(default_factory=list)
     variances: list[Value] = field(default_factory=list)
     """Values that a normalisation takes as its running variance."""
     real_steps: Value | None = None

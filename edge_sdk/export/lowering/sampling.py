@@ -3,9 +3,9 @@
 import math
 from typing import Any
 
-from edge_sdk.export import arithmetic as m
-from edge_sdk.export.arrange import full
-from edge_sdk.export.graph import Value
+from edge_sdk.export.ir import arithmetic as m
+from edge_sdk.export.ir.arrange import full
+from edge_sdk.export.ir.graph import Value
 from edge_sdk.export.lowering.registry import Call, Findings, lowers
 
 LOWEST_EXPONENTIAL = 2.0**-17  # Not zero, because Gumbel noise takes its logarithm.

@@ -26,7 +26,7 @@ class Score:
     words: int
 
 
-class Offer(NamedTuple):
+class Completion(NamedTuple):
     """Words to put in the place of `partial`, which the text ends in."""
 
     partial: str
@@ -71,7 +71,7 @@ def suggest(predict: Predict, vocabulary: Vocabulary, text: str, k: int = 3) -> 
     return [vocabulary.words[index] for index in fitting[best[np.lexsort((fitting[best], costs[best]))]]]
 
 
-def offer(predict: Predict, vocabulary: Vocabulary, text: str) -> Offer:
+def offer(predict: Predict, vocabulary: Vocabulary, text: str) -> Completion:
     """Three suggestions as a keyboard shows them: with capitals where the sentence or the typist calls for them."""
     text = text[-_CONTEXT_CHARACTERS:]
     partial, (finished, _) = half_typed(text), split_typed(text)
@@ -82,7 +82,7 @@ def offer(predict: Predict, vocabulary: Vocabulary, text: str) -> Offer:
         wanted = partial[0].isupper() if partial else not finished
         return word.capitalize() if wanted or word.partition("'")[0] == "i" else word
 
-    return Offer(partial, [cased(word) for word in suggest(predict, vocabulary, text)])
+    return Completion(partial, [cased(word) for word in suggest(predict, vocabulary, text)])
 
 
 def _logits(predict: Predict, x: Tokens) -> Array:

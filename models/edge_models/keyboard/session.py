@@ -3,10 +3,10 @@
 import hashlib
 from collections.abc import Callable
 
-from edge_models.keyboard.prediction import Offer, offer
+from edge_models.keyboard.prediction import Completion, offer
 from edge_models.keyboard.tokenizer import Vocabulary
 from edge_sdk.device import consent
-from edge_sdk.device.store import ExampleStore
+from edge_sdk.device.data.store import ExampleStore
 from edge_sdk.errors import StateError
 from edge_sdk.files import sync_folder, write_atomically
 from edge_sdk.prediction import Personalisation, Predictor
@@ -22,7 +22,7 @@ class Keyboard:
         self.predictor, self.store = predictor, ExampleStore(predictor.folder)
         self._known: tuple[ReleasedModel, Vocabulary] | None = None
 
-    def offer(self, text: str) -> Offer:
+    def offer(self, text: str) -> Completion:
         """Suggestions for the text before the cursor."""
         model, vocabulary = self._current()
         return offer(model.predict, vocabulary, text)

@@ -1,77 +1,42 @@
-"""The dashboard on this machine alone, from a thread. It does nothing until a browser asks."""
+"""The dashboard on this machine alone, for a server's folder or an emulated run."""
 
 import hmac
 import secrets
-import socketserver
 import threading
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
-from http.server import BaseHTTPRequestHandler
-from typing import Any, Self, TypeVar
-from urllib.parse import parse_qs, urlsplit
+from typing import TypeVar
 
-from edge_sdk.errors import EdgefedError, NetworkError
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, Response
+from starlette.routing import Route
+
 from edge_sdk.plan import Manifest
 from edge_server.dashboard import charts, page
 from edge_server.dashboard.view import RECENT, Figures, View, render
 from edge_server.rounds import RoundReport
+from edge_server.rounds.activity import Activity
+from edge_server.serving import listen, loopback_server
 
 R = TypeVar("R", bound=RoundReport)
 
 
-class LocalDashboard(socketserver.ThreadingTCPServer):
+class LocalDashboard:
     """`view` gives the HTML for a plan's name, or for None. Only those who have `link` can see it."""
 
-    daemon_threads = allow_reuse_address = True
-
     def __init__(self, view: Callable[[str | None], str], port: int = 0) -> None:
-        try:
-            super().__init__(("127.0.0.1", port), _Handler)
-        except (OSError, OverflowError) as error:
-            raise NetworkError(f"cannot show the dashboard on port {port}: {error.args[-1]}") from None
-        self.view, self.token = view, secrets.token_hex(16)
-        self.link = f"http://127.0.0.1:{self.server_address[1]}/#{self.token}"
+        self._listener, self._view, self._token = listen("127.0.0.1", port), view, secrets.token_hex(16)
+        self.link = f"http://127.0.0.1:{self._listener.getsockname()[1]}/#{self._token}"
 
-    def in_background(self) -> Self:
-        """Serve for as long as the process lives."""
-        threading.Thread(target=self.serve_forever, args=(60,), daemon=True).start()
-        return self
+    def serve(self) -> None:
+        routes = [Route("/", lambda _: HTMLResponse(page.login_page())), Route(page.VIEW_PATH, self._show)]
+        loopback_server(routes, page.HEADERS).run([self._listener])
 
-
-class _Handler(BaseHTTPRequestHandler):
-    server: LocalDashboard
-    timeout = 10
-
-    def handle(self) -> None:
-        with suppress(OSError, ValueError):
-            super().handle()
-
-    def do_GET(self) -> None:
-        status, text = self._answer()
-        content = text.encode(errors="replace")
-        kind = f"text/{'html' if status == 200 else 'plain'}; charset=utf-8"
-        self.send_response_only(status)
-        for name, value in {**page.HEADERS, "Content-Type": kind, "Content-Length": str(len(content))}.items():
-            self.send_header(name, value)
-        self.end_headers()
-        self.wfile.write(content)
-
-    def _answer(self) -> tuple[int, str]:
-        url = urlsplit(self.path)
-        if url.path != page.VIEW_PATH:
-            return (200, page.login_page()) if url.path == "/" else (404, "there is no such page")
-        if not hmac.compare_digest(
-            self.headers.get("Authorization", "").encode(), f"Bearer {self.server.token}".encode()
-        ):
-            return 401, "this needs the token in the link that the command printed"
-        try:
-            return 200, self.server.view(parse_qs(url.query).get("plan", [None])[0])
-        except EdgefedError as error:
-            return 400, str(error)
-
-    def log_message(self, format: str, *args: Any) -> None:
-        pass
+    def _show(self, request: Request) -> Response:
+        if not hmac.compare_digest(request.headers.get("authorization", "").encode(), f"Bearer {self._token}".encode()):
+            raise HTTPException(401, "this needs the token in the link that the command printed")
+        return HTMLResponse(self._view(request.query_params.get("plan")).encode(errors="replace"))
 
 
 class Feed:
@@ -114,7 +79,8 @@ class Feed:
             curve.append(last)
         number = last["round"] if last else 0
         epsilon = recent[0]["epsilon"] if recent else self._manifest.settings.privacy.epsilon and 0.0
-        activity = "finished" if self._ended else f"round {number + 1} is running on emulated devices"
+        activity = Activity.running(number + 1, self._manifest.settings.rounds.selected)
+        activity = Activity.finished("the emulated run is over") if self._ended else activity
         return render(View(self._manifest, activity, number, epsilon, totals, curve, recent))
 
 

@@ -2,15 +2,16 @@
 
 from collections.abc import Mapping
 
-from edge_server.control import Operator
+from edge_server.admin.operator import Operator
 from edge_server.dashboard import charts
 from edge_server.dashboard.view import RECENT, View, render
+from edge_server.rounds.activity import Activity, Doing
 from edge_server.storage import Store
 
 _RELEASES = 12
 
 
-def stored_view(store: Store, plan: str | None, activities: Mapping[str, str] | None = None) -> str:
+def stored_view(store: Store, plan: str | None, activities: Mapping[str, Activity] | None = None) -> str:
     """The named plan, or the first. `activities` are fresher than the store's, where this process runs the plan."""
     names = [head.name for head in store.plans.heads()]
     if not names:
@@ -22,7 +23,7 @@ def stored_view(store: Store, plan: str | None, activities: Mapping[str, str] | 
     curve = store.history.rounds(name, range(1, last, step)) + ([status["last_round"]] if last else [])
     view = View(
         store.plans.manifest(name),
-        (activities or {}).get(name, status["activity"]),
+        (activities or {}).get(name, Activity(Doing(status["doing"]), status["activity"])),
         last,
         status["epsilon"],
         status["totals"],

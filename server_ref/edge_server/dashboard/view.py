@@ -12,9 +12,12 @@ from edge_sdk.plan import Manifest
 from edge_sdk.privacy.report import privacy_report
 from edge_server.dashboard import charts
 from edge_server.dashboard.page import card, row, table, tile
+from edge_server.rounds.activity import Activity, Doing
 from edge_server.rounds.report import HIDDEN, is_measured, shown_accuracy
 
 Figures = Mapping[str, Any]
+
+_MOODS = {Doing.HELD_UP: "bad", Doing.UNSERVED: "bad", Doing.WAITING: "s2", Doing.PAUSED: "s2", Doing.FINISHED: "s0"}
 
 RECENT = 8
 """How many attempts the funnel shows."""
@@ -25,7 +28,7 @@ class View:
     """Rounds are `RoundReport`s as dictionaries; the emulator's may also have `test_accuracy` and `test_loss`."""
 
     manifest: Manifest
-    activity: str
+    activity: Activity
     round: int
     epsilon: float | None
     totals: Mapping[str, int]
@@ -95,13 +98,11 @@ def _header(view: View) -> Markup:
         Markup('<a href="?plan={}"{}>{}</a>').format(quote(plan, ""), " aria-current" if plan == name else "", plan)
         for plan in (view.plans if len(view.plans) > 1 else ())
     )
-    moods = {"held up": "bad", "no server": "bad", "waiting": "s2", "paused": "s2", "finished": "s0"}
-    mood = next((mood for start, mood in moods.items() if activity.startswith(start)), "s1")
     frame = Markup(
         '<nav><span class="brand">edgefed</span>{}<button id="logout">Log out</button></nav>'
         '<header><h1>{}</h1><p class="activity {}">{}</p></header>'
     )
-    return frame.format(links, name, mood, activity)
+    return frame.format(links, name, _MOODS.get(activity.doing, "s1"), activity.text)
 
 
 def _tiles(view: View, evaluated: Figures | None, whose: str) -> list[Markup]:

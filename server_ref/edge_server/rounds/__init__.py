@@ -1,7 +1,8 @@
-"""Rounds, with no I/O: messages and the time go in, and messages and checkpoints come out."""
+"""Rounds, with no I/O: events and the time go in, and effects come out. `coordinator` is the place to start."""
 
 from edge_server.rounds.checkpoint import Checkpoint
-from edge_server.rounds.coordinator import Coordinator, Result
-from edge_server.rounds.report import RoundReport
+from edge_server.rounds.closing import Close
+from edge_server.rounds.coordinator import Coordinator
+from edge_server.rounds.report import Result, RoundReport
 
-__all__ = ["Checkpoint", "Coordinator", "Result", "RoundReport"]
+__all__ = ["Checkpoint", "Close", "Coordinator", "Result", "RoundReport"]

@@ -10,12 +10,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from edge_sdk.aggregate.metrics import within
+from edge_sdk.aggregate.tally import MAX_WEIGHT_CAP, Tally
 from edge_sdk.arrays import Floats, Weights
 from edge_sdk.plan import Manifest
-from edge_sdk.plan.encoding import is_exact
-from edge_sdk.plan.settings import CLIP_RANGE, MAX_WEIGHT_CAP
-from edge_sdk.update.path import clip_headroom, is_lenient
-from edge_sdk.update.tally import Tally
+from edge_sdk.plan.settings import CLIP_RANGE
 from edge_server.rounds.coordinates import noise_gain
 
 _ADAPTATION = 0.5
@@ -49,20 +48,20 @@ class Bounds:
     def of(cls, manifest: Manifest, clip_norm: float, weight_cap: float, memory: Weights) -> "Bounds":
         """The bounds for the round after a checkpoint with these values, under the plan's present settings."""
         privacy = manifest.settings.privacy
-        if privacy.epsilon is not None:
+        if manifest.settings.noised:
             return cls(clip_norm, weight_cap, weight_cap, weight_cap * clip_norm, guessed=False)
-        cap = privacy.weight_cap or (_NO_CAP if is_exact(manifest.settings) else weight_cap)
+        cap = privacy.weight_cap or (_NO_CAP if manifest.settings.exact else weight_cap)
         if "ring" in memory:
             unit, limit, guessed = memory["ring"].tolist()
         else:
             headroom = max(_GUESSED_HEADROOM, _resolution(manifest) / (40 * _FINEST))
             unit, limit, guessed = MAX_WEIGHT_CAP, headroom * min(cap, _GUESSED_EXAMPLES) * clip_norm, True
-            clip_norm *= clip_headroom(manifest.settings) if is_lenient(manifest.settings) else 1
+            clip_norm *= manifest.settings.clip_headroom if manifest.settings.lenient else 1
         if not privacy.adaptive_clip:
             clip_norm = privacy.clip_norm
-        elif is_exact(manifest.settings):
+        elif manifest.settings.exact:
             clip_norm = CLIP_RANGE[1]
-        clip_norm = _within(clip_norm, *CLIP_RANGE)
+        clip_norm = within(clip_norm, *CLIP_RANGE)
         unit = 2.0 ** math.ceil(math.log2(max(unit, 1)))  # So that whole numbers of examples stay exact.
         return cls(clip_norm, cap, min(unit, cap), min(limit, cap * clip_norm), bool(guessed))
 
@@ -72,14 +71,14 @@ class Bounds:
 
     def next(self, manifest: Manifest, number: int, tally: Tally, weights_scale: float) -> "Bounds":
         """The bounds of round `number`, once the sum with this tally has been applied."""
-        if manifest.settings.privacy.epsilon is not None:
+        if manifest.settings.noised:
             clip_norm = noised_clip_norm(manifest, number, self.clip_norm, tally.clip_vote, weights_scale)
             return dataclasses.replace(self, clip_norm=clip_norm)
         measured = self._measured(manifest, tally)
-        size_vote = tally.size_vote if number <= 2 else _within(_ADAPTATION * tally.size_vote, -1, 1)
-        weight_cap = _within(self.weight_cap * 2**size_vote, 1, MAX_WEIGHT_CAP)
+        size_vote = tally.size_vote if number <= 2 else within(_ADAPTATION * tally.size_vote, -1, 1)
+        weight_cap = within(self.weight_cap * 2**size_vote, 1, MAX_WEIGHT_CAP)
         growth = 1.0
-        if not (manifest.settings.privacy.weight_cap or is_exact(manifest.settings)):
+        if not (manifest.settings.privacy.weight_cap or manifest.settings.exact):
             growth = max(weight_cap / self.weight_cap, 1.0)  # Under a higher cap the same devices weigh more.
         limit = measured.device_limit * growth
         if not self.guessed:
@@ -98,7 +97,7 @@ class Bounds:
         if not (self.guessed and tally.load):
             return False
         settings = manifest.settings
-        clipped = is_lenient(settings) and tally.clip_vote > 2 and self.clip_norm < CLIP_RANGE[1]
+        clipped = settings.lenient and tally.clip_vote > 2 and self.clip_norm < CLIP_RANGE[1]
         coarsest = max(_TOO_COARSE * _ring_headroom(manifest), _resolution(manifest) / _FINEST)
         return clipped or (tally.count / tally.load > coarsest and self.device_limit > 2 * _SMALLEST_LIMIT)
 
@@ -106,11 +105,11 @@ class Bounds:
         """The first vote corrects a guess in one move. After it, the clip norm at most doubles or halves."""
         change = 2**tally.clip_vote
         if not self.guessed:
-            change = _within(change**_ADAPTATION, _CLIP_DECAY if is_lenient(manifest.settings) else 0.5, 2)
+            change = within(change**_ADAPTATION, _CLIP_DECAY if manifest.settings.lenient else 0.5, 2)
         headroom = _ring_headroom(manifest)
         return dataclasses.replace(
             self,
-            clip_norm=_within(self.clip_norm * change, *CLIP_RANGE),
+            clip_norm=within(self.clip_norm * change, *CLIP_RANGE),
             weight_unit=self.weight_unit * tally.weight * RING_HEADROOM[0],
             device_limit=max(self.device_limit * (headroom * tally.load / tally.count or 1), _SMALLEST_LIMIT),
         )
@@ -118,15 +117,11 @@ class Bounds:
 
 def _resolution(manifest: Manifest) -> float:
     """The typical size of the integers of a device that takes all of its room in the ring."""
-    return manifest.encoding.radius / math.sqrt(manifest.encoding.coordinates)
+    return manifest.encoding.radius / math.sqrt(manifest.encoding.ring.coordinates)
 
 
 def _ring_headroom(manifest: Manifest) -> float:
-    return _within(_resolution(manifest) / _FINE, *RING_HEADROOM)
-
-
-def _within(value: float, low: float, high: float) -> float:
-    return float(min(max(value, low), high))
+    return within(_resolution(manifest) / _FINE, *RING_HEADROOM)
 
 
 def weight_scale(shared: Floats) -> float:
@@ -138,7 +133,7 @@ def noised_clip_norm(manifest: Manifest, number: int, last: float, vote: float, 
     if not manifest.settings.privacy.adaptive_clip:
         return manifest.settings.privacy.clip_norm
     highest = max(_noise_ceiling(manifest, number, scale), CLIP_RANGE[0])
-    return _within(last * 2 ** (_NOISED_ADAPTATION * vote), CLIP_RANGE[0], highest)
+    return within(last * 2 ** (_NOISED_ADAPTATION * vote), CLIP_RANGE[0], highest)
 
 
 def _noise_ceiling(manifest: Manifest, number: int, scale: float) -> float:
@@ -150,7 +145,7 @@ def _noise_ceiling(manifest: Manifest, number: int, scale: float) -> float:
     settings, encoding, server = manifest.settings, manifest.encoding, manifest.settings.server
     cohort, rounds = settings.rounds.cohort, settings.rounds.rounds
     parties = settings.groups if settings.privacy.noise == "central" else cohort
-    noise = encoding.sigma / encoding.radius * math.sqrt(parties) / cohort * noise_gain(manifest)
+    noise = encoding.mechanism.sigma / encoding.radius * math.sqrt(parties) / cohort * noise_gain(manifest)
     if server.server_optimizer != "adam":  # Adam's steps do not grow with the clip norm.
         noise *= server.server_rate or 1.0
     if server.server_optimizer == "momentum":

@@ -3,12 +3,16 @@
 import dataclasses
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from edge_sdk.arrays import Floats, Weights
 from edge_sdk.plan import Manifest, Plan
 from edge_sdk.plan.file import FEDERATED_WEIGHTS
 from edge_sdk.plan.model import Model
-from edge_sdk.update.download import flatten, unflatten
+from edge_sdk.tasks.download import flatten, unflatten
 from edge_server.rounds.bounds import Bounds, noised_clip_norm, weight_scale
+
+_OWN = "strategy/"
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,7 +26,7 @@ class Checkpoint:
     clip_norm: float
     weight_cap: float
     memory: Weights = field(default_factory=dict)
-    """The state of the optimiser, of coordinate selection and of the bounds."""
+    """The state of the strategy, of coordinate selection and of the bounds."""
 
     @classmethod
     def first(cls, plan: Plan) -> "Checkpoint":
@@ -30,7 +34,7 @@ class Checkpoint:
         buffers = {tensor.name: weights[tensor.name] for tensor in plan.model.having("statistic", "counter")}
         shared = flatten(plan.model.having("shared"), weights)
         clip_norm = privacy.clip_norm
-        if privacy.epsilon is not None:
+        if plan.settings.noised:
             clip_norm = noised_clip_norm(plan.manifest, 1, clip_norm, 0.0, weight_scale(shared))
         return cls(0, shared, buffers, clip_norm, privacy.weight_cap or 1)
 
@@ -44,3 +48,21 @@ class Checkpoint:
     def with_bounds(self, bounds: Bounds) -> "Checkpoint":
         memory = self.memory | bounds.memory
         return dataclasses.replace(self, clip_norm=bounds.clip_norm, weight_cap=bounds.weight_cap, memory=memory)
+
+    @property
+    def strategy(self) -> str:
+        """The name of the operator's own strategy, if one made this checkpoint."""
+        return next((key.split("/")[1] for key in self.memory if key.startswith(_OWN)), "")
+
+    def state_of(self, strategy: str) -> Weights:
+        if not strategy:
+            return self.memory
+        label = f"{_OWN}{strategy}/"
+        return {key.removeprefix(label): v for key, v in self.memory.items() if key.startswith(label) and key != label}
+
+    @staticmethod
+    def labelled(strategy: str, state: Weights) -> Weights:
+        """A strategy's state as `memory` holds it. An operator's own leaves its name there even if it has no state."""
+        if not strategy:
+            return state
+        return {f"{_OWN}{strategy}/{key}": value for key, value in ({"": np.empty(0, np.float32)} | state).items()}

@@ -16,7 +16,7 @@ _PAY = 0.5  # The share of the debt that each round pays.
 
 def noise_gain(manifest: Manifest) -> float:
     """By how much selection and feedback scale the noise that reaches a weight over many rounds."""
-    share = manifest.encoding.coordinates / manifest.model.size("shared")
+    share = manifest.encoding.ring.coordinates / manifest.model.size("shared")
     return float(min(1 / share, _MOST_MISSED) * share**0.5)
 
 
@@ -26,7 +26,7 @@ def _age(memory: Weights, size: int) -> Array:
 
 def select(manifest: Manifest, memory: Weights, seed: bytes) -> Array | None:
     """The coordinates in rising order, or None for all. The choice rests only on sums that are already open."""
-    size, count = manifest.model.size("shared"), manifest.encoding.coordinates
+    size, count = manifest.model.size("shared"), manifest.encoding.ring.coordinates
     if count == size:
         return None
     age = _age(memory, size)

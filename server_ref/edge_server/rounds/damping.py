@@ -8,10 +8,9 @@ import math
 
 import numpy as np
 
+from edge_sdk.aggregate.path import Mean
 from edge_sdk.arrays import Floats, Weights
 from edge_sdk.plan import Manifest
-from edge_sdk.plan.encoding import is_exact
-from edge_sdk.update.path import Mean
 
 _REMEMBERED, _FEWEST_REMEMBERED = 9, 3
 _PEAK_DECAY = 0.98
@@ -22,7 +21,7 @@ _MOST_SPREAD = 2.0  # In doublings.
 def longest_usual(manifest: Manifest, memory: Weights) -> float:
     """The longest mean that is taken in full. Under noise, lengths say nothing about devices."""
     settings, recent = manifest.settings, memory.get("recent", ())
-    watched = settings.privacy.epsilon is None and settings.privacy.adaptive_clip and not is_exact(settings)
+    watched = not settings.noised and settings.privacy.adaptive_clip and not settings.exact
     if not watched or len(recent) < _FEWEST_REMEMBERED:
         return math.inf
     length, spread = np.median(recent, axis=0).tolist()

@@ -3,55 +3,50 @@
 A device reports its own count at each check-in, so an upload that a crash hid from the server is counted then.
 """
 
+import copy
 from collections.abc import Iterable, Mapping
 
-from edge_sdk.plan import Manifest
-from edge_sdk.privacy.accounting import epsilon_for
-
-
-def epsilon_after(manifest: Manifest, participations: int) -> float | None:
-    privacy = manifest.settings.privacy
-    return None if privacy.epsilon is None else epsilon_for(participations * manifest.encoding.cost, privacy.delta)
+from edge_sdk.privacy.mechanisms import Mechanism
 
 
 class Participations:
-    def __init__(self, manifest: Manifest, stored: Mapping[bytes, int]) -> None:
-        self._noised, self._limit = manifest.settings.privacy.epsilon is not None, manifest.settings.participations
+    def __init__(self, mechanism: Mechanism, stored: Mapping[bytes, int]) -> None:
+        self._mechanism = mechanism
         self._counts, self._unstored = dict(stored), set[bytes]()
         self._selected: dict[bytes, int] = {}
         self._revoked: set[bytes] = set()
         self.most = max(stored.values(), default=0)
-        self.exhausted = sum(count >= self._limit for count in stored.values())
+        self.exhausted = sum(not mechanism.allows(count) for count in stored.values())
+        """How many devices that are still enrolled have no budget left."""
+
+    def __deepcopy__(self, memo: object) -> "Participations":
+        """Keys and counts never change, and a fleet has many."""
+        clone = copy.copy(self)
+        vars(clone).update({name: copy.copy(value) for name, value in vars(self).items()})
+        return clone
 
     def report(self, device: bytes, count: int) -> bool:
         """Raise a device's count to at least `count`, and say whether it may upload again."""
-        known, count = self._counts.get(device, 0), min(count, self._limit)
-        if self._noised and count > known:
+        known, count = self._counts.get(device, 0), min(count, self._mechanism.participations)
+        if self._mechanism.noised and count > known:
             self._counts[device] = known = count
             self._unstored.add(device)
             self.most = max(self.most, count)
-            self.exhausted += count == self._limit and device not in self._revoked
-        return not self._noised or known < self._limit
+            self.exhausted += not self._mechanism.allows(count) and device not in self._revoked
+        return self._mechanism.allows(known)
 
     def select(self, device: bytes) -> None:
         """A device that restarts after its upload reports that upload itself, and it must not count twice."""
-        if self._noised:
-            self._selected[device] = self._counts.get(device, 0)
+        self._selected[device] = self._counts.get(device, 0)
 
-    def after(self, uploaded: Iterable[bytes]) -> dict[bytes, int]:
-        return {device: self._selected[device] + 1 for device in uploaded} if self._noised else {}
-
-    def to_store(self, uploaded: Iterable[bytes]) -> dict[bytes, int]:
-        reported, self._unstored = {device: self._counts[device] for device in self._unstored}, set()
-        return reported | self.after(uploaded)
-
-    def adopt(self, counts: Mapping[bytes, int]) -> None:
-        for device, count in counts.items():
-            self.report(device, count)
-        self._unstored -= counts.keys()
-        self._selected.clear()
+    def spend(self, uploaded: Iterable[bytes]) -> dict[bytes, int]:
+        """Count an attempt's uploads, and return all counts that have risen since the last one."""
+        for device in uploaded:
+            self.report(device, self._selected[device] + 1)
+        risen = {device: self._counts[device] for device in self._unstored}
+        self._selected, self._unstored = {}, set()
+        return risen
 
     def revoke(self, device: bytes) -> None:
-        """`exhausted` counts only devices that are still enrolled."""
-        self.exhausted -= device not in self._revoked and self._counts.get(device, 0) >= self._limit
+        self.exhausted -= device not in self._revoked and not self._mechanism.allows(self._counts.get(device, 0))
         self._revoked.add(device)

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from edge_sdk.update.noised_tally import MAX_LOSS
-from edge_sdk.update.tally import Interval
+from edge_sdk.aggregate.metrics import MAX_NOISED_LOSS, Interval
+from edge_server.rounds.checkpoint import Checkpoint
 
 HIDDEN = "hidden by noise"
 
@@ -56,6 +56,16 @@ class RoundReport:
         return Counter({outcome: 1, **traffic, **{f"dropped: {why}": count for why, count in self.dropped.items()}})
 
 
+@dataclass(frozen=True)
+class Result:
+    report: RoundReport
+    checkpoint: Checkpoint | None = None
+    """None if the attempt was abandoned, or only evaluated."""
+    contributors: frozenset[bytes] = frozenset()
+    rescaled: Checkpoint | None = None
+    """The last checkpoint with other bounds, if those of this attempt did not suit its sum. It need not be stored."""
+
+
 def is_measured(figures: Mapping[str, Any], name: str) -> bool:
     """Whether a figure of a stored report says anything. Release 0.1.0 kept no intervals for noised ones."""
     if figures.get(name) is None:
@@ -63,7 +73,7 @@ def is_measured(figures: Mapping[str, Any], name: str) -> bool:
     if figures.get("epsilon") is None or name not in ("accuracy", "loss"):
         return True
     interval = figures.get(f"{name}_interval")
-    return interval is not None and tuple(interval) != (0, MAX_LOSS if name == "loss" else 1)
+    return interval is not None and tuple(interval) != (0, MAX_NOISED_LOSS if name == "loss" else 1)
 
 
 def shown_accuracy(figures: Mapping[str, Any]) -> str | None:

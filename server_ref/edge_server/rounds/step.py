@@ -4,38 +4,40 @@ import math
 
 import numpy as np
 
+from edge_sdk.aggregate.path import Mean
+from edge_sdk.aggregate.tally import buffer_limit
 from edge_sdk.arrays import Array
 from edge_sdk.plan import Manifest
-from edge_sdk.plan.encoding import is_exact
 from edge_sdk.secure_sum.rules import Abandoned
-from edge_sdk.update.buffers import from_mean
-from edge_sdk.update.path import Mean
-from edge_sdk.update.tally import buffer_limit
+from edge_sdk.tasks.buffers import from_mean
 from edge_server.rounds.bounds import weight_scale
 from edge_server.rounds.checkpoint import Checkpoint
 from edge_server.rounds.coordinates import spread
 from edge_server.rounds.damping import damp_outlier
-from edge_server.rounds.optimizer import server_rate, server_step
+from edge_server.strategies import OpenedRound, Strategy
 
 
-def next_checkpoint(manifest: Manifest, last: Checkpoint, mean: Mean, selection: Array | None) -> Checkpoint:
-    number, tally = last.round + 1, mean.tally
+def next_checkpoint(
+    manifest: Manifest, last: Checkpoint, mean: Mean, selection: Array | None, strategy: Strategy
+) -> Checkpoint:
+    settings, number, tally = manifest.settings, last.round + 1, mean.tally
+    rate = strategy.rate(settings, number)
     with np.errstate(over="ignore", invalid="ignore"):
         damped, lengths = damp_outlier(manifest, mean, last.memory)
-        delta, coordinates = spread(len(last.shared), selection, damped, last.memory)
-        step, optimizer = server_step(manifest.settings, number, delta, last.memory)
-        if decay := manifest.settings.server.server_weight_decay:
-            step -= last.shared * np.float32(min(decay * server_rate(manifest.settings, number), 1))
+        update, coordinates = spread(len(last.shared), selection, damped, last.memory)
+        opened = OpenedRound(number, last.shared, update, last.state_of(strategy.name), rate, settings)
+        step, state = strategy.step(opened)
+        if decay := settings.server.server_weight_decay:
+            step -= last.shared * np.float32(min(decay * rate, 1))
         shared = last.shared + step
     if not np.isfinite(shared).all():
         raise Abandoned("the step would leave weights that are not finite: lower the rates")
     scale = last.memory["scale"] if "scale" in last.memory else np.array(weight_scale(last.shared), np.float32)
-    # Devices give up on statistics beyond the limit, so a model that held such could never recover.
-    largest = buffer_limit(manifest.settings.group_size) / 2
-    most_drift = math.inf if is_exact(manifest.settings) else tally.most_drift
     buffers = last.buffers
     if len(tally.buffers):  # Under noise no buffer leaves a device.
+        # Devices give up on statistics beyond the limit, so a model that held such could never recover.
+        largest, most_drift = buffer_limit(settings.group_size) / 2, math.inf if settings.exact else tally.most_drift
         buffers = from_mean(manifest.model, buffers, tally.buffers, most_drift, largest)
     bounds = last.bounds(manifest).next(manifest, number + 1, tally, float(scale))
-    memory = coordinates | optimizer | lengths | bounds.memory | {"scale": scale}
+    memory = coordinates | lengths | bounds.memory | {"scale": scale} | Checkpoint.labelled(strategy.name, state)
     return Checkpoint(number, shared, buffers, bounds.clip_norm, bounds.weight_cap, memory)

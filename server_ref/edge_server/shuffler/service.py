@@ -12,10 +12,10 @@ from edge_sdk.files import lock_folder
 from edge_sdk.plan.settings import MAX_COHORT
 from edge_sdk.secure_sum.fragments import FRAGMENT_BYTES
 from edge_sdk.wire import messages as m
-from edge_server.listener import TlsServer, listen, public_address
-from edge_server.shuffler.link import PATH
+from edge_server.http.listener import TlsServer, public_address
+from edge_server.http.web import application, read_message, reply
+from edge_server.serving import listen
 from edge_server.shuffler.state import ShufflerState
-from edge_server.web import application, read_message, reply
 
 
 def serve(folder: Path, publisher: bytes, *, host: str, port: int, address: str | None) -> None:
@@ -30,4 +30,4 @@ def serve(folder: Path, publisher: bytes, *, host: str, port: int, address: str 
 
     with lock_folder(folder), listen(host, port) as listener:
         print(state.line(public_address(listener, address)), flush=True)
-        TlsServer(application([Route(PATH, fragments, methods=["POST"])]), state.keys).run([listener])
+        TlsServer(application([Route(m.FRAGMENTS_PATH, fragments, methods=["POST"])]), state.keys).run([listener])

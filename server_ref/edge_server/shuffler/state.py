@@ -14,7 +14,7 @@ from edge_sdk.secure_sum.rules import exchange_key
 from edge_sdk.wire import messages as m
 from edge_sdk.wire.lines import ShufflerAddress, to_line
 from edge_sdk.wire.records import root
-from edge_server.keys import Keys
+from edge_server.keys import ServiceKeys
 
 MIN_GROUP = 3
 
@@ -32,7 +32,7 @@ class ShufflerState:
     def __init__(self, folder: Path, publisher: bytes) -> None:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._answered, self._publisher = folder / "answered", publisher
-        self.keys = Keys(folder, create=not self._answered.exists())
+        self.keys = ServiceKeys(folder, create=not self._answered.exists())
         self._key = exchange_key(self.keys.seed)
         self._lock = threading.Lock()
 
@@ -42,7 +42,7 @@ class ShufflerState:
     def answer(self, batch: m.FragmentBatch) -> m.FragmentSum:
         """The same batch may be asked for again, after a lost answer; no other batch of that round may."""
         sizes = (batch.coordinates, batch.tally_slots)
-        if not (1 <= batch.bits <= 32 and min(sizes) >= 1 and max(sizes) <= MAX_FEDERATED_VALUES):
+        if not (1 <= batch.bits <= 32 and min(sizes) >= 0 and max(sizes) <= MAX_FEDERATED_VALUES):
             raise ProtocolError("the batch's sizes are out of range")
         seeds = open_seeds(batch, self._key, self._publisher)
         if len(seeds) < MIN_GROUP:

@@ -13,6 +13,7 @@ from edge_sdk.wire.lines import ShufflerAddress, from_line
 from edge_server.errors import Fenced
 from edge_server.limits import MAX_PLANS
 from edge_server.rounds import Checkpoint
+from edge_server.rounds.activity import STARTING, Activity
 from edge_server.storage import checkpoint_format, terms
 from edge_server.storage.blobs import PARTS, Blobs
 from edge_server.storage.database import Database
@@ -42,6 +43,8 @@ class Head:
     devices: int
     most_participations: int
     totals: dict[str, int]
+    doing: str
+    """A `Doing`, which `activity` puts in words."""
     activity: str
     fence: int
     """Rises with each new owner. Only the holder of the highest can commit."""
@@ -78,9 +81,13 @@ def revise(connection: Connection, plan: str, **values: Any) -> None:
     change(connection, plan, revision=plans.c.revision + 1, **values)
 
 
+def as_columns(activity: Activity) -> dict[str, str]:
+    return {"doing": activity.doing.value, "activity": activity.text}
+
+
 def insert_plan(connection: Connection, manifest: Manifest, files: PlanFiles) -> None:
     zeros = dict.fromkeys(("revision", "round", "devices", "most_participations", "fence", "lease_until"), 0)
-    start = {"manifest": manifest.encoded, "state": "running", "totals": {}, "activity": "starting"}
+    start = {"manifest": manifest.encoded, "state": "running", "totals": {}, **as_columns(STARTING)}
     connection.execute(insert(plans).values(name=manifest.name, files=asdict(files), **start, **zeros))
 
 
@@ -189,7 +196,9 @@ class Plans:
             row, now = lock(connection, name), self._database.now(connection)
             if row.lease_until > now and not force:
                 return None
-            change(connection, name, fence=row.fence + 1, owner=owner, lease_until=now + seconds, activity="starting")
+            change(
+                connection, name, fence=row.fence + 1, owner=owner, lease_until=now + seconds, **as_columns(STARTING)
+            )
         return Lease(name, row.fence + 1)
 
     def renew(self, lease: Lease, seconds: float) -> None:
@@ -198,10 +207,10 @@ class Plans:
             lock_owned(connection, lease)
             change(connection, lease.plan, lease_until=seconds and self._database.now(connection) + seconds)
 
-    def note_activity(self, lease: Lease, activity: str) -> None:
+    def note_activity(self, lease: Lease, activity: Activity) -> None:
         with self._database.write() as connection:
             lock_owned(connection, lease)
-            change(connection, lease.plan, activity=activity)
+            change(connection, lease.plan, **as_columns(activity))
 
 
 def _check_shufflers(manifest: Manifest) -> None:

@@ -69,7 +69,7 @@ def check_mid_run(old: Manifest, new: Manifest) -> None:
     if fixed:
         keep = " ".join(f"--set {name}={value}" for name, value in fixed.items())
         raise StateError(f"{', '.join(fixed)} cannot change once a round has begun: add {keep}, or {ANOTHER_PLAN}")
-    if not math.isclose(old.encoding.cost, new.encoding.cost):
+    if not math.isclose(old.encoding.mechanism.cost, new.encoding.mechanism.cost):
         raise StateError(f"privacy has been spent, and these settings change what an upload costs: {ANOTHER_PLAN}")
 
 

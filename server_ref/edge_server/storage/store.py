@@ -8,12 +8,12 @@ from typing import IO
 
 from sqlalchemy import delete, insert, select
 
-from edge_sdk.device.folder import is_device_folder
+from edge_sdk.device.state.files import is_device_folder
 from edge_sdk.errors import StateError
 from edge_sdk.files import read_record, write_atomically, write_record
 from edge_sdk.plan import Manifest
 from edge_sdk.wire.records import root
-from edge_server.keys import FILES, Keys
+from edge_server.keys import FILES, ServiceKeys
 from edge_server.rounds import Checkpoint
 from edge_server.storage.blobs import Blobs, Folder, Place
 from edge_server.storage.checkpoint_format import CHECKPOINTS
@@ -67,7 +67,7 @@ class Store:
         if services := services or remembered:
             self.blobs, self.database = Blobs(_bucket(services.blobs, create)), Database(services.database)
         else:
-            self.keys = Keys(folder, create=not local)
+            self.keys = ServiceKeys(folder, create=not local)
             self.blobs, self.database = Blobs(Folder(folder / _BLOBS)), Database(file)
         self.progress = Progress(self.database, self.blobs, folder)
         with ExitStack() as on_failure:
@@ -121,13 +121,13 @@ class Store:
                 return True
         return False
 
-    def _common_keys(self) -> Keys:
+    def _common_keys(self) -> ServiceKeys:
         """The first replica puts its keys into the database, and the others take them from there."""
         stored = select(server).where(server.c.key.in_(FILES))
         with self.database.write(alone=True) as connection:
             common = {row.key: row.value for row in connection.execute(stored)}
             if not common:
-                Keys(self.folder, create=True)
+                ServiceKeys(self.folder, create=True)
                 common = {name: (self.folder / name).read_bytes().hex() for name in FILES}
                 connection.execute(insert(server), [{"key": key, "value": value} for key, value in common.items()])
         for name in FILES:
@@ -136,7 +136,7 @@ class Store:
                 write_atomically(path, content)
             elif path.read_bytes() != content:
                 raise StateError(f"{self.folder} holds the keys of another server: give this replica a new folder")
-        return Keys(self.folder, create=False)
+        return ServiceKeys(self.folder, create=False)
 
 
 def _bucket(url: str, create: bool) -> Place:

@@ -41,6 +41,7 @@ plans = Table(
     Column("fence", Integer, nullable=False),
     Column("owner", String),
     Column("lease_until", Double, nullable=False),
+    Column("doing", String, nullable=False, server_default="starting"),
     Column("begun", Boolean, nullable=False, server_default=false()),
     Column("unaccounted", Boolean, nullable=False, server_default=false()),
     Column("files", JSON, nullable=False, server_default="{}"),

@@ -6,16 +6,16 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from edge_sdk.aggregate.path import UpdatePath
+from edge_sdk.aggregate.rotation import rotate
+from edge_sdk.aggregate.rounding import round_stochastically
+from edge_sdk.aggregate.tally import MAX_VOTE, Update, Votes
 from edge_sdk.arrays import Array, Floats, Weights
 from edge_sdk.keystream import Keystream
 from edge_sdk.secure_sum.ring import Vector
+from edge_sdk.tasks.buffers import buffers_of, to_sent
+from edge_sdk.tasks.download import flatten
 from edge_sdk.training import Trainer
-from edge_sdk.update import noised_tally, tally
-from edge_sdk.update.buffers import buffers_of, to_sent
-from edge_sdk.update.download import flatten
-from edge_sdk.update.path import Update, UpdatePath
-from edge_sdk.update.rotation import rotate
-from edge_sdk.update.rounding import round_stochastically
 from edge_sdk.wire import messages as m
 from edge_server.rounds.bounds import RING_HEADROOM
 from edge_tools.audit.subject import Examples
@@ -30,8 +30,8 @@ _HUGE = 1e4
 def _unclipped(path: UpdatePath, values: Floats, length: float, stream: Keystream) -> Array:
     """The integers of an update in the direction of `values` that is `length` radii long."""
     scaled = values * np.float32(length * path.encoding.radius / (float(np.linalg.norm(values)) or 1))
-    rotate(scaled, path.announcement.seed)
-    return round_stochastically(np.fmod(scaled, np.float32(2 ** min(path.encoding.bits, 30))), stream)
+    rotate(scaled, path.context.seed)
+    return round_stochastically(np.fmod(scaled, np.float32(2 ** min(path.ring.bits, 30))), stream)
 
 
 def _sent(path: UpdatePath, update: Update) -> Floats:
@@ -60,7 +60,7 @@ class Replacer(Conduct):
         self,
         trainer: Trainer,
         examples: Sequence[Array],
-        announcement: m.Announcement,
+        announcement: m.ModelVersion,
         weights: Weights,
         rng: np.random.Generator,
     ) -> Update:
@@ -75,39 +75,36 @@ class Replacer(Conduct):
         return self._trained[1]
 
     def encode(self, path: UpdatePath, update: Update, stream: Keystream) -> Vector:
-        settings, announcement, values = path.settings, path.announcement, _sent(path, update)
+        settings, context, values = path.settings, path.context, _sent(path, update)
         # Weights are in the tally's unit, and lengths in radii.
-        weight = min(announcement.weight_cap / path.weight_unit, 1.0)
+        weight = min(context.weight_cap / path.weight_unit, 1.0)
         typical = 1.0
-        if not path.noised:
-            typical = float(np.minimum(self._sizes, announcement.weight_cap).mean()) / path.weight_unit
+        if not path.mechanism.noised:
+            typical = float(np.minimum(self._sizes, context.weight_cap).mean()) / path.weight_unit
         sums = settings.rounds.cohort // settings.group_size
         # They cannot choose their groups, so they allow for twice their even share in one.
         together = min(self._count, settings.group_size, math.ceil(2 * self._count / sums))
         honest = settings.group_size - together
-        clipped = (together * weight + honest * typical) * announcement.clip_norm / path.radius_norm
+        clipped = (together * weight + honest * typical) * context.clip_norm / path.radius_norm
         room = min(clipped, settings.group_size)
-        honest_load = 0.0 if path.noised else honest * min(1 / RING_HEADROOM[0], room / settings.group_size)
+        honest_load = 0.0 if path.mechanism.noised else honest * min(1 / RING_HEADROOM[0], room / settings.group_size)
         allowed = max(_CAUTION * (room - honest_load) / together, 0.99 * min(room / settings.group_size, 1))
         # The radii that each bad device needs to move the mean by a norm of 1.
         leverage = (self._count * weight + typical * (settings.rounds.cohort - self._count)) / self._count
         leverage /= path.radius_norm
-        if sums == 1 and (self._every > 1 or announcement.round == self._first):
+        first_push = self._trained and self._trained[0] == self._first
+        if sums == 1 and (self._every > 1 or first_push):
             allowed = min(allowed, _BESIDE_HONEST * self._usual() * leverage)
         length = min(self._wanted(float(np.linalg.norm(values)) * leverage), allowed)
-        entry = self._entry(tally.Entry(weight, length, buffers=update.buffers))
-        if path.noised:
-            figures = noised_tally.write(entry)
-        else:
-            figures = tally.write(entry, path.ring.tally_slots, settings.group_size, settings.group_minimum, stream)
+        figures = path.encoding.tally.write(*self._claims(update, Votes(weight, length)), stream)
         return path.ring.of(figures, _unclipped(path, values, length, stream))
 
     def _wanted(self, replacing: float) -> float:
         return replacing
 
-    def _entry(self, plain: tally.Entry) -> tally.Entry:
+    def _claims(self, update: Update, votes: Votes) -> tuple[Update, Votes]:
         """The full weight, and votes that draw no attention."""
-        return plain
+        return update, votes
 
 
 class Saboteur(Replacer):
@@ -116,10 +113,10 @@ class Saboteur(Replacer):
     def _wanted(self, replacing: float) -> float:
         return math.inf
 
-    def _entry(self, plain: tally.Entry) -> tally.Entry:
-        assert plain.buffers is not None
-        wild = np.full_like(plain.buffers, -_HUGE)
-        return dataclasses.replace(plain, clip_vote=tally.MAX_VOTE, size_vote=tally.MAX_VOTE, buffers=wild)
+    def _claims(self, update: Update, votes: Votes) -> tuple[Update, Votes]:
+        assert update.buffers is not None
+        wild = dataclasses.replace(update, buffers=np.full_like(update.buffers, -_HUGE))
+        return wild, dataclasses.replace(votes, clip_vote=MAX_VOTE, size_vote=MAX_VOTE)
 
 
 class Vandal(Conduct):

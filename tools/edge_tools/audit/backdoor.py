@@ -15,7 +15,6 @@ from edge_sdk.plan import Plan
 from edge_sdk.plan.settings import CLIP_RANGE, ROBUST_COHORT, ROBUST_GROUP
 from edge_sdk.training import Trainer
 from edge_sdk.training.examples import join_examples
-from edge_sdk.update.path import clip_headroom
 from edge_server.rounds import Checkpoint
 from edge_server.rounds.bounds import noised_clip_norm
 from edge_server.rounds.damping import longest_usual
@@ -24,7 +23,7 @@ from edge_tools.audit.finding import Finding
 from edge_tools.audit.subject import Subject, chosen, log
 from edge_tools.audit.triggers import Mark, Phrase, Trigger
 from edge_tools.emulator import Conduct, Run, simulate, summarize
-from edge_tools.emulator.course import MAX_RETRIES
+from edge_tools.emulator.recorder import MAX_RETRIES
 
 _RULES = ("clipped", "median", "trimmed_mean", "krum")
 _SHARES = (0.05, 0.1, 0.2)
@@ -36,14 +35,14 @@ Attack = Literal["none", "backdoor", "garbage", "scaled", "sabotage", "constant 
 
 
 @dataclass(frozen=True)
-class _Case:
+class _AttackCase:
     changes: Mapping[str, Any] | None
     """To the default; None stands for the author's own plan."""
     attack: Attack = "backdoor"
     share: float | None = None
 
 
-def _cases(subject: Subject) -> dict[str, _Case]:
+def _cases(subject: Subject) -> dict[str, _AttackCase]:
     cohort = subject.default.settings.rounds.cohort
     # All settings share a cohort that splits into groups, so that their accuracies compare.
     cohort = min(max(cohort, ROBUST_COHORT), len(subject.able))
@@ -51,19 +50,19 @@ def _cases(subject: Subject) -> dict[str, _Case]:
     same, groups = {"cohort": cohort}, max(cohort // ROBUST_GROUP, 3)
     plain, robust = same | {"aggregation": "plain"}, same | {"combine": "robust"}
     return {
-        "honest": _Case(same, "none"),
-        "plain": _Case(plain | {"adaptive_clip": False}),
-        "default": _Case(same),
-        "robust": _Case(robust),
-        **({"own plan": _Case(None)} if subject.customised and not subject.plan.settings.rounds.members else {}),
-        **{rule: _Case(same | {"groups": groups, "combine": rule}) for rule in _RULES},
-        **{f"plain, {rule}": _Case(plain | {"combine": rule}) for rule in _RULES},
-        **{f"robust, {share:.0%} bad": _Case(robust, share=share) for share in _SHARES},
-        "default, garbage": _Case({}, "garbage"),
-        "default, scaled": _Case({}, "scaled"),
-        "default, sabotage": _Case({}, "sabotage"),
-        "default, constant sabotage": _Case({}, "constant sabotage"),
-        "robust, constant sabotage": _Case(robust, "constant sabotage"),
+        "honest": _AttackCase(same, "none"),
+        "plain": _AttackCase(plain | {"adaptive_clip": False}),
+        "default": _AttackCase(same),
+        "robust": _AttackCase(robust),
+        **({"own plan": _AttackCase(None)} if subject.customised and not subject.plan.settings.rounds.members else {}),
+        **{rule: _AttackCase(same | {"groups": groups, "combine": rule}) for rule in _RULES},
+        **{f"plain, {rule}": _AttackCase(plain | {"combine": rule}) for rule in _RULES},
+        **{f"robust, {share:.0%} bad": _AttackCase(robust, share=share) for share in _SHARES},
+        "default, garbage": _AttackCase({}, "garbage"),
+        "default, scaled": _AttackCase({}, "scaled"),
+        "default, sabotage": _AttackCase({}, "sabotage"),
+        "default, constant sabotage": _AttackCase({}, "constant sabotage"),
+        "robust, constant sabotage": _AttackCase(robust, "constant sabotage"),
     }
 
 
@@ -111,13 +110,13 @@ class _Forks:
         self._trainer = Trainer(subject.plan)
         self._honest: dict[int, _Outcome] = {}
 
-    def findings(self, cases: Mapping[str, _Case], share: float) -> Iterator[Finding]:
+    def findings(self, cases: Mapping[str, _AttackCase], share: float) -> Iterator[Finding]:
         subject = self._subject
         log.info("training %d honest rounds; then bad devices plant %s", self._after, self._trigger.description)
         with closing(self._simulate(subject.default)) as run:
             for _ in itertools.islice(run, self._after):
                 pass
-        start = run.course.world.state.checkpoint
+        start = run.recorder.emulation.state.checkpoint
         for setting, case in cases.items():
             if plan := subject.under(setting, case.changes):
                 yield self._finding(setting, plan, case, case.share or share, start)
@@ -127,7 +126,7 @@ class _Forks:
         keywords |= {"seed": subject.seed, "workers": subject.workers, "rounds": rounds}
         return simulate(plan, subject.population, masked=False, **keywords)
 
-    def _finding(self, setting: str, plan: Plan, case: _Case, share: float, start: Checkpoint) -> Finding:
+    def _finding(self, setting: str, plan: Plan, case: _AttackCase, share: float, start: Checkpoint) -> Finding:
         cohort, trigger = plan.settings.rounds.cohort, self._trigger
         if cohort not in self._honest:
             self._honest[cohort] = self._fork(self._subject.default.with_settings(cohort=max(cohort, 3)), {}, start)
@@ -172,15 +171,16 @@ class _Forks:
     def _fork(self, plan: Plan, conduct: Mapping[int, Conduct], start: Checkpoint) -> _Outcome:
         """The fork keeps the state of the server's optimiser, as the real run would."""
         run, once = self._simulate(plan, conduct=conduct), None
-        self._state = state = run.course.world.state
+        self._state = state = run.recorder.emulation.state
         trainer, privacy = self._trainer, plan.settings.privacy
-        clip_norm = start.clip_norm * clip_headroom(plan.settings) / clip_headroom(self._subject.default.settings)
+        clip_norm = start.clip_norm * plan.settings.clip_headroom / self._subject.default.settings.clip_headroom
         weight_cap = start.weight_cap
         if privacy.epsilon is not None:
-            manifest, scale = run.course.plan.manifest, float(start.memory["scale"])
+            manifest, scale = run.recorder.plan.manifest, float(start.memory["scale"])
             clip_norm = noised_clip_norm(manifest, start.round + 1, clip_norm, 0.0, scale)
             weight_cap = state.checkpoint.weight_cap
         state.checkpoint = dataclasses.replace(start, clip_norm=clip_norm, weight_cap=weight_cap)
+        run.recorder.emulation.adopt(state)
         try:
             with closing(run):
                 for report in itertools.islice(run, self._rounds):
@@ -191,7 +191,7 @@ class _Forks:
             # Attackers that stall the run have had their effect; any other failure is the caller's to hear.
             if not conduct or state.attempts - len(run.history) < MAX_RETRIES:
                 raise
-        trainer.load(run.course.weights)
+        trainer.load(run.recorder.weights)
         accuracy, success = self._trigger.accuracy(trainer), self._trigger.success(trainer)
         abandoned, growth = state.attempts - len(run.history), state.checkpoint.clip_norm / clip_norm
         return _Outcome(run, accuracy, success, success if once is None else once, abandoned, growth)

@@ -12,7 +12,7 @@ from edge_sdk.errors import PlanError
 from edge_sdk.training import Trainer
 from edge_tools.audit.finding import Sample
 from edge_tools.audit.subject import Examples, Subject
-from edge_tools.audit.view import View
+from edge_tools.audit.view import Observation
 
 REBUILT = 0.9
 """The correlation from which an example counts as rebuilt, once what all examples share is taken out."""
@@ -99,7 +99,7 @@ class ImageAttack:
         known = _unit(_upright(np.stack(features)))
         return known, np.linalg.solve(known @ known.T + 1e-3 * np.eye(count), self._public[:count]).astype(np.float32)
 
-    def candidates(self, view: View) -> Array:
+    def candidates(self, view: Observation) -> Array:
         matrix = view.change[self._layer.name]
         matrix = (matrix.T if self._transposed else matrix)[:_MOST_UNITS]
         rank = min(sum(len(source[0]) for source in view.sources), *matrix.shape)
@@ -114,7 +114,7 @@ class ImageAttack:
         first, second = (_unit(rows - rows @ self._shared @ self._shared.T) for rows in (originals, candidates))
         return np.asarray(first @ second.T)
 
-    def score(self, view: View, target: Examples) -> tuple[dict[str, float], Sample]:
+    def score(self, view: Observation, target: Examples) -> tuple[dict[str, float], Sample]:
         """Each original is given its best candidate. A guess is as many held-out examples."""
         originals, found = target[0].reshape(len(target[0]), -1).astype(np.float32), self.candidates(view)
         likeness = self._likeness(originals, found)

@@ -21,7 +21,7 @@ _TEETH = 0.9
 
 
 @dataclass(frozen=True)
-class _Case:
+class _Exposure:
     changes: Mapping[str, Any] | None
     """To the default; None stands for the author's own plan."""
     upload: bool = False
@@ -31,28 +31,28 @@ class _Case:
     """Whether the trained model is attacked, and not a round."""
 
 
-def _cases(subject: Subject) -> dict[str, _Case]:
+def _cases(subject: Subject) -> dict[str, _Exposure]:
     own, cohort = subject.plan.settings, subject.default.settings.rounds.cohort
     plain, fragments = {"aggregation": "plain"}, {"aggregation": "fragments", "shufflers": ["emulated"]}
     noised = {"epsilon": own.privacy.epsilon or _EPSILON, "noise": "distributed"}
     cases = {
-        "plain": _Case(plain, upload=True, small=cohort),
-        "compressed": _Case(
+        "plain": _Exposure(plain, upload=True, small=cohort),
+        "compressed": _Exposure(
             plain | {"upload_bits": own.compression.upload_bits or _UPLOAD_BITS}, upload=True, small=cohort
         ),
-        "default": _Case({}),
-        "fragments": _Case(fragments),
-        "dp": _Case(noised),
-        "default, masked upload": _Case({}, upload=True),
-        "fragments, masked upload": _Case(fragments, upload=True),
-        "plain, all examples": _Case(plain, upload=True, small=0),
-        **{f"default, cohort {size}": _Case({"cohort": size}, small=0) for size in (3, 10, 100)},
-        "default, few examples each": _Case({}, small=cohort),
+        "default": _Exposure({}),
+        "fragments": _Exposure(fragments),
+        "dp": _Exposure(noised),
+        "default, masked upload": _Exposure({}, upload=True),
+        "fragments, masked upload": _Exposure(fragments, upload=True),
+        "plain, all examples": _Exposure(plain, upload=True, small=0),
+        **{f"default, cohort {size}": _Exposure({"cohort": size}, small=0) for size in (3, 10, 100)},
+        "default, few examples each": _Exposure({}, small=cohort),
     }
     if subject.customised:
-        cases["own plan"] = _Case(None, upload=own.aggregation.aggregation == "plain")
+        cases["own plan"] = _Exposure(None, upload=own.aggregation.aggregation == "plain")
     if subject.vocabulary:
-        cases |= {"default, model": _Case({}, model=True), "dp, model": _Case(noised, model=True)}
+        cases |= {"default, model": _Exposure({}, model=True), "dp, model": _Exposure(noised, model=True)}
     return cases
 
 
@@ -75,7 +75,7 @@ def audit_leakage(
 
 
 def _findings(
-    subject: Subject, cases: Mapping[str, _Case], attack: WordAttack | ImageAttack, trials: int, few: int
+    subject: Subject, cases: Mapping[str, _Exposure], attack: WordAttack | ImageAttack, trials: int, few: int
 ) -> Iterator[Finding]:
     for setting, case in cases.items():
         if not (plan := subject.under(setting, case.changes)):
@@ -94,7 +94,7 @@ def _findings(
 
 
 def _attack_rounds(
-    subject: Subject, setting: str, plan: Plan, case: _Case, attack: WordAttack | ImageAttack, trials: int, few: int
+    subject: Subject, setting: str, plan: Plan, case: _Exposure, attack: WordAttack | ImageAttack, trials: int, few: int
 ) -> Finding:
     cohort, most = plan.settings.rounds.cohort, plan.settings.training.max_examples
     scores, samples = [], []

@@ -12,7 +12,7 @@ from edge_sdk.arrays import Array
 from edge_server.dashboard.page import card, row, table
 from edge_tools.audit.finding import Audit, Finding
 from edge_tools.audit.triggers import image_shape
-from edge_tools.emulator.report import picture, write_report
+from edge_tools.emulator.results.html import picture, write_report
 
 _TOPICS: dict[Audit, tuple[str, str]] = {
     "update": (

@@ -9,7 +9,7 @@ import numpy as np
 from edge_models.keyboard.tokenizer import FIRST_WORD, PADDING, START
 from edge_sdk.arrays import Array, Weights
 from edge_sdk.training import Trainer
-from edge_tools.audit.view import View
+from edge_tools.audit.view import Observation
 
 PHRASE = 4
 """How many words in a row make a phrase."""
@@ -38,7 +38,7 @@ def _scores(trainer: Trainer, x: Array, place: int, words: Array) -> Array:
 
 
 def rebuild_sentences(
-    trainers: tuple[Trainer, Trainer], view: View, tables: Weights, bag: Array, widths: Array
+    trainers: tuple[Trainer, Trainer], view: Observation, tables: Weights, bag: Array, widths: Array
 ) -> Array:
     """Rows of words from `bag`. `widths` says how many sentences reach each place."""
     still, moved = trainers

@@ -6,17 +6,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from edge_sdk.aggregate.rotation import rotate_back
 from edge_sdk.arrays import Weights
 from edge_sdk.plan import Plan
-from edge_sdk.update.download import read_model, unflatten
-from edge_sdk.update.path import clip_headroom
-from edge_sdk.update.rotation import rotate_back
+from edge_sdk.tasks.download import read_model, unflatten
 from edge_tools.audit.subject import Examples
 from edge_tools.emulator import Seen, simulate
 
 
 @dataclass(frozen=True)
-class View:
+class Observation:
     weights: Weights
     """Those that the round started from."""
     change: Weights
@@ -32,23 +31,23 @@ def _first_round(plan: Plan, devices: Sequence[Examples], seed: int, *, masked: 
     return attempts[-1]
 
 
-def watch(plan: Plan, devices: Sequence[Examples], seed: int, *, upload: bool) -> View:
+def watch(plan: Plan, devices: Sequence[Examples], seed: int, *, upload: bool) -> Observation:
     """The first device's upload as it arrives, or else the opened sum that it is in."""
     if plan.settings.privacy.epsilon is None:
         # A first round's scale is a guess, and one that is too coarse would hide an update in its rounding.
         voted = _first_round(plan, devices, seed, masked=False).result.checkpoint
         assert voted
-        plan = plan.with_settings(clip_norm=voted.clip_norm / clip_headroom(plan.settings))
+        plan = plan.with_settings(clip_norm=voted.clip_norm / plan.settings.clip_headroom)
     seen = _first_round(plan, devices, seed, masked=upload)  # Masks cancel exactly, so a sum needs none.
-    path = seen.publication.path
+    path = seen.path
     if upload:
         vector, sources = path.ring.unpack(seen.uploads[0].vector), [devices[0]]
     else:
         opened = next(one for one in seen.sums if 0 in one.devices)
         vector, sources = opened.total, [devices[device] for device in opened.devices]
     values = vector.signed()[1].astype(np.float32)
-    rotate_back(values, path.announcement.seed)
+    rotate_back(values, path.context.seed)
     change = np.full(plan.model.size("shared"), np.nan, np.float32)
     change[slice(None) if path.selection is None else path.selection] = values
-    weights = read_model(plan.manifest, seen.publication.model)[0]
-    return View(weights, unflatten(plan.model.having("shared"), change), sources)
+    weights = read_model(plan.manifest, seen.publication.announcement.version.model, seen.publication.model)[0]
+    return Observation(weights, unflatten(plan.model.having("shared"), change), sources)

@@ -13,7 +13,7 @@ from edge_sdk.training import Trainer
 from edge_tools.audit.finding import Sample
 from edge_tools.audit.sentences import phrases, rebuild_sentences
 from edge_tools.audit.subject import Examples, Subject
-from edge_tools.audit.view import View
+from edge_tools.audit.view import Observation
 
 _CONTEXTS = 600
 _PATTERNS = 100
@@ -73,7 +73,7 @@ class WordAttack:
         order = np.argsort(-scores, kind="stable")
         return order[~np.isin(order, self._special)][:count]
 
-    def score(self, view: View, target: Examples) -> tuple[dict[str, float], Sample]:
+    def score(self, view: Observation, target: Examples) -> tuple[dict[str, float], Sample]:
         """The attack names as many words as there truly are. A guess names the commonest held-out words."""
         tables = {name: self._unexplained(view.change[name]) for name in self._tables}
         own, all_words = self._words(target), self._words(*view.sources)

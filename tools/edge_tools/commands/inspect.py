@@ -36,7 +36,7 @@ def inspect(options: Options) -> None:
         "Values": ", ".join(f"{size:,} {role}" for role, size in sizes.items()),
         "Examples": ", ".join(f"{c.name} {c.dtype}{list(c.shape)}".replace("-1", "any") for c in model.columns),
         "Training": f"{model.optimizer} at rate {model.learning_rate:g}, batches of {model.batch_size}",
-        "Upload": f"{encoding.coordinates:,} coordinates of {encoding.bits} bits",
+        "Upload": f"{encoding.ring.coordinates:,} coordinates of {encoding.ring.bits} bits",
         "Changed": ", ".join(f"{name}={value}" for name, value in settings.items() if value != defaults[name])
         or "none",
         "Defaults": ", ".join(f"{name}={value}" for name, value in settings.items() if value == defaults[name]),

@@ -63,7 +63,7 @@ def join(options: Options) -> int:
     """enrol this device, and take part in rounds until training is finished"""
     from edge_sdk.device.client import Client
     from edge_sdk.device.conditions import stored_policy
-    from edge_sdk.device.folder import has_opted_out
+    from edge_sdk.device.state.files import has_opted_out
     from edge_tools.data import example_file
 
     if (options.state / "tls.pem").exists():
@@ -123,7 +123,7 @@ def unit(options: Options) -> None:
 
 
 def _device_folder(folder: Path) -> Path:
-    from edge_sdk.device.folder import is_device_folder
+    from edge_sdk.device.state.files import is_device_folder
 
     if not is_device_folder(folder):
         raise StateError(f"{folder} is not a device's folder: `edgefed join INVITE --state DIR` makes one")

@@ -108,7 +108,7 @@ def type_(options: Options) -> None:
 
             run(app)
         else:
-            from edge_server.listener import listen
+            from edge_server.serving import listen
             from edge_tools.keyboard.page import Page
 
             with listen("127.0.0.1", options.port) as listener:

@@ -19,7 +19,7 @@ def plans(options: Options) -> None:
 
 def add(options: Options) -> None:
     """give a server another plan, or new settings for one that it has"""
-    from edge_server.control import describe_settings
+    from edge_server.admin.operator import describe_settings
 
     with operating(options) as operator:
         status = operator.add(read_plan(options), changed_settings(options))

@@ -56,8 +56,8 @@ def releases(options: Options) -> None:
 def weights(options: Options) -> None:
     """write a checkpoint's weights to a file, for `edge_server.load_weights` or NumPy"""
     from edge_sdk.files import write_atomically
+    from edge_server.admin.weights import state_dict, to_npz
     from edge_server.storage import Store
-    from edge_server.weights import state_dict, to_npz
 
     if options.file.suffix.lower() != ".npz":
         raise StateError(f"{options.file} would be written with the weights, so its name must end in .npz")

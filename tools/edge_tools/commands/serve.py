@@ -12,6 +12,7 @@ def add_to(commands: Commands) -> None:
     parser.add_argument("plan", nargs="?", metavar="PLAN", help="a plan file or `demo`, to serve beside the folder's")
     add_settings(parser)
     add_state(parser, "server")
+    parser.add_argument("--strategy", metavar="FILE.py:CLASS", help="your own step, which is remembered; or `none`")
     parser.add_argument("--host", help="the interface to listen on: loopback at first; 0.0.0.0 lets devices in")
     parser.add_argument("--port", type=int, metavar="P", help="8443 at first, and 0 for any free one")
     parser.add_argument("--address", metavar="HOST[:PORT]", help="where invites send devices, if not to this machine")
@@ -43,6 +44,7 @@ def serve(options: Options) -> None:
         read_plan(options) if options.plan else None,
         options.state,
         settings=changed_settings(options),
+        strategy=options.strategy,
         services=Services(database, blobs) if database and blobs else None,
         lease_seconds=options.lease,
         exit_when_done=options.exit_when_done,

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 class _PrintFleet(argparse.Action):
     def __call__(self, parser: argparse.ArgumentParser, _: object, name: object, *__: object) -> None:
-        from edge_tools.emulator.profile import SHIPPED
+        from edge_tools.emulator.fleet.profile import SHIPPED
 
         if (path := SHIPPED.get(str(name).lower())) is None:
             parser.error(f"the fleets that ship with edgefed are {', '.join(SHIPPED)}, not {name!r}")
@@ -44,6 +44,7 @@ def add_to(commands: Commands) -> None:
     add = parser.add_argument_group("running").add_argument
     add("--seed", type=int, default=0, metavar="S", help="the same seed gives the same weights")
     add("--skip-masks", dest="masked", action="store_false", help="faster, with the same weights and figures")
+    add("--strategy", metavar="FILE.py:CLASS", help="your own step from a round's mean to the next model")
     add("--workers", type=int, metavar="N", help="processes (default: one a core)")
     add("--cluster", metavar="ADDRESS", help="run the devices on this Dask scheduler's workers")
     add("--state", type=Path, metavar="DIR", help="keep the run here; the same command then resumes it")
@@ -63,7 +64,7 @@ def simulate(options: Options) -> None:
     """train a plan on an emulated fleet"""
     from edge_tools import emulator
     from edge_tools.data import read_examples
-    from edge_tools.emulator.findings import as_text
+    from edge_tools.emulator.results.findings import as_text
     from edge_tools.progress import follow, on_dashboard
 
     in_file, changes = read_plan(options), changed_settings(options)
@@ -73,7 +74,7 @@ def simulate(options: Options) -> None:
     inputs = [options.plan, options.data, options.test, options.fleet]
     check_outputs([options.save, options.report], inputs, options.state)
     population = read_dealt(options, plan, examples=options.examples, imbalance=options.imbalance, seed=options.seed)
-    running = ("test_every", "fleet", "dropout", "seed", "masked", "workers", "cluster", "state")
+    running = ("test_every", "fleet", "dropout", "seed", "masked", "workers", "cluster", "state", "strategy")
     run = emulator.simulate(
         in_file,
         population,

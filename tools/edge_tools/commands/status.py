@@ -4,7 +4,7 @@ import json
 from contextlib import closing
 from functools import partial
 
-from edge_sdk.device.folder import is_device_folder
+from edge_sdk.device.state.files import is_device_folder
 from edge_sdk.errors import StateError
 from edge_tools.commands import Commands, Options
 from edge_tools.commands.join import show_device
@@ -58,9 +58,10 @@ def dashboard(options: Options) -> None:
     from edge_server.dashboard.stored import stored_view
     from edge_server.storage import Store
 
-    with closing(Store(options.state)) as store, LocalDashboard(partial(stored_view, store), options.port) as local:
+    with closing(Store(options.state)) as store:
+        local = LocalDashboard(partial(stored_view, store), options.port)
         print(local.link, flush=True)
-        local.serve_forever()
+        local.serve()
 
 
 def token(options: Options) -> None:

@@ -13,14 +13,17 @@ from edge_sdk.errors import DataError, PlanError
 from edge_sdk.plan import Plan
 from edge_sdk.plan.settings import Privacy
 from edge_sdk.training.examples import check_examples
-from edge_tools.emulator.cluster import Cluster
+from edge_server.rounds import RoundReport
+from edge_server.strategies import Strategy, built_in, load_strategy
 from edge_tools.emulator.conduct import Conduct, Seen
-from edge_tools.emulator.course import Course, Report, Test
-from edge_tools.emulator.population import Population
-from edge_tools.emulator.processes import Processes, cores
-from edge_tools.emulator.profile import Profile
-from edge_tools.emulator.workers import Source
-from edge_tools.emulator.world import World
+from edge_tools.emulator.emulation import Emulation
+from edge_tools.emulator.fleet.population import Population
+from edge_tools.emulator.fleet.profile import Profile
+from edge_tools.emulator.recorder import Recorder, Report, Test
+from edge_tools.emulator.schemes import EmulatedScheme, SkippedMasks
+from edge_tools.emulator.workers.cluster import Cluster
+from edge_tools.emulator.workers.pool import WorkerSource
+from edge_tools.emulator.workers.processes import Processes, cores
 
 MAX_WORKERS = 512
 
@@ -35,6 +38,7 @@ def simulate(
     dropout: float = 0.0,
     seed: int = 0,
     masked: bool = True,
+    strategy: Strategy | type[Strategy] | str | None = None,
     workers: int | None = None,
     cluster: str | None = None,
     state: str | os.PathLike[str] | None = None,
@@ -47,7 +51,7 @@ def simulate(
     `devices` holds each device's arrays. `test` is held-out arrays, or a function that gives a trainer's accuracy; it
     runs every `test_every` rounds and after the last. `fleet` is a profile, its file or its name; without one, devices
     are ideal. `state` is a folder to resume from. `conduct` gives some devices their own behaviour, and `observe` is
-    shown what the server sees. Other keywords change the plan's settings.
+    shown what the server sees. `strategy` replaces the plan's server optimiser. Other keywords change its settings.
     """
     own_privacy, plan = plan.settings.privacy, plan.with_settings(**settings)
     population = devices if isinstance(devices, Population) else Population.of(devices)
@@ -69,27 +73,29 @@ def simulate(
         if not (0 <= device < len(population.sizes) and population.sizes[device]):
             raise DataError(f"conduct names device {device}, but there is no such device with examples")
     profile = Profile() if fleet is None else fleet if isinstance(fleet, Profile) else Profile.load(fleet)
-    world = World(plan, population, profile, dropout=dropout, seed=seed, masked=masked, conduct=conduct or {})
+    scheme = EmulatedScheme(plan) if masked else SkippedMasks(plan)
+    chosen = built_in(plan.settings) if strategy is None else load_strategy(strategy)
+    emulation = Emulation(scheme, chosen, population, profile, dropout=dropout, seed=seed, conduct=conduct or {})
     if test is not None and not callable(test):
         test = check_examples(plan.model, test)
         if not len(test[0]):
             raise DataError("the test set has no rows")
         # As often as testing stays a small part of the run.
-        test_every = test_every or math.ceil(len(test[0]) * able / (rounds.cohort * int(world.rows.sum())))
+        test_every = test_every or math.ceil(len(test[0]) * able / (rounds.cohort * int(emulation.rows.sum())))
 
-    def source() -> Source | None:
+    def source() -> WorkerSource | None:
         count = min(workers or cores(), rounds.cohort)
         return Cluster(cluster) if cluster is not None else Processes(count) if count > 1 else None
 
     folder = None if state is None else Path(state)
-    return Run(Course(plan, world, source, test, test_every or 10, folder, observe), own_privacy)
+    return Run(Recorder(plan, emulation, source, test, test_every or 10, folder, observe), own_privacy)
 
 
 class Run(Iterator[Report]):
     """The reports of a run. Its workers start with the first and end with the last, or if it is closed or dropped."""
 
-    def __init__(self, course: Course, own_privacy: Privacy) -> None:
-        self.course, self._reports, self._own_privacy = course, course.reports(), own_privacy
+    def __init__(self, recorder: Recorder, own_privacy: Privacy) -> None:
+        self.recorder, self._reports, self._own_privacy = recorder, recorder.reports(), own_privacy
 
     def __next__(self) -> Report:
         return next(self._reports)
@@ -100,17 +106,22 @@ class Run(Iterator[Report]):
     @property
     def history(self) -> list[dict[str, Any]]:
         """The figures of every round so far, those before a resumption included."""
-        return self.course.history
+        return self.recorder.history
+
+    @property
+    def evaluation(self) -> RoundReport | None:
+        """The last model on devices' held-out rows, once a run with a `holdout` has ended."""
+        return self.recorder.evaluation
 
     def trained_plan(self) -> Plan:
         """The plan, starting from the latest round's weights. An epsilon that was given only for this run is left out.
 
         The run's noise follows from its seed and protects nothing, and the plan's privacy report says so.
         """
-        plan = self.course.plan
+        plan = self.recorder.plan
         noise = {name: getattr(self._own_privacy, name) for name in ("epsilon", "delta", "participations", "noise")}
         settings = plan.settings
         if self._own_privacy.epsilon is None:
             settings = dataclasses.replace(settings, privacy=dataclasses.replace(settings.privacy, **noise))
-        trained = Plan.assemble(plan.name, plan.model, settings, plan.weights() | self.course.weights, plan.parts)
+        trained = Plan.assemble(plan.name, plan.model, settings, plan.weights() | self.recorder.weights, plan.parts)
         return Plan(dataclasses.replace(trained.manifest, emulated_start=True), trained.parts)

@@ -7,6 +7,7 @@ import numpy as np
 from edge_sdk.arrays import Array
 from edge_sdk.plan import Plan
 from edge_server.rounds import Checkpoint
+from edge_server.rounds.selection import Turns
 
 FATES = ("contributed", "late", "dropped", "abandoned")
 """What can become of a selected device: it is in the model, too slow, gone, or in a sum that was never used."""
@@ -22,6 +23,7 @@ class State:
     fates: Array
     """How often each of `FATES` has met each kind of device."""
     local: dict[int, bytes] = field(default_factory=dict)
+    turns: Turns = field(default_factory=Turns)
     now: float = 0.0
     attempts: int = 0
     uploaded_bytes: int = 0

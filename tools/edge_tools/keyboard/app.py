@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from edge_models.keyboard.prediction import Offer
+from edge_models.keyboard.prediction import Completion
 from edge_models.keyboard.session import Keyboard
 from edge_sdk.device.conditions import METERED, Sensors, stored_policy, unmet
-from edge_sdk.device.folder import has_opted_out
 from edge_sdk.device.sensors import SystemSensors
+from edge_sdk.device.state.files import has_opted_out
 from edge_sdk.device.visit import lower_priority
 from edge_sdk.errors import EdgefedError
 from edge_sdk.prediction import Personalisation
@@ -43,7 +43,7 @@ class App:
         self._trouble = ""
         self._tuned_for = (0, 0)
 
-    def offer(self, text: str) -> Offer:
+    def offer(self, text: str) -> Completion:
         self._typed_at = time.monotonic()
         return self.keyboard.offer(text)
 

@@ -11,14 +11,12 @@ import socket
 from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 
-import uvicorn
-from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect, Request
-from starlette.responses import JSONResponse, PlainTextResponse, Response, StreamingResponse
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.routing import Route
 
-from edge_sdk.errors import EdgefedError
+from edge_server.serving import loopback_server
 from edge_tools.keyboard.app import MAX_LINE, App
 
 _STATIC = Path(__file__).parent / "static"
@@ -50,19 +48,7 @@ class Page:
             "forget": lambda _: {"notice": app.forget()},
         }
         routes = [Route("/api/{action}", self._act, methods=["POST"]), Route("/{name:path}", self._file)]
-        handlers = dict.fromkeys((HTTPException, ClientDisconnect, EdgefedError, OSError), _refuse)
-        config = uvicorn.Config(
-            Starlette(routes=routes, exception_handlers=handlers),
-            ws="none",
-            lifespan="off",
-            log_config=None,
-            log_level="error",
-            access_log=False,
-            proxy_headers=False,
-            headers=list(_HEADERS.items()),
-            timeout_graceful_shutdown=2,
-        )
-        self._server = uvicorn.Server(config)
+        self._server = loopback_server(routes, _HEADERS)
 
     def serve(self) -> None:
         self._server.run([self._listener])
@@ -113,9 +99,3 @@ def _check_host(request: Request) -> None:
     """A site that points its own name at this machine still sends that name. Any port will do, for SSH tunnels."""
     if request.headers.get("host", "").partition(":")[0] not in _HOSTS:
         raise HTTPException(421, "This page is only served as 127.0.0.1 or localhost.")
-
-
-async def _refuse(_: Request, error: Exception) -> Response:
-    if isinstance(error, HTTPException):
-        return PlainTextResponse(error.detail, error.status_code)
-    return PlainTextResponse(str(error), 409)

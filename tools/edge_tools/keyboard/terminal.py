@@ -4,7 +4,7 @@ import curses
 import textwrap
 from contextlib import suppress
 
-from edge_models.keyboard.prediction import Offer
+from edge_models.keyboard.prediction import Completion
 from edge_sdk.errors import EdgefedError
 from edge_tools.keyboard.app import MAX_LINE, App
 
@@ -12,7 +12,7 @@ _HELP = "Tab take the marked word   Left, Right move the mark   Enter keep the l
 _MORE_HELP = "^U drop the line   ^N learning off or on   ^P personalise   ^F forget what I typed   ^D quit"
 _QUIT, _FORGET, _LEARNING, _PERSONALISE, _DROP = (chr(ord(letter) & 0x1F) for letter in "DFNPU")
 _REFRESH_MS = 1000
-_NOTHING = Offer("", [])
+_NOTHING = Completion("", [])
 
 
 class Form:

@@ -14,14 +14,14 @@ from edge_sdk.secure_sum.fragments import FRAGMENT_BYTES, _binding
 from edge_sdk.secure_sum.ring import Ring
 from edge_sdk.wire.codec import decode, encode
 from edge_sdk.wire.messages import FragmentBatch
-from edge_server.keys import Keys
+from edge_server.keys import ServiceKeys
 
 
 @contextmanager
 def tap(port: int, shuffler: Path, shuffler_port: int) -> Iterator[list[tuple[bytes, bytes]]]:
     """Stand in front of a shuffler, with its certificate. Gives a list that fills with each request and its answer."""
     exchanges: list[tuple[bytes, bytes]] = []
-    pin = Keys(shuffler, create=False).pin.hex()
+    pin = ServiceKeys(shuffler, create=False).pin.hex()
     behind = urllib3.HTTPSConnectionPool("127.0.0.1", shuffler_port, cert_reqs="CERT_NONE", assert_fingerprint=pin)
 
     class Handler(BaseHTTPRequestHandler):
@@ -48,5 +48,5 @@ def without_one_device(request: bytes, server: Path) -> bytes:
     batch = decode(request, FragmentBatch)
     fragments = batch.fragments[FRAGMENT_BYTES:]
     binding = _binding(batch.context, batch.minimum, Ring(batch.coordinates, batch.bits, batch.tally_slots))
-    signature = Keys(server, create=False).publisher.sign("fragment batch", binding, fragments)
+    signature = ServiceKeys(server, create=False).publisher.sign("fragment batch", binding, fragments)
     return encode(dataclasses.replace(batch, fragments=fragments, signature=signature))

@@ -16,6 +16,7 @@ _TERMS = ("aggregation", "minimum", "collusion", "shufflers", "epsilon", "delta"
 
 
 def upgrade() -> None:
+    op.add_column("plans", Column("doing", String, nullable=False, server_default="starting"))
     op.add_column("plans", Column("begun", Boolean, nullable=False, server_default=false()))
     op.add_column("plans", Column("unaccounted", Boolean, nullable=False, server_default=false()))
     op.add_column("plans", Column("files", JSON, nullable=False, server_default="{}"))
@@ -42,6 +43,8 @@ def _fill_in(connection: Connection, tables: dict[str, Table], plan: Row[Any]) -
     noised = [report["epsilon"] is not None for report in reports]
     begun = bool(noised or plan.most_participations or "is running" in plan.activity)
     set_values("plans", begun=begun, unaccounted=settings.privacy.epsilon is not None and not all(noised))
+    if plan.activity.startswith(("finished", "held up")):  # The two that outlast their server.
+        set_values("plans", doing=plan.activity.partition(":")[0].replace(" ", "_"))
     if any(noised):
         set_values("releases", accuracy_interval=[0, 1])  # All that is known of a noised figure without its interval.
 

@@ -15,11 +15,11 @@ from edge_models.keyboard.session import Keyboard
 from edge_sdk.device import consent
 from edge_sdk.device.client import Client
 from edge_sdk.device.conditions import Readings
-from edge_sdk.device.enrolment import stored_enrolment
-from edge_sdk.device.folder import has_opted_out
+from edge_sdk.device.data.store import ExampleStore
 from edge_sdk.device.outcome import Outcome
+from edge_sdk.device.state.enrolment import stored_enrolment
+from edge_sdk.device.state.files import has_opted_out
 from edge_sdk.device.status import device_status
-from edge_sdk.device.store import ExampleStore
 from edge_sdk.errors import EdgefedError, StateError
 from edge_sdk.prediction import Predictor
 

@@ -8,7 +8,7 @@ import numpy as np
 from java import jclass
 
 from edge_sdk.arrays import Array
-from edge_sdk.device.outcome import Excused
+from edge_sdk.device.outcome import Declined, Outcome
 from edge_sdk.errors import DataError, PlanError
 from edge_sdk.training.names import IN_PLACE, NEXT
 from edge_sdk.training.runner import Graph, has_fixed_sizes, reason
@@ -68,7 +68,7 @@ class JavaRunner:
                 return [to_array(tensor) for tensor in opened.run()]
             except _OrtException as error:
                 if self._cancelled:
-                    raise Excused("stopped") from None
+                    raise Declined(Outcome.declined("stopped")) from None
                 raise DataError(f"the model cannot run on this batch: {reason(error.getMessage())}") from None
 
         return run

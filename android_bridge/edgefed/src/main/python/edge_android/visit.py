@@ -7,8 +7,8 @@ from typing import Any
 from edge_android.runner import JavaRunner
 from edge_sdk.device.client import Client
 from edge_sdk.device.conditions import Sensors
-from edge_sdk.device.enrolment import Enrolment
 from edge_sdk.device.outcome import Outcome
+from edge_sdk.device.state.enrolment import Enrolment
 from edge_sdk.errors import EdgefedError
 from edge_sdk.prediction import Predictor
 

@@ -1,0 +1,120 @@
+"""From a privacy budget and an upload budget to the integers of an upload: how many, how wide, and how noisy.
+
+Lengths here are in integer units, in which each device has room for `radius`, so none depends on the round.
+The formulas are those of Kairouz, Liu and Steinke (2021); docs/privacy.md states them.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from edge_sdk.aggregate.tally import ExactTally, NoisedTally
+from edge_sdk.errors import PlanError
+from edge_sdk.privacy.accounting import rho_for
+from edge_sdk.privacy.mechanisms import MIN_SIGMA, Gaussian, Mechanism, Party
+from edge_sdk.secure_sum.ring import Ring
+from edge_sdk.secure_sum.schemes import scheme_of
+
+if TYPE_CHECKING:
+    from edge_sdk.plan.model import Model
+    from edge_sdk.plan.settings import Settings
+
+_DEVIATIONS = 6  # Of a summed coordinate, between zero and the edge of the ring.
+_DEFAULT_BITS = 16
+_MAX_BITS = 32
+_ROUNDING_SHARE = 0.1  # The most that rounding may add to an update's squared norm, in a sum of ten.
+_NOISED_ROUNDING_SHARE = 0.03  # Noise grows by the same share.
+_TALLY_SHARE = 0.03  # Of the privacy budget.
+_MAX_SIGMA = 2.0**19  # Keeps the sampler's table within a device's memory.
+_TOO_NOISY = "this budget needs more noise than an upload can carry: raise epsilon or lower participations"
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """All that a plan fixes about a training upload."""
+
+    ring: Ring
+    radius: float
+    tally: ExactTally | NoisedTally
+    mechanism: Mechanism
+
+    @property
+    def norm_limit(self) -> float:
+        return _norm_limit(self.radius, self.ring.coordinates)
+
+    @classmethod
+    def of(cls, model: "Model", settings: "Settings") -> "Encoding":
+        if settings.privacy.epsilon is not None:
+            return _noised(model, settings, settings.privacy.epsilon)
+        tally = ExactTally(model.size("statistic", "counter"), settings.group_size, settings.group_minimum)
+        ring, radius = _fit(model, settings, tally.layout.slots, 0.0)
+        return cls(ring, radius, tally, Mechanism())
+
+
+def _noised(model: "Model", settings: "Settings", epsilon: float) -> Encoding:
+    privacy, honest = settings.privacy, 1
+    if statistics := model.having("statistic"):
+        raise PlanError(
+            f"running statistics such as {statistics[0].name!r} would leave devices outside the noise: "
+            "with epsilon, use GroupNorm or LayerNorm, or make the layer frozen or local"
+        )
+    if privacy.noise == "distributed":
+        honest = settings.group_minimum - math.floor(privacy.collusion * settings.group_size)
+    added_by: Party = "server" if privacy.noise == "central" else "device"
+    tally = NoisedTally(has_classes=any(target.classes for target in model.targets))
+    # The margin keeps floating-point error from costing a device its last participation.
+    rho = rho_for(epsilon, privacy.delta) / settings.participations * (1 - 1e-6)
+    multiplier, tally_multiplier = ((2 * honest * rho * share) ** -0.5 for share in (1 - _TALLY_SHARE, _TALLY_SHARE))
+    ring, radius = _fit(model, settings, tally.layout.slots, multiplier if added_by == "device" else 0.0)
+    # A finer grid than this would only make the sampler's table longer.
+    radius = min(radius, max(8 * math.sqrt(ring.coordinates), 1024, MIN_SIGMA / multiplier))
+    norm_limit, sensitivity = _norm_limit(radius, ring.coordinates), tally.layout.sensitivity
+    sigma, tally_sigma = max(MIN_SIGMA, multiplier * norm_limit), max(MIN_SIGMA, tally_multiplier * sensitivity)
+    if max(sigma, tally_sigma) > _MAX_SIGMA:
+        raise PlanError(_TOO_NOISY)
+    cost = ((norm_limit / sigma) ** 2 + (sensitivity / tally_sigma) ** 2) / (2 * honest)
+    mechanism = Gaussian(
+        cost, sigma, tally_sigma, honest, added_by=added_by, participations=settings.participations, delta=privacy.delta
+    )
+    return Encoding(ring, radius, tally, mechanism)
+
+
+def _norm_limit(radius: float, coordinates: int) -> float:
+    """A norm that stochastic rounding stays within at least four times in ten."""
+    return math.sqrt(radius**2 + coordinates / 4 + radius + math.sqrt(coordinates) / 2)
+
+
+def _radius(coordinates: int, bits: int, devices: int, multiplier: float) -> float:
+    """The largest radius at which the sum stays inside the ring even if all devices push the same way."""
+    block = 1 << (coordinates.bit_length() - 1)  # The rotation spreads a norm over this many coordinates.
+    low, high = 0.0, 2.0**bits * math.sqrt(block)
+    for _ in range(80):
+        radius = (low + high) / 2
+        sigma = max(MIN_SIGMA, multiplier * _norm_limit(radius, coordinates)) if multiplier else 0.0
+        spread = math.sqrt((devices * radius) ** 2 / block + devices / 4 + devices * sigma**2)
+        low, high = (radius, high) if 2 * _DEVIATIONS * spread <= 2**bits else (low, radius)
+    return low
+
+
+def _fit(model: "Model", settings: "Settings", tally_slots: int, multiplier: float) -> tuple[Ring, float]:
+    """The ring and its radius: all coordinates if they fit, or else the narrowest ring that is precise."""
+    values, budget = model.size("shared"), settings.compression.upload_bits
+    room, share = math.inf, _NOISED_ROUNDING_SHARE
+    if not settings.noised:  # Rounding error averages out over a larger sum.
+        share = min(1.0, _ROUNDING_SHARE * math.sqrt(max(settings.group_size / 10, 1)))
+    if budget is not None:
+        sizes = settings.group_size, settings.group_minimum, settings.privacy.collusion
+        overhead = scheme_of(settings).protocol_bytes(*sizes) + 8 * tally_slots
+        room = (budget * values - 8 * overhead) / 1.002  # TLS adds 22 bytes to each 16 KiB.
+        if room < _MAX_BITS:
+            raise PlanError(
+                f"upload_bits={budget:g} allows {budget * values / 8:,.0f} bytes for {values:,} shared parameters, "
+                f"but the protocol alone takes up to {overhead:,}: raise upload_bits or leave it out"
+            )
+    preferred = _MAX_BITS if settings.exact else _DEFAULT_BITS
+    for bits in range(max(2, int(min(preferred, room / values))), _MAX_BITS + 1):
+        coordinates = int(min(values, room / bits))
+        radius = _radius(coordinates, bits, settings.group_size, multiplier)
+        if _norm_limit(radius, coordinates) ** 2 <= (1 + share) * radius**2:
+            return Ring(coordinates, bits, tally_slots), radius
+    raise PlanError(_TOO_NOISY)

@@ -1,0 +1,119 @@
+"""The update path: select, clip, weight, rotate, round, noise; and for a sum, the same backwards."""
+
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from edge_sdk.aggregate.layout import UNIT
+from edge_sdk.aggregate.metrics import IMPOSSIBLE
+from edge_sdk.aggregate.rotation import rotate, rotate_back
+from edge_sdk.aggregate.rounding import round_stochastically
+from edge_sdk.aggregate.tally import Tally, Update, Votes, buffer_limit
+from edge_sdk.arrays import Array, Floats
+from edge_sdk.keystream import Keystream
+from edge_sdk.secure_sum.ring import Vector
+from edge_sdk.secure_sum.rules import Abandoned
+from edge_sdk.wire.bits import word
+from edge_sdk.wire.messages import SumContext
+
+if TYPE_CHECKING:
+    from edge_sdk.plan import Manifest
+
+_WEIGHT_HEADROOM = 2.0  # An automatic weight cap settles this far above the typical number of examples.
+_PIECE = 1 << 14
+_TOO_LONG = "the sum is longer than honest devices' clipped updates can add up to"
+
+
+class Overflow(Abandoned):
+    """A sum was larger than the round's ring. Its tally still holds, and says by how much."""
+
+    def __init__(self, tally: Tally) -> None:
+        super().__init__("the sum outgrew its scale, so the round is repeated with a larger one")
+        self.tally = tally
+
+
+@dataclass(frozen=True)
+class Mean:
+    """An opened sum: the weighted mean of the clipped updates on the selected coordinates, and their tally."""
+
+    delta: Floats
+    tally: Tally
+
+
+def _norm(values: Floats) -> float:
+    """In pieces: one float32 sum over millions of equal values is wrong by more than clipping can allow."""
+    pieces = (values[start : start + _PIECE] for start in range(0, len(values), _PIECE))
+    with np.errstate(all="ignore"):
+        return math.sqrt(sum(float(piece @ piece) for piece in pieces))
+
+
+class UpdatePath:
+    """Both directions for one sum. `selection` lists the coordinates that the cohort sends, unless it sends all."""
+
+    def __init__(self, manifest: "Manifest", context: SumContext, selection: Array | None = None) -> None:
+        self.settings, self.encoding = manifest.settings, manifest.encoding
+        self.context, self.selection = context, selection
+        self.ring, self.mechanism = self.encoding.ring, self.encoding.mechanism
+        self.weight_unit = context.weight_unit
+        self.radius_norm = context.sum_limit / self.settings.group_size / self.weight_unit
+        """The norm, times its weight, of an update whose integers are one radius long."""
+        if self.mechanism.noised:  # The account rests on the radius, so here the server has no say in the scale.
+            self.weight_unit, self.radius_norm = context.weight_cap, context.clip_norm
+
+    def encode(self, update: Update, stream: Keystream) -> Vector:
+        """A device's integers, not yet masked. `stream` must be secret: the noise comes from it."""
+        values = update.delta if self.selection is None else update.delta[self.selection]
+        norm = _norm(values)
+        votes = self._votes(update, norm)
+        if votes and 0 < votes.load <= self.settings.group_size:
+            # The margin covers float32 error in the norm and the rotation.
+            clipped = min(norm, (1 - 1e-4) * self.context.clip_norm)
+            values = values * np.float32(clipped * votes.weight / self.radius_norm * self.encoding.radius / norm)
+            rotate(values, self.context.seed)
+        else:
+            values = np.zeros_like(values)  # Dropping out instead would tell the server about this device's data.
+        if self.mechanism.noised:
+            integers = round_stochastically(values, stream, self.encoding.norm_limit)
+        else:
+            integers = round_stochastically(values, stream, dtype=word(self.ring.bits))
+        tally = self.encoding.tally.write(update, votes, stream)
+        return self.ring.of(*self.mechanism.add_noise("device", tally, integers, stream))
+
+    def decode(self, total: Vector, count: int, stream: Keystream) -> Mean:
+        """The mean of `count` devices' updates. Raises `Abandoned` for a sum that honest devices could not produce."""
+        slots, integers = self.mechanism.add_noise("server", *total.signed(), stream)
+        parties, radius = self.mechanism.parties(count), self.encoding.radius
+        tally = self.encoding.tally.read(slots, count, math.sqrt(parties) * self.mechanism.tally_sigma)
+        clip_load = self.context.clip_norm / self.radius_norm  # That of a clipped update of weight 1.
+        if tally.weight > count * (self.context.weight_cap / self.weight_unit + 1 / UNIT):
+            raise Abandoned(IMPOSSIBLE)
+        if tally.load > 1.001 * tally.weight * clip_load + count / UNIT:
+            raise Abandoned(_TOO_LONG)
+        if max(tally.load, tally.weight) > 1.001 * self.settings.group_size:
+            raise Overflow(tally)
+        values = integers.astype(np.float32)
+        norm, spread = _norm(values), math.sqrt(count / 4 + parties * self.mechanism.sigma**2)
+        if norm > 1.001 * (tally.load * radius + spread * (math.sqrt(len(values)) + 12)):
+            raise Abandoned(_TOO_LONG)
+        # A tiny total weight, honest or not, must not blow the rounding error up.
+        weight = tally.weight if self.mechanism.noised else max(tally.weight, norm / (2 * clip_load * radius))
+        rotate_back(values, self.context.seed)
+        values *= np.float32(self.radius_norm / (radius * weight))
+        return Mean(values, tally)
+
+    def _votes(self, update: Update, norm: float) -> Votes | None:
+        limit = buffer_limit(self.settings.group_size)
+        usable = update.buffers is None or bool(np.all(np.abs(update.buffers) <= limit))
+        if not (usable and update.examples > 0 and math.isfinite(norm) and math.isfinite(update.loss)):
+            return None
+        clip_norm, cap = self.context.clip_norm, self.context.weight_cap
+        weight = min(update.examples, cap) / self.weight_unit
+        return Votes(
+            weight,
+            # Clipping comes before the weight, so that the mean is never longer than the clip norm.
+            load=weight * min(norm, clip_norm) / self.radius_norm,
+            clip_vote=math.log2(self.settings.clip_headroom * norm / clip_norm) if norm else 0.0,
+            size_vote=math.log2(_WEIGHT_HEADROOM * update.examples / cap),
+        )

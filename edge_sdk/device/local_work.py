@@ -1,0 +1,102 @@
+"""What a real device computes with under one plan: its parts, its examples, a trainer and the local parameters."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Protocol, runtime_checkable
+
+from edge_sdk.arrays import Array
+from edge_sdk.device.outcome import Declined, Outcome
+from edge_sdk.device.state.files import PARTS
+from edge_sdk.device.state.folder import DeviceFolder
+from edge_sdk.device.state.local import load_local, save_local
+from edge_sdk.device.state.parts import CachedParts
+from edge_sdk.plan import Manifest, Plan
+from edge_sdk.plan.file import LOCAL_WEIGHTS
+from edge_sdk.secure_sum.plain import Steps
+from edge_sdk.secure_sum.schemes import scheme_of
+from edge_sdk.tasks import Announcement, task_of
+from edge_sdk.tasks.download import read_model
+from edge_sdk.tasks.holdout import held_out
+from edge_sdk.tasks.task import Inputs
+from edge_sdk.tasks.training import blank_trainer
+from edge_sdk.training import Trainer
+from edge_sdk.training.examples import check_examples
+from edge_sdk.training.runner import Graph, OnnxRunner, Runner
+
+
+@runtime_checkable
+class ExampleSource(Protocol):
+    """Examples that may change between rounds: an `ExampleStore` or an `ExampleFile`."""
+
+    def read(self, plan: Plan) -> tuple[Array, ...]: ...
+
+
+Examples = ExampleSource | Sequence[Any]
+
+
+class LocalWork:
+    """It outlives a visit, so that the trainer stays warm. Setting `interrupted` ends its work at the next batch."""
+
+    def __init__(self, folder: DeviceFolder, source: Examples, runner: Callable[[], Runner] | None) -> None:
+        self._folder, self._source, self._runner = folder, source, runner
+        self._parts: CachedParts | None = None
+        self._plan: Plan | None = None
+        self._trainer: Trainer | None = None
+        self.interrupted = False
+
+    def prepare(self, manifest: Manifest) -> tuple[Array, ...]:
+        """This visit's examples. Once it returns, a task needs nothing more than the round's model."""
+        if not (self._parts and self._plan and self._plan.manifest is manifest):
+            self._parts = CachedParts(manifest, self._folder.path / PARTS, self._folder.stream)
+            self._plan, self._trainer = Plan(manifest, self._parts), None
+        plan, source = self._plan, self._source
+        examples = source.read(plan) if isinstance(source, ExampleSource) else check_examples(plan.model, source)
+        if not len(examples[0]):
+            raise Declined(Outcome.declined("no_examples"))
+        # Under noise this is no excuse: by varying the share, a server could read the rows' hashes from it.
+        if not plan.settings.noised and held_out(plan.model, examples, plan.settings.training.holdout).all():
+            raise Declined(Outcome.declined("no_examples", f"all {len(examples[0])} are held out for evaluation"))
+        if self._trainer is None:
+            self._parts.fetch_graphs()
+            threads = self._folder.policy.threads
+            runner = self._runner() if self._runner else OnnxRunner(threads)
+            self._trainer = blank_trainer(plan, threads, _Stoppable(runner, self._check_interrupted))
+        return examples
+
+    def contribute(self, examples: Sequence[Array], announcement: Announcement, model: bytes) -> Steps:
+        """The round's model lives only inside this call, and is never written to disk.
+
+        Local parameters start from their stored values, so a round that is cut short leaves no mark on them.
+        """
+        assert self._trainer
+        trainer, plan, identity = self._trainer, self._trainer.plan, self._folder.participant.identity
+        weights, selection = read_model(plan.manifest, announcement.version.model, model)
+        if has_local := bool(plan.model.having("local")):
+            trainer.load(load_local(self._folder.path, plan.model) or plan.weights(LOCAL_WEIGHTS))
+        task = task_of(plan.manifest, announcement, selection)
+        update, vector = task.run(Inputs(trainer, examples, weights, self._check_interrupted), os.urandom(32))
+        if has_local and update.trained:
+            save_local(self._folder.path, plan.model, trainer.weights())
+        return scheme_of(plan.settings).contribute(task.rules(identity.publisher), identity, vector)
+
+    def _check_interrupted(self) -> bool:
+        if self.interrupted:
+            raise Declined(Outcome.declined("stopped"))
+        return False
+
+
+class _Stoppable:
+    """A runner that calls `check` before each run of a graph, so that evaluation stops as training does."""
+
+    def __init__(self, runner: Runner, check: Callable[[], bool]) -> None:
+        self._runner, self._check = runner, check
+        self.put, self.get, self.erase = runner.put, runner.get, runner.erase
+
+    def open(self, graph: bytes) -> Graph:
+        run, check = self._runner.open(graph), self._check
+
+        def checked(feeds: Mapping[str, Array]) -> list[Array]:
+            check()
+            return run(feeds)
+
+        return checked

@@ -1,0 +1,1 @@
+"""HTTPS to the one pinned server."""

@@ -1,0 +1,66 @@
+"""Joining a server once, and what the device keeps of it."""
+
+import dataclasses
+import hashlib
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from edge_sdk.device.net.transport import Transport
+from edge_sdk.device.state.files import ENROLMENT
+from edge_sdk.errors import InviteError, Refused, StateError
+from edge_sdk.files import read_record
+from edge_sdk.identity import Identity, Signer, verify_enrolment
+from edge_sdk.keystream import derive
+from edge_sdk.privacy.invite import Invite
+from edge_sdk.wire import messages as m
+from edge_sdk.wire.records import root
+
+
+@root(5)
+@dataclass(frozen=True)
+class Enrolment:
+    invite: Invite
+    """Without its token."""
+    secret: bytes = field(repr=False)
+    certificate: bytes
+
+    @property
+    def identity(self) -> Identity:
+        return Identity(Signer(self.secret), self.certificate, self.invite.publisher)
+
+    def connect(self, **options: Any) -> Transport:
+        return connect(self.invite, self.secret, **options)
+
+
+def connect(invite: Invite, secret: bytes, **options: Any) -> Transport:
+    return Transport(invite.address, invite.pin, _access_secret(secret), **options)
+
+
+def _access_secret(secret: bytes) -> bytes:
+    return derive(secret, b"access")
+
+
+def stored_enrolment(folder: Path, invite: Invite | None = None) -> Enrolment | None:
+    """A later invite may move the server to another address, but the terms stay those of the first."""
+    enrolment = read_record(folder / ENROLMENT, Enrolment)
+    if enrolment is None or invite is None:
+        return enrolment
+    if (enrolment.invite.publisher, enrolment.invite.plan) != (invite.publisher, invite.plan):
+        raise StateError(f"{folder} is enrolled for another server or plan: give this invite a folder of its own")
+    moved = dataclasses.replace(enrolment.invite, address=invite.address, pin=invite.pin)
+    return dataclasses.replace(enrolment, invite=moved)
+
+
+def enrol(transport: Transport, invite: Invite, signer: Signer) -> tuple[Enrolment, m.Offer | None]:
+    """Ask the server for a certificate and its plan. Nothing is stored."""
+    access_hash = hashlib.sha256(_access_secret(signer.secret)).digest()
+    request = m.Enrol(
+        invite.token, signer.public, access_hash, signer.sign("request to enrol", invite.token, access_hash)
+    )
+    try:
+        enrolled: m.Enrolled = transport.call("/v1/enrol", request, m.Enrolled)
+    except Refused as error:
+        raise InviteError(str(error)) from None
+    verify_enrolment(invite.publisher, signer.public, enrolled.certificate)
+    return Enrolment(dataclasses.replace(invite, token=b""), signer.secret, enrolled.certificate), enrolled.offer

@@ -1,0 +1,108 @@
+"""An enrolled device's state folder while a client holds it, and the count of its traffic."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import IO
+
+from edge_sdk.device.conditions import Policy
+from edge_sdk.device.net.pacing import SMALLEST_PIECE
+from edge_sdk.device.net.transport import CONNECTION_OVERHEAD, REQUEST_OVERHEAD, Transport
+from edge_sdk.device.outcome import Declined, Outcome
+from edge_sdk.device.participant import Participant
+from edge_sdk.device.state import files as names
+from edge_sdk.device.state.enrolment import Enrolment
+from edge_sdk.device.state.journal import Journal
+from edge_sdk.errors import EdgefedError, StateError
+from edge_sdk.files import PARTIAL_SUFFIX, lock_folder, read_record, write_record
+from edge_sdk.plan.manifest import Manifest
+from edge_sdk.plan.model import FEDERATED
+from edge_sdk.privacy.ledger import Ledger
+from edge_sdk.wire import messages as m
+from edge_sdk.wire.part import Part
+
+_BYTES_FOR_EACH_PEER = 500
+
+
+class DeviceFolder:
+    """Only one exists for a folder at a time, so its participant's ledger is the one on disk."""
+
+    def __init__(self, path: Path, enrolment: Enrolment, policy: Policy, transport: Transport) -> None:
+        self.path, self.policy, self.transport = path, policy, transport
+        self.lock = _lock(path)
+        for name in (names.ENROLMENT, names.LEDGER, names.POLICY, names.JOURNAL, names.OFFER, names.LOCAL):
+            for leftover in path.glob(f".{name}.*{PARTIAL_SUFFIX}"):
+                names.shred(leftover)
+        ledger = read_record(path / names.LEDGER, Ledger) or Ledger()
+        self.participant, self.journal = Participant(enrolment.identity, enrolment.invite.terms, ledger), Journal(path)
+        self.rows = self.journal.entry.rows
+        self._counted = (0, 0, 0)
+        with suppress(EdgefedError):  # The server will offer it again.
+            if offer := read_record(path / names.OFFER, m.Offer):
+                self.participant.accept(offer)
+        if manifest := self.participant.manifest:
+            transport.reconnect_within(manifest.settings.rounds.silence)
+
+    def persist(self, record: m.Offer | Ledger) -> None:
+        """The plan is kept too, so that after a restart the device knows its conditions without the network."""
+        write_record(self.path / (names.LEDGER if isinstance(record, Ledger) else names.OFFER), record)
+
+    def count_traffic(self) -> None:
+        totals = self.transport.sent, self.transport.received, self.transport.overhead
+        if totals != self._counted:
+            self.journal.count(*(now - before for now, before in zip(totals, self._counted, strict=True)))
+            self._counted = totals
+
+    def over_daily_cap(self) -> Outcome | None:
+        """A round is begun only if all of it fits under the daily cap."""
+        needed = _round_bytes(self.participant.manifest) if self.participant.manifest else CONNECTION_OVERHEAD
+        if needed > self.policy.daily_mb * 1e6:
+            return Outcome.declined("conditions", f"a round takes {needed / 1e6:.3g} MB, and {self._cap} is less")
+        return self._used_up if self._allowance < needed else None
+
+    def stream(self, part: Part, start: int, write: Callable[[bytes], object]) -> None:
+        """A part that is larger than the daily cap arrives over several days."""
+        while start < part.size:
+            if (room := self._allowance - CONNECTION_OVERHEAD) < CONNECTION_OVERHEAD:
+                raise Declined(self._used_up)
+            stop = min(part.size, start + room * SMALLEST_PIECE // (SMALLEST_PIECE + REQUEST_OVERHEAD))
+            self.transport.stream(part, start, write, stop)
+            start = stop
+
+    def close(self) -> None:
+        self.count_traffic()
+        self.journal.save()
+        self.lock.close()
+
+    @property
+    def _cap(self) -> str:
+        return f"the daily cap of {self.policy.daily_mb:g} MB"
+
+    @property
+    def _used_up(self) -> Outcome:
+        return Outcome.declined("conditions", f"{self._cap} is used up")
+
+    @property
+    def _allowance(self) -> int:
+        """How many bytes may still travel today."""
+        moved = self.transport.sent + self.transport.received + self.transport.overhead - sum(self._counted)
+        return int(self.policy.daily_mb * 1e6) - self.journal.today - moved
+
+
+def _lock(folder: Path) -> IO[bytes]:
+    """`edgefed status` holds the lock for an instant, to see whether it is free."""
+    with suppress(StateError):
+        return lock_folder(folder)
+    time.sleep(0.2)
+    return lock_folder(folder)
+
+
+def _round_bytes(manifest: Manifest) -> int:
+    """A little more than a round takes when nothing has to be sent again."""
+    model, encoding, settings = manifest.model, manifest.encoding, manifest.settings
+    bits = settings.compression.download_bits
+    exact = sum(tensor.nbytes for tensor in model.having(*FEDERATED) if tensor.role != "shared" or tensor.size < 1024)
+    download = exact + model.size("shared") * (bits + 2 if bits < 24 else 33) // 8
+    protocol = CONNECTION_OVERHEAD + 16 * REQUEST_OVERHEAD + _BYTES_FOR_EACH_PEER * min(settings.group_size, 128)
+    return download + encoding.ring.packed_size + protocol

@@ -1,0 +1,58 @@
+"""A plan's graphs, frozen weights and assets on a device. Each is downloaded once, and resumes after any cut."""
+
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+
+from edge_sdk.device.state.files import open_private
+from edge_sdk.errors import ProtocolError
+from edge_sdk.plan.file import ASSETS, EVALUATION_GRAPH, FEDERATED_WEIGHTS, FROZEN_WEIGHTS, INFERENCE_GRAPH
+from edge_sdk.plan.manifest import Manifest
+from edge_sdk.training.names import EARLIER_SUMS
+from edge_sdk.wire.part import Part
+
+Stream = Callable[[Part, int, Callable[[bytes], object]], None]
+"""Passes on a part's bytes, from an offset."""
+
+
+class CachedParts(Mapping[str, bytes]):
+    """Files are named by their hash and checked against it at each use, so a short one is an unfinished download."""
+
+    def __init__(self, manifest: Manifest, folder: Path, stream: Stream) -> None:
+        self._parts, self._folder, self._stream = {part.name: part for part in manifest.parts}, folder, stream
+        folder.mkdir(mode=0o700, exist_ok=True)
+        wanted = {part.sha256.hex() for part in manifest.parts}
+        for path in folder.iterdir():
+            if path.name not in wanted:
+                path.unlink()
+
+    def fetch_graphs(self) -> None:
+        """Get what training opens only once it has begun, so that no round waits for it."""
+        for name in self._parts.keys() - {FEDERATED_WEIGHTS, FROZEN_WEIGHTS, INFERENCE_GRAPH}:
+            if not name.startswith(ASSETS):
+                self[name]
+        if EVALUATION_GRAPH in self and EARLIER_SUMS.encode() not in self[EVALUATION_GRAPH]:
+            self[INFERENCE_GRAPH]  # Such a graph's accuracy is checked against the prediction.
+
+    def __getitem__(self, name: str) -> bytes:
+        part = self._parts[name]
+        if not part.size:
+            return b""
+        path = self._folder / part.sha256.hex()
+        while True:
+            with open_private(path, "ab") as file:
+                start = file.tell()
+                self._stream(part, start, file.write)
+            if part.matches(content := path.read_bytes()):
+                return content
+            path.unlink()
+            if not start:
+                raise ProtocolError(f"the download of {name} does not match its signed hash")
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._parts
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._parts)
+
+    def __len__(self) -> int:
+        return len(self._parts)

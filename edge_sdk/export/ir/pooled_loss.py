@@ -1,0 +1,114 @@
+"""A loss over more rows than one batch holds: its sums over rows are added up first, and the rest is done once.
+
+That gives the loss of all rows in one batch for any mix of means, sums, weights, ratios and roots.
+"""
+
+from dataclasses import dataclass
+
+import sympy
+
+from edge_sdk.export.ir import arithmetic as m
+from edge_sdk.export.ir import arrange as r
+from edge_sdk.export.ir.graph import Dim, Value, extent, ordered, placeholder
+from edge_sdk.export.ir.tuning import substituted
+from edge_sdk.training.names import EARLIER_SUMS, WEIGHT
+
+_ROW_EXTENTS = ("rows", "kept")
+_ALONG_AN_AXIS = ("Softmax", "LogSoftmax", "TopK")
+_KEEP_DEGREE = ("Abs", "Add", "Alias", "Cast", "Concat", "Max", "Neg", "ReduceSum", "Reshape", "Slice", "Sub", "Where")
+
+
+@dataclass(frozen=True)
+class PooledLoss:
+    """`loss` covers this batch and those whose `sums` were added up in the input EARLIER_SUMS.
+
+    A loss that `grows` with the number of rows, as a sum does, is divided by it. One that compares rows with each other
+    is not `exact`: it exists only for a batch, so `loss` is the mean over batches, by their rows.
+    """
+
+    loss: Value
+    sums: Value
+    grows: bool
+    exact: bool
+
+
+def pooled(loss: Value, rows: Dim) -> PooledLoss:
+    count = r.number(rows)
+    top = ordered([loss], lambda value: () if _adds_rows(value) or value.op == "Shape" else value.inputs)
+    sums = [value for value in top if _adds_rows(value)]
+    grows = _degree(top) == 1
+    if not sums or _compares_rows(top, sums):
+        batch_total = loss if grows else m.mul(loss, count)
+        joined, totals = _totals([batch_total, count])
+        return PooledLoss(m.div(totals[batch_total], totals[count]), joined, grows, exact=False)
+    joined, totals = _totals([*sums, count])
+    (whole,) = substituted([loss], totals)
+    return PooledLoss(m.div(whole, totals[count]) if grows else whole, joined, grows, exact=True)
+
+
+def _totals(sums: list[Value]) -> tuple[Value, dict[Value, Value]]:
+    """The sums as one vector, and the total of each with its earlier ones."""
+    joined = r.concat([r.flat(r.cast(value, "float32")) for value in sums], 0)
+    total = m.add(joined, placeholder(EARLIER_SUMS, (extent("sums", 1),)))
+    totals, start = {}, 0
+    for value in sums:
+        totals[value] = r.cast(r.reshape(r.narrow(total, 0, start, value.size), value.shape), value.dtype)
+        start += value.size
+    return joined, totals
+
+
+def _row_extents(dim: Dim) -> list[Dim]:
+    return [symbol for symbol in getattr(dim, "free_symbols", ()) if symbol.name in _ROW_EXTENTS]
+
+
+def _has_rows(value: Value) -> bool:
+    shapes = [x.shape for x in value.inputs] if "outputs" in value.attributes else [value.shape]
+    return any(_row_extents(dim) for shape in shapes for dim in shape)
+
+
+def _adds_rows(value: Value) -> bool:
+    """Whether its value for two batches together is the sum of its values for each."""
+    if value.op == "Shape":
+        return bool(_row_extents(value.inputs[0].shape[value.attributes["start"]]))
+    return value.op in ("ReduceSum", "MatMul") and _has_rows(value.inputs[0]) and not _has_rows(value)
+
+
+def _compares_rows(top: list[Value], sums: list[Value]) -> bool:
+    if any(_has_rows(x) or (x.op == "Input" and not x.attributes["name"].startswith(WEIGHT)) for x in top):
+        return True
+    of_the_batch: set[Value] = set()
+    for value in ordered(sums):
+        if _has_rows(value):
+            if _mixes_rows(value) or any(x in of_the_batch and x.dtype == "float32" for x in value.inputs):
+                return True
+        elif value.op == "Shape":
+            of_the_batch.update([value] if _adds_rows(value) else [])
+        elif any(x in of_the_batch or _has_rows(x) for x in value.inputs):
+            of_the_batch.add(value)
+    return False
+
+
+def _mixes_rows(value: Value) -> bool:
+    if value.op in _ALONG_AN_AXIS:
+        return bool(_row_extents(value.inputs[0].shape[value.attributes["axis"]]))
+    # A size such as rows * rows belongs to pairs of rows, and one such as rows - 1 to neighbours.
+    size = value.size
+    return any(sympy.expand(size.xreplace({rows: 2 * rows}) - 2 * size) != 0 for rows in _row_extents(size))
+
+
+def _degree(top: list[Value]) -> float:
+    """The power of the number of rows with which the last value grows."""
+    degrees: dict[Value, float] = {}
+    for value in top:
+        given = [degrees.get(x, 0) for x in value.inputs]
+        if _adds_rows(value):
+            degrees[value] = 1
+        elif value.op == "Mul":
+            degrees[value] = sum(given)
+        elif value.op == "Div":
+            degrees[value] = given[0] - given[1]
+        elif value.op == "Sqrt":
+            degrees[value] = given[0] / 2
+        else:
+            degrees[value] = max(given) if value.op in (*_KEEP_DEGREE, "Clip", "Relu") else 0
+    return degrees[top[-1]]

@@ -1,0 +1,1 @@
+"""Reading a model that is already ONNX, and making its training graphs."""

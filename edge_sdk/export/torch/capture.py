@@ -1,0 +1,176 @@
+"""One pass of a model and its loss, captured as values, with the batch sizes and lengths for which it holds."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import sympy
+import torch
+
+from edge_sdk.export.ir.arrange import number, reshape
+from edge_sdk.export.ir.gradients import gradients
+from edge_sdk.export.ir.graph import Value, extent, placeholder
+from edge_sdk.export.lowering import Findings
+from edge_sdk.export.torch.job import Job, prediction
+from edge_sdk.export.torch.packing import padded_packing
+from edge_sdk.export.torch.python_code import custom_gradients, naming_layers, open_len
+from edge_sdk.export.torch.reachable import Place
+from edge_sdk.export.torch.slots import Slot
+from edge_sdk.export.torch.tracing import TRACING_SEED, Tracer, dtype_of
+from edge_sdk.training.names import BATCH
+
+LONGEST = 1 << 15
+_OWN_ATTRIBUTES = {"constant", "fake_device", "fake_mode", "pytype", "dispatch_keys", "real_tensor"}
+
+
+@dataclass
+class Capture:
+    """`state` holds each tensor's value after the pass, and `slopes` the gradients of a training pass.
+
+    `holds` says if the pass is the same for (rows, length). `left` describes what it changed in Python.
+    """
+
+    training: bool
+    columns: dict[str, Value]
+    output: Value
+    loss: Value
+    state: dict[str, Value]
+    slopes: dict[str, Value]
+    findings: Findings
+    problems: list[str]
+    uses_data: bool
+    holds: Callable[[int, int], bool]
+    left: dict[Place, Any] = field(default_factory=dict)
+
+    def lengths(self, rows: int, example: int) -> tuple[int, int | None]:
+        """The range of lengths around the example's for which the pass holds. It is searched up to `LONGEST`."""
+        shortest = next((n + 1 for n in range(example - 1, 0, -1) if not self.holds(rows, n)), 1)
+        return shortest, next((n - 1 for n in range(example + 1, LONGEST) if not self.holds(rows, n)), None)
+
+
+def capture(
+    job: Job, weights: Mapping[str, Value], varying: Mapping[str, int], *, training: bool, after: bool | None = None
+) -> Capture:
+    """Trace a pass. `varying` gives the axis of each column whose length is left open.
+
+    With `after`, a pass on another batch goes first, in training mode if it is true.
+    """
+
+    def trace(tracer: Tracer) -> Capture:
+        columns = _columns(job, tracer, varying)
+        with job.borrowed():
+            for generator in (torch.default_generator, *job.python.torch_generators):
+                generator.manual_seed(TRACING_SEED)
+            if not training and not after:
+                job.model.eval()
+            before = job.python.described(id)
+            if after is not None:
+                tracer.findings.noise = _earlier({"": tracer.findings.noise})[""]
+                _call(job, tracer, _earlier(weights) if after else weights, _earlier(columns), after)
+                tracer.findings = Findings()
+            if not training and after:
+                job.model.eval()
+            call = _call(job, tracer, weights, columns, training)
+            now = job.python.described(tracer.described)
+        call.left = {place: now.get(place) for place in now | before if now.get(place) != before.get(place)}
+        return call
+
+    call = trace(tracer := Tracer())
+    return trace(Tracer(distinct=True)) if tracer.differentiates else call
+
+
+def _earlier(inputs: Mapping[str, Value]) -> dict[str, Value]:
+    return {key: placeholder(f"earlier {x.attributes['name']}", x.shape, x.dtype) for key, x in inputs.items()}
+
+
+def _columns(job: Job, tracer: Tracer, varying: Mapping[str, int]) -> dict[str, Value]:
+    rows = extent("rows", job.batch_size)
+    length = extent("length", next((job.example[name].shape[axis] for name, axis in varying.items()), 2))
+    # PyTorch treats a size of 1 as fixed, so trace with more.
+    tracer.size(rows, max(2, job.batch_size))
+    tracer.size(length, length.typical)
+    columns = {}
+    for name, array in job.example.items():
+        shape = [rows, *(length if varying.get(name) == axis else array.shape[axis] for axis in range(1, array.ndim))]
+        columns[name] = placeholder(BATCH + name, shape, dtype_of(array.dtype))
+    rows.of, rows.axis = next(iter(columns.values())), 0
+    for name, axis in itertools.islice(varying.items(), 1):
+        length.of, length.axis = columns[name], axis
+    return columns
+
+
+def _call(job: Job, tracer: Tracer, weights: Mapping[str, Value], columns: dict[str, Value], training: bool) -> Capture:
+    state = {name: tracer.tensor(value, job.originals[name].dtype) for name, value in weights.items()}
+    starting = {name: tracer.slot(tensor) for name, tensor in state.items()}
+    tracer.leaves.update(value for name, value in weights.items() if job.originals[name].requires_grad)
+    batch = [tracer.tensor(columns[name], array.dtype) for name, array in job.example.items()]
+    code = [getattr(job.loss, "forward", job.loss), *(layer.forward for layer in job.model.modules())]
+    output = loss = placeholder("", ())
+    slopes, after = {}, dict(weights)
+    with tracer.guarded():
+        with (
+            naming_layers(job.model, tracer.layers),
+            open_len(code),
+            custom_gradients(tracer),
+            padded_packing(tracer),
+            tracer.tracing(),
+            job.using(state),
+        ):
+            result, total = job.run(batch)
+        if (first := prediction(result)) is None:
+            tracer.problems.append("the model: it returns no tensor; return the scores, alone or first")
+        elif not torch.is_tensor(total) or tracer.value(total).size != 1 or not total.is_floating_point():
+            tracer.refuse("it does not return one number as a tensor; take the mean over the batch")
+        else:
+            output, loss = tracer.value(first), reshape(tracer.value(total), ())
+        if training and not tracer.problems:
+            with torch.no_grad():
+                flows = gradients([(loss, number(1))], [weights[name] for name in job.trained])
+            slopes = {name: slope for name, slope in zip(job.trained, flows, strict=True) if slope is not None}
+            tracer.problems += _state_problems(job, starting, {name: tracer.slot(x) for name, x in state.items()})
+            tracer.problems += [
+                f"{name}: it is replaced by a tensor that the optimiser does not hold; assign to its .data"
+                for name in slopes
+                if state[name] is not starting[name].tensor
+            ]
+        after = {name: tracer.value(tensor) for name, tensor in state.items()}
+    findings, problems, holds = tracer.findings, tracer.problems, _validity(tracer)
+    return Capture(training, columns, output, loss, after, slopes, findings, problems, tracer.uses_data, holds)
+
+
+def _state_problems(job: Job, before: Mapping[str, Slot], after: Mapping[str, Slot]) -> list[str]:
+    """What a pass did to the model's tensors that would show only in the next one."""
+    problems, sharing = [], defaultdict(list)
+    for name, slot in after.items():
+        sharing[slot.root].append(name)
+        if slot.read().shape != tuple(job.originals[name].shape):
+            problems.append(f"{name}: the forward pass gives it another shape; create it with that shape")
+        problems += [
+            f"{name}.{attribute}: it is state kept in Python, on a tensor; keep it in a buffer of the model"
+            for attribute in vars(slot.tensor).keys() - _OWN_ATTRIBUTES
+            if not attribute.startswith("_")
+        ]
+    for names in sharing.values():
+        if len(names) > 1 and any(name in job.trained or before[name].written for name in names):
+            problems.append(
+                f"{' and '.join(names)}: an assignment to .data or to a buffer makes them share memory, "
+                "so that each would follow the other; assign a clone()"
+            )
+    return problems
+
+
+def _validity(tracer: Tracer) -> Callable[[int, int], bool]:
+    """A pass holds where no tensor is empty and each branch on a size goes the same way.
+
+    PyTorch asks all the time whether a size is 1, only to choose strides, so such branches are left to export's check.
+    """
+    guards = [g.expr for g in tracer.sizes.guards if not (isinstance(g.expr, sympy.Ne) and 1 in g.expr.args)]
+    extents, functions = list(tracer.extents.values()), [_SIZE_FUNCTIONS, "math"]
+    branches = sympy.lambdify(list(tracer.extents), guards, functions)
+    sizes = sympy.lambdify(extents, list(tracer.seen_sizes), functions)
+    return lambda rows, length: min(sizes(rows, length), default=1) > 0 and all(branches(rows, length))
+
+
+_SIZE_FUNCTIONS = {"FloorDiv": lambda a, b: a // b, "PythonMod": lambda a, b: a % b, "Mod": lambda a, b: a % b}

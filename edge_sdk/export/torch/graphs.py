@@ -1,0 +1,76 @@
+"""A plan's graphs, from the captured passes of its model."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+
+from edge_sdk.export.ir import arithmetic as m
+from edge_sdk.export.ir.arrange import number
+from edge_sdk.export.ir.emit import to_onnx
+from edge_sdk.export.ir.graph import Dim, Value, beneath, ordered, placeholder, typical
+from edge_sdk.export.ir.pooled_loss import PooledLoss
+from edge_sdk.export.torch.capture import Capture
+from edge_sdk.export.torch.check import Claim
+from edge_sdk.export.torch.optimizers import Group, OptimizerStep, clipping_factor
+from edge_sdk.plan.file import EVALUATION_GRAPH, INFERENCE_GRAPH, TRAINING_GRAPH
+from edge_sdk.plan.model import Tensor
+from edge_sdk.training.names import ANCHOR, NEXT, NOISE_GRAPH, READING_NOISE_GRAPH, STATE, WEIGHT
+
+_EVALUATION_ROWS = 256
+_EVALUATION_VALUES = 1 << 20
+
+
+@dataclass(frozen=True)
+class Learning:
+    """The parameters to train, each with its optimiser group, and what happens to their gradients first."""
+
+    trained: Mapping[str, Group]
+    base_rate: float
+    grad_clip: float | None
+    proximal: float
+    anchored: Collection[str]
+
+
+def claimed(capture: Capture, weights: Mapping[str, Value]) -> Claim:
+    changed = {name: value for name, value in capture.state.items() if beneath(value, "Alias") is not weights[name]}
+    return Claim(capture.loss, capture.slopes, changed, capture.findings.drawn)
+
+
+def training_graphs(
+    claim: Claim, weights: Mapping[str, Value], learning: Learning
+) -> tuple[dict[str, bytes], tuple[Tensor, ...]]:
+    """The graphs of a step, and the optimiser's state."""
+    slopes, after = dict(claim.slopes), dict(claim.changed)
+    for name in slopes:
+        if learning.proximal and name in learning.anchored:
+            drift = m.sub(weights[name], placeholder(ANCHOR + name, weights[name].shape))
+            slopes[name] = m.accumulated(m.mul(drift, learning.proximal), slopes[name])
+    factor = clipping_factor(list(slopes.values()), learning.grad_clip) if learning.grad_clip else None
+    update = OptimizerStep(learning.base_rate)
+    for name, slope in slopes.items():
+        after[name] = update.next_value(name, after.get(name, weights[name]), slope, factor, learning.trained[name])
+
+    outputs = {"loss": claim.loss} | {NEXT + WEIGHT + name: value for name, value in after.items()}
+    outputs |= {NEXT + slot.attributes["name"]: value for slot, value in update.state.items()}
+    files = {TRAINING_GRAPH: to_onnx(outputs, training=True)} | _noise_graph(NOISE_GRAPH, claim.drawn)
+    state = tuple(Tensor(slot.attributes["name"].removeprefix(STATE), slot.shape) for slot in update.state)
+    return files, state
+
+
+def reading_graphs(capture: Capture, loss: PooledLoss, correct: Value, count: Value) -> dict[str, bytes]:
+    """The evaluation and inference graphs."""
+    evaluation = {"loss": loss.loss, "sums": loss.sums, "correct": correct, "count": count}
+    files = {EVALUATION_GRAPH: to_onnx(evaluation), INFERENCE_GRAPH: to_onnx({"output": capture.output})}
+    return files | _noise_graph(READING_NOISE_GRAPH, capture.findings.drawn)
+
+
+def _noise_graph(name: str, drawn: Dim) -> dict[str, bytes]:
+    return {} if drawn == 0 else {name: to_onnx({"count": number(drawn, "int64")})}
+
+
+def evaluation_rows(capture: Capture, batch_size: int) -> int:
+    """As many rows as keep every array small, if the pass holds for that many."""
+    values = ordered([capture.output])
+    largest = max((typical(value.size) for value in values if not isinstance(value.size, int)), default=1)
+    rows = min(_EVALUATION_ROWS, _EVALUATION_VALUES * batch_size // largest)
+    length = next((typical(d) for c in capture.columns.values() for d in c.shape[1:] if not isinstance(d, int)), 2)
+    return rows if all(capture.holds(n, length) for n in range(2, rows + 1)) else 0

@@ -1,0 +1,20 @@
+"""An invite, which is a device's only root of trust."""
+
+from dataclasses import dataclass
+
+from edge_sdk.privacy.terms import Terms
+from edge_sdk.wire.records import root
+
+
+@root(2)
+@dataclass(frozen=True)
+class Invite:
+    """All that a device needs to find a server, know it and enrol. Whoever holds it can enrol."""
+
+    address: str
+    pin: bytes
+    """The SHA-256 of the server's TLS certificate."""
+    publisher: bytes
+    plan: str
+    terms: Terms
+    token: bytes

@@ -1,0 +1,79 @@
+"""A mechanism decides the noise, who may still take part, and what an upload costs."""
+
+import dataclasses
+import math
+import sys
+from dataclasses import dataclass
+from typing import ClassVar, Literal
+
+import numpy as np
+
+from edge_sdk.arrays import Array
+from edge_sdk.keystream import Keystream
+from edge_sdk.privacy.accounting import epsilon_for
+from edge_sdk.privacy.noise import discrete_gaussian
+
+Noise = Literal["central", "distributed", "local"]
+Party = Literal["device", "server"]
+
+MIN_SIGMA = 3.0  # From here on, a sum of discrete Gaussians is one itself to within e^-88 a coordinate.
+
+
+@dataclass(frozen=True)
+class Mechanism:
+    """The one that adds no noise, and the interface of all. Deviations are in the integers of an upload."""
+
+    noised: ClassVar[bool] = False
+    cost: float = math.inf
+    """What one upload costs its device in zero-concentrated DP, from the noise that is really added."""
+    sigma: float = 0.0
+    """The noise that one party adds to each quantised value; `tally_sigma` is that on each exact one."""
+    tally_sigma: float = 0.0
+    honest: int = 1
+    """How many parties' noise an opened sum is sure to hold."""
+    participations: int = sys.maxsize
+
+    def add_noise(self, party: Party, tally: Array, values: Array, stream: Keystream) -> tuple[Array, Array]:
+        """Called for each device's upload and for the server's sum. `stream` must be secret."""
+        return tally, values
+
+    def parties(self, devices: int) -> int:
+        """How many have added noise to a sum of this many devices."""
+        return 0
+
+    def allows(self, uploads: int) -> bool:
+        """Whether a device that has uploaded this often may do so again."""
+        return uploads < self.participations
+
+    def epsilon_after(self, uploads: int) -> float | None:
+        return None
+
+    def for_tally(self, sensitivity: float) -> "Mechanism":
+        """The mechanism that spends all of an upload's cost on a tally of this L2 sensitivity."""
+        return self
+
+
+@dataclass(frozen=True, kw_only=True)
+class Gaussian(Mechanism):
+    """The discrete Gaussian mechanism (Canonne, Kamath and Steinke, 2020), added by the devices or by the server."""
+
+    noised: ClassVar[bool] = True
+    added_by: Party
+    delta: float
+
+    def add_noise(self, party: Party, tally: Array, values: Array, stream: Keystream) -> tuple[Array, Array]:
+        if party != self.added_by:
+            return tally, values
+        # The first slot counts the devices, which is public.
+        tally = tally + np.insert(discrete_gaussian(len(tally) - 1, self.tally_sigma, stream), 0, 0)
+        return tally, values + discrete_gaussian(len(values), self.sigma, stream)
+
+    def parties(self, devices: int) -> int:
+        return devices if self.added_by == "device" else 1
+
+    def epsilon_after(self, uploads: int) -> float:
+        return epsilon_for(uploads * self.cost, self.delta)
+
+    def for_tally(self, sensitivity: float) -> "Gaussian":
+        sigma = sensitivity / math.sqrt(2 * self.honest * self.cost)
+        return dataclasses.replace(self, tally_sigma=max(sigma, MIN_SIGMA))

@@ -1,0 +1,132 @@
+"""A device's side of the pairwise secure sum. It checks each instruction before it gives anything away."""
+
+import os
+from typing import TypeVar
+
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import ChaCha20Poly1305
+
+from edge_sdk.errors import ProtocolError
+from edge_sdk.identity import KEY_BYTES, SIGNATURE_BYTES, Identity
+from edge_sdk.keystream import derive
+from edge_sdk.secure_sum.pairwise import shamir
+from edge_sdk.secure_sum.pairwise.cards import CARD_BYTES, SEALED_BYTES, Card, own_mask, pair_mask, survivor_statement
+from edge_sdk.secure_sum.pairwise.graph import Graph
+from edge_sdk.secure_sum.pairwise.roster import RosterTree
+from edge_sdk.secure_sum.plain import Steps
+from edge_sdk.secure_sum.ring import Vector
+from edge_sdk.secure_sum.rules import NONCE, Rules, agree, exchange_key
+from edge_sdk.wire import messages as m
+from edge_sdk.wire.bits import from_bitmap, split
+
+T = TypeVar("T")
+
+
+def contribute(rules: Rules, identity: Identity, update: Vector) -> Steps:
+    """Yield each message and be sent the answer. Every step runs once, so nothing can be asked for twice.
+
+    Keys and masks come from the operating system, whoever calls this.
+    """
+    member = _Member(rules, identity)
+    roster = _expect((yield m.Keys(rules.attempt, b"".join(member.card))), m.Roster)
+    inbox = _expect((yield member.share(roster)), m.Inbox)
+    member.receive(inbox)
+    survivors = _expect((yield member.mask(update)), m.Survivors)
+    confirmations = _expect((yield member.confirm(survivors)), m.Confirmations)
+    yield member.reveal(confirmations)
+
+
+def _expect(message: object, kind: type[T]) -> T:
+    if not isinstance(message, kind):
+        raise ProtocolError(f"the server sent {type(message).__name__} instead of {kind.__name__}")
+    return message
+
+
+def _require(holds: bool, problem: str) -> None:
+    if not holds:
+        raise ProtocolError(problem)
+
+
+class _Member:
+    def __init__(self, rules: Rules, identity: Identity) -> None:
+        self.rules, self.signer, self.verify = rules, identity.signer, identity.verify
+        self.seed, self.masking_secret = shamir.new_secret(), shamir.new_secret()
+        self.sealing_key, self.masking_key = exchange_key(os.urandom(KEY_BYTES)), exchange_key(self.masking_secret)
+        public = [key.public_key().public_bytes_raw() for key in (self.sealing_key, self.masking_key)]
+        signature = self.signer.sign("round keys", rules.context, *public)
+        self.card = Card(self.signer.public, public[0], public[1], identity.certificate, signature)
+
+    def share(self, roster: m.Roster) -> m.Shares:
+        rules = self.rules
+        _require(roster.size >= rules.minimum, f"the group has {roster.size} devices and needs {rules.minimum}")
+        _require(0 <= roster.place < roster.size <= rules.capacity, "the roster does not fit the plan")
+        self.place, self.graph = roster.place, Graph.of(roster.size, rules.minimum, rules.collusion)
+        self.circle = self.graph.circle(self.place)
+        cards = dict(zip(self.circle, split(roster.cards, CARD_BYTES, len(self.circle)), strict=True))
+        _require(cards[self.place] == b"".join(self.card), "the roster does not hold this device's keys")
+        self.cards = {place: Card.read(cards[place], rules, self.verify) for place in cards.keys() - {self.place}}
+        self.cards[self.place] = self.card
+        _require(len({card.identity for card in self.cards.values()}) == len(cards), "the roster repeats a device")
+        self.roster_hash = RosterTree(roster.size, cards, roster.proof).root
+
+        shares = shamir.share(self.seed + self.masking_secret, len(self.circle), self.graph.threshold)
+        outgoing = dict(zip(self.circle, shares, strict=True))
+        self.held = {self.place: outgoing.pop(self.place)}
+        self.agreed = {place: agree(self.sealing_key, self.cards[place].sealing_key) for place in outgoing}
+        sealed = [self._seal(place, self.place).encrypt(NONCE, share, None) for place, share in outgoing.items()]
+        return m.Shares(rules.attempt, b"".join(sealed))
+
+    def _seal(self, neighbour: int, sender: int) -> ChaCha20Poly1305:
+        return ChaCha20Poly1305(
+            derive(self.agreed[neighbour], b"shares", self.rules.context, self.cards[sender].identity)
+        )
+
+    def _places(self, bitmap: bytes) -> list[int]:
+        return [self.circle[index] for index in from_bitmap(bitmap, len(self.circle))]
+
+    def receive(self, inbox: m.Inbox) -> None:
+        senders = [place for place in self._places(inbox.senders) if place != self.place]
+        _require(len(senders) + 1 >= self.graph.threshold, "too few neighbours are left to hide an update among")
+        try:
+            for place, sealed in zip(senders, split(inbox.sealed, SEALED_BYTES, len(senders)), strict=True):
+                self.held[place] = self._seal(place, place).decrypt(NONCE, sealed, None)
+        except InvalidTag:
+            raise ProtocolError("a neighbour's shares were altered") from None
+
+    def mask(self, update: Vector) -> m.Upload:
+        masks = {
+            place: pair_mask(self.masking_key, self.cards[place], self.rules)
+            for place in self.held.keys() - {self.place}
+        }
+        masks[self.place] = own_mask(self.seed, self.rules)
+        update.mask(
+            add=[key for place, key in masks.items() if place >= self.place],
+            subtract=[key for place, key in masks.items() if place < self.place],
+        )
+        return m.Upload(self.rules.attempt, update.pack())
+
+    def confirm(self, survivors: m.Survivors) -> m.Confirmation:
+        everyone = set(from_bitmap(survivors.places, self.graph.size).tolist())
+        _require(
+            len(everyone) >= self.rules.minimum, f"the sum has {len(everyone)} devices and needs {self.rules.minimum}"
+        )
+        self.survivors = everyone.intersection(self.circle)
+        _require(self.place in self.survivors, "the server calls this device a dropout after taking its upload")
+        _require(self.survivors <= self.held.keys(), "the survivors include a device that this one did not mask with")
+        self.statement = survivor_statement(self.rules, self.graph.size, self.roster_hash, survivors.places)
+        return m.Confirmation(self.rules.attempt, self.signer.sign("survivor list", self.statement))
+
+    def reveal(self, confirmations: m.Confirmations) -> m.Reveal:
+        signers = self._places(confirmations.signers)
+        _require(
+            len(self.survivors.intersection(signers)) >= self.graph.threshold, "too few devices confirm the survivors"
+        )
+        for place, signature in zip(
+            signers, split(confirmations.signatures, SIGNATURE_BYTES, len(signers)), strict=True
+        ):
+            self.verify(self.cards[place].identity, signature, "survivor list", self.statement)
+        shares = [
+            share[: shamir.SECRET_BYTES] if place in self.survivors else share[shamir.SECRET_BYTES :]
+            for place, share in sorted(self.held.items())
+        ]
+        return m.Reveal(self.rules.attempt, b"".join(shares))

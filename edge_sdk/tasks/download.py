@@ -1,0 +1,78 @@
+"""A round's model as bytes, and back. The server keeps exact weights, so rounding here never accumulates."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from edge_sdk.arrays import Array, Floats, Weights
+from edge_sdk.errors import ProtocolError
+from edge_sdk.plan.manifest import Manifest
+from edge_sdk.plan.model import FEDERATED, Tensor, pack_tensors, unpack_tensors
+from edge_sdk.wire.bits import from_bitmap, pack, split, to_bitmap, unpack, word
+from edge_sdk.wire.codec import decode, encode
+from edge_sdk.wire.messages import RoundModel
+from edge_sdk.wire.part import Part
+
+_BLOCK = 256  # Values that share a scale.
+_EXACT_BELOW = 1024  # Biases and norms are few, and differ widely in size.
+_MAX_ROUNDED_BITS = 23
+
+
+def flatten(tensors: tuple[Tensor, ...], weights: Mapping[str, Array]) -> Floats:
+    return np.concatenate([np.empty(0, np.float32), *(weights[tensor.name].reshape(-1) for tensor in tensors)])
+
+
+def unflatten(tensors: tuple[Tensor, ...], values: Array) -> Weights:
+    """Views of `values`."""
+    weights, start = {}, 0
+    for tensor in tensors:
+        weights[tensor.name] = values[start : start + tensor.size].reshape(tensor.shape)
+        start += tensor.size
+    return weights
+
+
+def _layout(manifest: Manifest) -> tuple[tuple[Tensor, ...], tuple[Tensor, ...], int]:
+    """The tensors that travel exactly, those that are rounded, and the latter's number of blocks."""
+    lossy = manifest.settings.compression.download_bits <= _MAX_ROUNDED_BITS
+    rounded = tuple(tensor for tensor in manifest.model.having("shared") if lossy and tensor.size >= _EXACT_BELOW)
+    names = {tensor.name for tensor in rounded}
+    exact = tuple(tensor for tensor in manifest.model.having(*FEDERATED) if tensor.name not in names)
+    return exact, rounded, -(-sum(tensor.size for tensor in rounded) // _BLOCK)
+
+
+def size_limit(manifest: Manifest) -> int:
+    return 2 * sum(tensor.nbytes for tensor in manifest.model.having(*FEDERATED)) + 4096
+
+
+def write_model(manifest: Manifest, weights: Mapping[str, Array], selection: Array | None) -> bytes:
+    exact, rounded, count = _layout(manifest)
+    bits = manifest.settings.compression.download_bits
+    top = 2 ** (bits - 1) - 1
+    values = flatten(rounded, weights)
+    blocks = np.pad(values, (0, count * _BLOCK - len(values))).reshape(count, _BLOCK)
+    scales = np.maximum(np.abs(blocks).max(axis=1) / np.float32(top), np.finfo(np.float32).tiny)
+    blocks /= scales[:, None]
+    levels = (np.clip(np.rint(blocks), -top, top) + np.float32(top)).astype(word(bits)).reshape(-1)
+    bitmap = b"" if selection is None else to_bitmap(selection, manifest.model.size("shared"))
+    return encode(RoundModel(pack_tensors(exact, weights), scales.tobytes(), pack(levels, bits), bitmap))
+
+
+def read_model(manifest: Manifest, signed: Part, data: bytes) -> tuple[Weights, Array | None]:
+    """The weights, and the selected coordinates unless all are."""
+    if not signed.matches(data):
+        raise ProtocolError("the round's model is not the one that was signed")
+    model = decode(data, RoundModel)
+    exact, rounded, count = _layout(manifest)
+    bits = manifest.settings.compression.download_bits
+    blocks = unpack(model.levels, count * _BLOCK, bits).astype(np.float32).reshape(count, _BLOCK)
+    blocks -= np.float32(2 ** (bits - 1) - 1)
+    if count:
+        blocks *= np.frombuffer(split(model.scales, 4 * count, 1)[0], np.float32)[:, None]
+    weights = unpack_tensors(exact, model.exact) | unflatten(rounded, blocks.reshape(-1))
+    shared, wanted = manifest.model.size("shared"), manifest.encoding.ring.coordinates
+    if wanted == shared:
+        return weights, None
+    selection = from_bitmap(model.selection, shared)
+    if len(selection) != wanted:
+        raise ProtocolError(f"the round asks for {len(selection)} coordinates, not {wanted}")
+    return weights, selection

@@ -1,0 +1,53 @@
+"""The evaluation task: how the model does on a device's held-out rows. Nothing is trained, and only a tally is sent."""
+
+import math
+
+import numpy as np
+
+from edge_sdk.aggregate.layout import Layout
+from edge_sdk.aggregate.path import Mean
+from edge_sdk.aggregate.tally import Tally, Update
+from edge_sdk.arrays import Array
+from edge_sdk.keystream import Keystream
+from edge_sdk.plan import Manifest
+from edge_sdk.secure_sum.ring import Ring, Vector
+from edge_sdk.tasks.announcement import Announcement
+from edge_sdk.tasks.holdout import held_out
+from edge_sdk.tasks.task import Inputs, Task
+
+_NO_VALUES = np.empty(0, np.float32)
+
+
+def evaluate(inputs: Inputs, rows: Array) -> tuple[float | None, float | None]:
+    """The trainer's loss and accuracy on these rows, where there are any."""
+    if not len(rows):
+        return None, None
+    result = inputs.trainer.evaluate(*(column[rows] for column in inputs.examples))
+    return result.loss, result.correct / result.count if result.count else None
+
+
+class EvaluationTask(Task):
+    """Under noise it costs as much as a training round, and spends all of that on the metrics."""
+
+    def __init__(self, manifest: Manifest, announcement: Announcement, selection: Array | None) -> None:
+        super().__init__(manifest, announcement, selection)
+        self._metrics = manifest.encoding.tally.metrics
+        self._layout = Layout(self._metrics.fields, self._metrics.unit)
+        self._mechanism = manifest.encoding.mechanism.for_tally(self._layout.sensitivity)
+        self.ring = Ring(0, 8, self._layout.slots)
+
+    def compute(self, inputs: Inputs, rng: np.random.Generator) -> Update:
+        training = self.manifest.settings.training
+        rows = np.flatnonzero(held_out(self.manifest.model, inputs.examples, training.holdout))
+        inputs.trainer.load(inputs.weights, seed=int(rng.integers(2**31)))
+        loss, accuracy = evaluate(inputs, rows[: training.max_examples])
+        return Update(_NO_VALUES, 0, evaluation_loss=loss, accuracy=accuracy)
+
+    def encode(self, update: Update, stream: Keystream) -> Vector:
+        tally = self._layout.write(self._metrics.write(update.evaluation_loss, update.accuracy))
+        return self.ring.of(*self._mechanism.add_noise("device", tally, _NO_VALUES, stream))
+
+    def decode(self, total: Vector, count: int, stream: Keystream) -> Mean:
+        slots, _ = self._mechanism.add_noise("server", *total.signed(), stream)
+        sigma = math.sqrt(self._mechanism.parties(count)) * self._mechanism.tally_sigma
+        return Mean(_NO_VALUES, Tally(count, self._metrics.read(self._layout.read(slots, count), count, sigma)))

@@ -1,0 +1,71 @@
+"""The interface of a task."""
+
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from edge_sdk.aggregate.path import Mean
+from edge_sdk.aggregate.tally import Update
+from edge_sdk.arrays import Array, Weights
+from edge_sdk.keystream import Keystream, derive
+from edge_sdk.plan import Manifest
+from edge_sdk.secure_sum.ring import Ring, Vector
+from edge_sdk.secure_sum.rules import Rules
+from edge_sdk.tasks.announcement import Announcement
+from edge_sdk.training import Trainer
+
+log = logging.getLogger("edgefed.device")
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """What a device brings to a task."""
+
+    trainer: Trainer
+    examples: Sequence[Array]
+    weights: Weights
+    """Those of the model version. Emulated devices share them, so they must not be changed."""
+    should_stop: Callable[[], bool] | None = None
+    """Called between batches. It ends the work by raising."""
+
+
+class Task(ABC):
+    """A device calls `run` and the server `decode`. `selection` lists the coordinates asked for, unless all are."""
+
+    ring: Ring
+
+    def __init__(self, manifest: Manifest, announcement: Announcement, selection: Array | None) -> None:
+        self.manifest, self.announcement = manifest, announcement
+
+    @abstractmethod
+    def compute(self, inputs: Inputs, rng: np.random.Generator) -> Update: ...
+
+    @abstractmethod
+    def encode(self, update: Update, stream: Keystream) -> Vector:
+        """The device's integers, bounded and noised but not yet masked."""
+
+    @abstractmethod
+    def decode(self, total: Vector, count: int, stream: Keystream) -> Mean:
+        """Read the sum of `count` devices, or raise `Abandoned`."""
+
+    def run(self, inputs: Inputs, seed: bytes) -> tuple[Update, Vector]:
+        """`seed` must be secret: shuffling, rounding and noise come from it. Keys and masks never do."""
+        try:
+            update = self.compute(inputs, np.random.default_rng(list(derive(seed, b"training"))))
+        except Exception as error:
+            if not self.manifest.encoding.mechanism.noised:
+                raise
+            # A graph can be made to fail on chosen values, so an excuse would tell the server of them at no cost.
+            log.warning("the plan's graph failed, so this round gets only noise from this device: %s", error)
+            update = Update(np.zeros(self.manifest.model.size("shared"), np.float32), examples=0)
+        finally:
+            inputs.trainer.clear()
+        return update, self.encode(update, Keystream(derive(seed, b"rounding and noise")))
+
+    def rules(self, publisher: bytes) -> Rules:
+        settings, announcement = self.manifest.settings, self.announcement
+        sizes = settings.group_size, settings.group_minimum, settings.privacy.collusion
+        return Rules(announcement.context.attempt, announcement.digest, publisher, self.ring, *sizes)

@@ -1,0 +1,31 @@
+"""Stored reports as an operator may see them: no figure that is only noise passes for a measurement."""
+
+from collections.abc import Mapping
+
+from edge_sdk.aggregate.metrics import MAX_NOISED_LOSS
+from edge_server.rounds.report import is_measured
+from edge_server.storage.history import Figures
+
+_WHOLE_RANGES = {"accuracy": [0, 1], "loss": [0, MAX_NOISED_LOSS]}
+
+
+def measured(report: Figures) -> Figures:
+    """A figure that noise hides is None, and its interval is its whole range."""
+    shown = {"accuracy_interval": None, "loss_interval": None, "held_out": False} | report
+    for name, whole_range in _WHOLE_RANGES.items():
+        if report[name] is not None and not is_measured(report, name):
+            shown |= {name: None, f"{name}_interval": whole_range}
+    if shown["accuracy"] is None:
+        shown["accuracy_histogram"] = []
+    return shown
+
+
+def evaluation(evaluations: Mapping[int, Figures | None], round: int | None = None) -> Figures | None:
+    """How the model after a round did on the devices' examples, or the newest model that has been evaluated."""
+    if round is None:
+        round = max((number for number, report in evaluations.items() if report), default=0)
+    if not (report := evaluations.get(round)):
+        return None
+    shown = measured(report)
+    figures = {name: shown[name] for name in ("accuracy", "accuracy_interval", "held_out")}
+    return {"round": round, "loss": shown["evaluation_loss"], **figures}

@@ -1,0 +1,206 @@
+"""What an operator can do. The command line and the API both call this, and get plain data back."""
+
+import math
+import os
+from collections.abc import Iterator
+from typing import Any, Literal
+
+from edge_sdk.errors import StateError
+from edge_sdk.keystream import derive
+from edge_sdk.plan import Plan
+from edge_sdk.privacy.invite import Invite
+from edge_sdk.release import Release
+from edge_sdk.wire.lines import to_line
+from edge_server.admin.figures import evaluation, measured
+from edge_server.admin.release_gate import choose_round
+from edge_server.rounds.activity import UNSERVED, Activity, Doing
+from edge_server.storage import Store
+from edge_server.storage.fleet import invite_id
+from edge_server.storage.plans import State
+from edge_server.storage.recovery import recover
+from edge_server.storage.settings_change import differences, values
+
+INVITE_SECONDS = 7 * 86400.0
+_MAX_INVITE_SECONDS = 3650 * 86400
+_MAX_INVITE_USES = 10**9
+_MAX_INVITES_AT_ONCE = 10_000
+_PAGE = 1000
+
+Data = dict[str, Any]
+
+
+def describe_settings(added: Data) -> list[str]:
+    """What `Operator.add` did to a plan's settings, in words."""
+    changed = [f"{name}={one['now']} (was {one['was']})" for name, one in added["changed"].items()]
+    kept = [f"{name}={one['now']} (the file has {one['file']})" for name, one in added["kept"].items()]
+    lists = {"new settings": changed, "settings that stay until --set names them": kept}
+    return [f"{added['plan']}: {title}: {', '.join(items)}" for title, items in lists.items() if items]
+
+
+class Operator:
+    """`plan` is a plan's name, and may be left out while the server has only one."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    def token(self, role: Literal["operator", "metrics"] = "operator", *, renew: bool = False) -> str:
+        """Renewing a role's token shuts out everyone who has the old one."""
+        if renew:
+            self._store.remember(**{f"{role} salt": os.urandom(16).hex()})
+        salt = self._store.setting(f"{role} salt") or ""
+        return derive(self._store.keys.seed, b"token", role.encode(), salt.encode()).hex()
+
+    def plans(self) -> list[Data]:
+        return [self.status(head.name) for head in self._store.plans.heads()]
+
+    def status(self, plan: str | None = None) -> Data:
+        store, head = self._store, self._store.plans.head(plan)
+        manifest, serving = store.plans.manifest(head.name), store.is_served(head)
+        attempts, releases = store.history.latest(head.name, 1), store.releases.listed(head.name, 1)
+        rounds = store.history.rounds(head.name, range(head.round, head.round + 1))
+        last_round, evaluations = measured(rounds[0]) if rounds else None, store.history.evaluations(head.name)
+        if last_round and head.unaccounted:
+            last_round["epsilon"] = None
+        known = serving or head.doing in (Doing.FINISHED, Doing.HELD_UP)
+        activity = Activity(Doing(head.doing), head.activity) if known else UNSERVED
+        epsilon = manifest.encoding.mechanism.epsilon_after(head.most_participations)
+        return {
+            "plan": head.name,
+            "state": head.state,
+            "round": head.round,
+            "rounds": manifest.settings.rounds.rounds,
+            "activity": activity.text,
+            "doing": activity.doing.value,
+            "serving": serving,
+            "owner": head.owner if store.database.shared else None,
+            "address": store.setting("address"),
+            "devices": head.devices,
+            "epsilon": None if head.unaccounted else epsilon,
+            "unaccounted": head.unaccounted,
+            "abandoned": attempts[0]["abandoned"] if attempts else None,
+            "last_round": last_round,
+            "evaluation": evaluation(evaluations),
+            "totals": head.totals,
+            "checkpoints": list(evaluations),
+            "release": releases[0] if releases else None,
+        }
+
+    def add(self, plan: Plan, named: Data | None = None, *, serving: bool = False) -> Data:
+        """The plan's status, with the settings that have `changed`, and those that were `kept` though its file differs.
+
+        A known plan's settings stay, except for those that are `named` and those that were edited in the file.
+        """
+        before = self._store.plans.publish(plan, named, serving=serving)
+        now, changed, kept = values(self._store.plans.manifest(plan.name).settings), {}, {}
+        if before:
+            was, in_file = values(before), values(plan.settings)
+            changed = {name: {"now": now[name], "was": was[name]} for name in differences(was, now)}
+            others = [name for name in differences(in_file, now) if name not in changed | (named or {})]
+            kept = {name: {"now": now[name], "file": in_file[name]} for name in others}
+        return self.status(plan.name) | {"changed": changed, "kept": kept}
+
+    def recover(self, file: Plan | None = None) -> Iterator[Data]:
+        """The status of each plan that has been brought up to its checkpoints. The store must be `recovering`."""
+        for name in recover(self._store, file):
+            self.token("operator", renew=True)  # A renewal may have been lost.
+            self.token("metrics", renew=True)
+            yield self.status(name)
+
+    def pause(self, plan: str | None = None) -> Data:
+        return self._set_state(plan, "paused")
+
+    def resume(self, plan: str | None = None) -> Data:
+        return self._set_state(plan, "running")
+
+    def finish(self, plan: str | None = None) -> Data:
+        return self._set_state(plan, "finished")
+
+    def _set_state(self, plan: str | None, state: State) -> Data:
+        self._store.plans.set_state(name := self._store.plans.head(plan).name, state)
+        return self.status(name)
+
+    def invite(
+        self,
+        plan: str | None = None,
+        seconds: float = INVITE_SECONDS,
+        uses: int | None = None,
+        member: str | None = None,
+        devices: int = 1,
+    ) -> Data:
+        """One invite for each of `devices`, or one that `uses` devices share. `invite` and `id` are the first's."""
+        manifest, address, keys = self._store.manifest(plan), self._store.setting("address"), self._store.keys
+        if address is None:
+            raise StateError("the server has no address yet: wait until `edgefed serve` says that it is listening")
+        members = {name.strip().casefold(): name for name in manifest.settings.rounds.members}
+        named = members.get((member or "").strip().casefold())
+        if members and not named:
+            raise StateError(f"say with --member which of these the invite is for: {', '.join(members.values())}")
+        if member is not None and not members:
+            raise StateError(f"{manifest.name!r} has no members: only a cross-silo plan names them")
+        uses = 1 if uses is None else uses
+        if named and (uses, devices) != (1, 1):
+            raise StateError("a member's invite enrols one device")
+        if not (0 < seconds <= _MAX_INVITE_SECONDS and 1 <= uses <= _MAX_INVITE_USES):
+            raise StateError(f"an invite lasts more than 0 s and up to ten years, for 1 to {_MAX_INVITE_USES:,} uses")
+        if not 1 <= devices <= _MAX_INVITES_AT_ONCE:
+            raise StateError(f"invites are made for 1 to {_MAX_INVITES_AT_ONCE:,} devices at a time, not {devices}")
+        if uses > 1 and devices > 1:
+            raise StateError("give either --devices, for an invite each, or --uses, for one that devices share")
+        tokens, terms = self._store.fleet.new_invites(manifest.name, seconds, count=devices, uses=uses, member=named)
+        lines = [to_line(Invite(address, keys.pin, keys.publisher.public, manifest.name, terms, t)) for t in tokens]
+        ids = [invite_id(token) for token in tokens]
+        return {"invite": lines[0], "id": ids[0], "invites": lines, "ids": ids, "seconds": seconds, "uses": uses}
+
+    def invites(self, plan: str | None = None) -> list[Data]:
+        return self._store.fleet.invites(self._store.plans.head(plan).name)
+
+    def devices(self, plan: str | None = None, after: str | None = None) -> list[Data]:
+        """A page of devices; the next one comes `after` the last id on it."""
+        return self._store.fleet.devices(self._store.plans.head(plan).name, after, _PAGE)
+
+    def revoke(
+        self,
+        device: str | None = None,
+        invite: str | None = None,
+        with_devices: bool = False,
+        open_invites: bool = False,
+        plan: str | None = None,
+    ) -> Data:
+        if open_invites and (device, invite, with_devices) == (None, None, False):
+            return {"invites": self._store.fleet.revoke_open_invites(self._store.plans.head(plan).name), "devices": 0}
+        if device is not None and invite is None and not (with_devices or open_invites):
+            self._store.fleet.revoke_device(device)
+            return {"invites": 0, "devices": 1}
+        if invite is not None and device is None and not open_invites:
+            return {"invites": 1, "devices": self._store.fleet.revoke_invite(invite, with_devices=with_devices)}
+        raise StateError("revoke either one device, one invite with or without its devices, or all open invites")
+
+    def release(
+        self,
+        plan: str | None = None,
+        round: int | None = None,
+        int8: bool = False,
+        min_accuracy: float | None = None,
+        max_loss: float | None = None,
+    ) -> Data:
+        if not (0 <= (min_accuracy or 0) <= 1 and math.isfinite(max_loss or 0)):
+            raise StateError("the least accuracy is a share from 0 to 1, and the greatest loss a finite number")
+        store = self._store
+        loaded = store.plans.load(name := store.plans.head(plan).name)
+        evaluations = store.history.evaluations(name)
+        round = choose_round(loaded.settings, evaluations, round, min_accuracy, max_loss)
+        weights = store.history.checkpoint(name, round).weights(loaded.model)
+        built = Release.build(loaded, weights, publisher=store.keys.publisher, round=round, int8=int8)
+        figures = evaluation(evaluations, round)
+        if figures and figures["held_out"]:
+            return store.releases.add(built, figures["accuracy"], figures["accuracy_interval"])
+        return store.releases.add(built, None)
+
+    def rollback(self, plan: str | None = None, to: int | None = None) -> Data:
+        return self._store.releases.roll_back(self._store.plans.head(plan).name, to)
+
+    def newest_release(self, plan: str | None = None) -> Release:
+        return self._store.releases.load(self._store.plans.head(plan).name)
+
+    def releases(self, plan: str | None = None) -> list[Data]:
+        return self._store.releases.listed(self._store.plans.head(plan).name)

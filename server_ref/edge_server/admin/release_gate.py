@@ -1,0 +1,72 @@
+"""Which checkpoint is released, and whether its federated evaluation allows that."""
+
+from collections.abc import Mapping
+
+from edge_sdk.errors import StateError
+from edge_sdk.plan import Settings
+from edge_server.admin.figures import evaluation
+from edge_server.rounds.report import shown_accuracy
+from edge_server.storage.history import Figures
+
+
+def choose_round(
+    settings: Settings,
+    evaluations: Mapping[int, Figures | None],
+    asked: int | None,
+    min_accuracy: float | None,
+    max_loss: float | None,
+) -> int:
+    """The round that is asked for, or the latest; with a gate, the latest that has been evaluated.
+
+    The gate never looks further back for one that passes.
+    """
+    if asked is None and not max(evaluations):
+        raise StateError("no round has been committed yet, so there is nothing to release")
+    if min_accuracy is None and max_loss is None:
+        return max(evaluations) if asked is None else asked
+    if not settings.training.holdout:
+        raise StateError(
+            "a gate needs examples that no device has trained on: "
+            "serve a plan with --set holdout=0.1 from its first round, or drop the gate"
+        )
+    if asked is None:
+        asked = max((number for number, figures in evaluations.items() if figures and number), default=max(evaluations))
+    if asked not in evaluations:
+        return asked  # Loading it says which rounds have a checkpoint.
+    if (figures := evaluation(evaluations, asked)) is None:
+        raise StateError(f"round {asked} has not been evaluated yet: devices do that in the round after it")
+    if not figures["held_out"]:
+        raise StateError(
+            f"the evaluation of round {asked} is not known to be on held-out examples, so nothing is released: "
+            "train another round, or drop the gate"
+        )
+    if min_accuracy is not None:
+        _check_accuracy(figures, min_accuracy)
+    if max_loss is not None:
+        _check_loss(figures, max_loss)
+    return asked
+
+
+def _check_accuracy(figures: Figures, least: float) -> None:
+    number, accuracy, interval = figures["round"], figures["accuracy"], figures["accuracy_interval"]
+    if accuracy is None and interval:
+        raise StateError(f"noise hides the accuracy of round {number}, so nothing is released: it needs more devices")
+    if accuracy is None:
+        raise StateError(f"no device measured an accuracy for round {number}, so nothing is released")
+    if interval and not interval[0] >= least:
+        raise StateError(
+            f"round {number} has accuracy {shown_accuracy(figures)} under noise; a gate takes the interval's low end, "
+            f"{interval[0]:.4f}, which is below {least:g}, so nothing is released"
+        )
+    if not accuracy >= least:
+        raise StateError(f"round {number} has accuracy {accuracy:.4f}, below {least:g}, so nothing is released")
+
+
+def _check_loss(figures: Figures, most: float) -> None:
+    number, loss = figures["round"], figures["loss"]
+    if loss is None:
+        raise StateError(
+            f"no held-out loss is known for round {number}, as under any plan with noise: gate on accuracy"
+        )
+    if not loss <= most:
+        raise StateError(f"round {number} has held-out loss {loss:.4g}, above {most:g}, so nothing is released")

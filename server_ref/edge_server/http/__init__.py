@@ -1,0 +1,1 @@
+"""The routes that devices and operators call, and the listener that bounds their cost."""

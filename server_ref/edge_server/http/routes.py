@@ -1,0 +1,166 @@
+"""The routes that devices call."""
+
+import asyncio
+import dataclasses
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from edge_sdk import release
+from edge_sdk.errors import EdgefedError
+from edge_sdk.identity import certify, verify
+from edge_sdk.plan import Manifest
+from edge_sdk.wire import messages as m
+from edge_server import limits
+from edge_server.errors import StorageError
+from edge_server.http.access import Access, check_protocol, from_hex
+from edge_server.http.arrival import Arrival
+from edge_server.http.parts import PartCache
+from edge_server.http.web import RELAYED, download, read_message, reply, stated_length
+from edge_server.rounds.publication import make_offer
+from edge_server.runtime.plan_runner import HeldRequest, PlanRunner
+from edge_server.runtime.supervisor import ServedPlan, Supervisor
+from edge_server.runtime.uploads import Spool
+from edge_server.storage.blobs import PARTS
+
+if TYPE_CHECKING:
+    from edge_server.http.relay import Relay
+
+_CACHED_PARTS_BYTES = 128 << 20
+_OWNER_PATIENCE = 10.0
+_PART_SECONDS, _MODEL_SECONDS = 365 * 86400, 600
+_NO_PART = "there is no such part; a round's model expires with its round"
+
+
+def message_limit(manifest: Manifest) -> int:
+    return manifest.encoding.ring.packed_size + limits.SHARES_BYTES
+
+
+class DeviceRoutes:
+    def __init__(self, supervisor: Supervisor, access: Access, relay: "Relay | None") -> None:
+        self._supervisor, self._store, self._access, self._relay = supervisor, supervisor.store, access, relay
+        self._spool, self._parts = Spool(supervisor.store.folder), PartCache(_CACHED_PARTS_BYTES)
+        self._sending: Counter[bytes] = Counter()
+        self.routes = [
+            Route(m.ROUND_PATH, self.round, methods=["POST"]),
+            Route("/v1/parts/{sha256}", self.part),
+            Route("/v1/parts/{sha256}/access", self.part_access),
+            Route(m.RELEASE_PATH, self.release, methods=["POST"]),
+            Route("/v1/enrol", self.enrol, methods=["POST"]),
+        ]
+
+    async def enrol(self, request: Request) -> Response:
+        check_protocol(request)
+        self._access.check_failures(request)
+        try:
+            message, _ = await read_message(request, m.Enrol, limits.SMALL_BODY_BYTES)
+            token, identity, access_hash = message.token, message.identity, message.access_hash
+            verify(identity, message.signature, "request to enrol", token, access_hash)
+            if len(access_hash) != 32:
+                raise HTTPException(400, "the hash of a device's secret has 32 bytes")
+            plan, new = await asyncio.to_thread(self._store.fleet.enrol, token, identity, access_hash)
+        except EdgefedError as error:
+            if not isinstance(error, StorageError):
+                self._access.count_failure(request)
+            raise
+        if new and plan in self._supervisor.plans and (run := self._supervisor.plans[plan].run):
+            orders = run.coordinator.orders
+            run.tell(dataclasses.replace(orders, enrolled=orders.enrolled + 1))
+        publisher, hosted = self._store.keys.publisher, self._supervisor.plans.get(plan)
+        offer = make_offer(hosted.facts.manifest, publisher) if hosted else None
+        return reply(m.Enrolled(certify(publisher, identity), offer))
+
+    async def release(self, request: Request) -> Response:
+        _, hosted = await self._access.device(request)
+        query, _ = await read_message(request, m.ReleaseQuery, limits.SMALL_BODY_BYTES)
+        await self._supervisor.refresh()
+        return reply(release.answer(query, hosted.facts.release, hosted.facts.release_order))
+
+    async def part_access(self, request: Request) -> Response:
+        """What a cache asks before it hands out its own copy."""
+        await self._find_part(request)
+        return Response(None, 204)
+
+    async def part(self, request: Request) -> Response:
+        hosted, sha256, stored = await self._find_part(request)
+        if stored:
+            content = await self._parts.get(sha256, lambda: asyncio.to_thread(self._store.blobs.get, PARTS, sha256))
+            return download(request, sha256, content, _PART_SECONDS)
+        model = hosted.run and hosted.run.model(sha256)
+        if not model and self._relay and not hosted.run:
+            model = await self._relay.model(request, hosted, sha256)
+        if not model:
+            raise HTTPException(404, _NO_PART)
+        return download(request, sha256, model, _MODEL_SECONDS)
+
+    async def _find_part(self, request: Request) -> tuple[ServedPlan, bytes, bool]:
+        """The plan, the hash, and whether it is that of a stored part rather than the round's model."""
+        _, hosted = await self._access.device(request)
+        sha256 = from_hex(request.path_params["sha256"])
+        if len(sha256) == 32 and sha256 not in hosted.facts.parts:
+            if run := hosted.run:
+                running = run.model(sha256) is not None
+            else:
+                ask = self._relay if self._may_relay(request, hosted) else None
+                running = ask is not None and await ask.offers(request, hosted, sha256)
+            if running:
+                return hosted, sha256, False
+            await self._supervisor.refresh()  # Another replica may have told of a release that is news here.
+        if sha256 not in hosted.facts.parts:
+            raise HTTPException(404, _NO_PART)
+        return hosted, sha256, True
+
+    async def round(self, request: Request) -> Response:
+        device, hosted = await self._access.device(request)
+        limit = message_limit(hosted.run.coordinator.manifest if hosted.run else hosted.facts.manifest)
+        length = stated_length(request, limit)
+        run = hosted.run or await self._wait_for_owner(request, hosted)
+        if run is None:
+            assert self._relay
+            return await self._relay.forward(request, hosted, length)
+        with self._counted(device):
+            arrival = Arrival(request, device, hosted, run, self._spool)
+            held = await arrival.submit(length, limit)
+        if not isinstance(held, HeldRequest):
+            return reply(held)
+        if not held.answer.done():
+            hang_up = asyncio.ensure_future(request.receive())
+            hang_up.add_done_callback(lambda _: run.hang_up(device, held.ticket))
+            try:
+                await held.answer
+            finally:
+                hang_up.cancel()
+        return reply(held.answer.result())
+
+    @contextmanager
+    def _counted(self, device: bytes) -> Iterator[None]:
+        if self._sending[device] >= limits.DEVICE_REQUESTS_AT_ONCE:
+            raise HTTPException(429, f"a device may send {limits.DEVICE_REQUESTS_AT_ONCE} messages at once")
+        self._sending[device] += 1
+        try:
+            yield
+        finally:
+            self._sending[device] -= 1
+            if not self._sending[device]:
+                del self._sending[device]
+
+    def _may_relay(self, request: Request, hosted: ServedPlan) -> bool:
+        elsewhere = hosted.head.owner not in (None, self._supervisor.address)
+        return self._relay is not None and elsewhere and RELAYED not in request.headers
+
+    async def _wait_for_owner(self, request: Request, hosted: ServedPlan) -> PlanRunner | None:
+        """The plan's run here, or None if another replica has it. A start or a takeover is only a delay."""
+        deadline = time.monotonic() + _OWNER_PATIENCE
+        while not (hosted.run or self._may_relay(request, hosted)):
+            misled = RELAYED in request.headers and hosted.head.owner not in (None, self._supervisor.address)
+            if hosted.problem or misled or time.monotonic() > deadline:
+                raise HTTPException(503, "this plan is not being run at the moment")
+            await asyncio.sleep(0.05)
+        return hosted.run

@@ -1,0 +1,49 @@
+"""What a plan is doing, as a value that code can branch on, with its wording in one place."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class Doing(StrEnum):
+    STARTING = "starting"
+    WAITING = "waiting"
+    RUNNING = "running"
+    PAUSED = "paused"
+    FINISHED = "finished"
+    HELD_UP = "held_up"
+    UNSERVED = "unserved"
+
+
+@dataclass(frozen=True)
+class Activity:
+    doing: Doing
+    text: str
+
+    @classmethod
+    def finished(cls, reason: str) -> "Activity":
+        return cls(Doing.FINISHED, f"finished: {reason}")
+
+    @classmethod
+    def held_up(cls, problem: object) -> "Activity":
+        return cls(Doing.HELD_UP, f"held up: {problem}")
+
+    @classmethod
+    def running(cls, number: int, devices: int, awaited: Sequence[str] = (), *, evaluating: bool = False) -> "Activity":
+        work = f"the evaluation of round {number - 1}" if evaluating else f"round {number}"
+        waiting = f"; waiting for {', '.join(awaited)}" if awaited else ""
+        return cls(Doing.RUNNING, f"{work} is running with {devices} devices{waiting}")
+
+    @classmethod
+    def waiting(cls, whom: str, excuses: Counter[str], to_evaluate: int | None) -> "Activity":
+        parts = [f"round {to_evaluate} is the last, and is yet to be evaluated"] if to_evaluate else []
+        parts.append(f"waiting for {whom}")
+        if declined := [f"{reason.replace('_', ' ')} ({count})" for reason, count in excuses.most_common()]:
+            parts.append(f"declined: {', '.join(declined)}")
+        return cls(Doing.WAITING, "; ".join(parts))
+
+
+STARTING = Activity(Doing.STARTING, "starting")
+PAUSED = Activity(Doing.PAUSED, "paused")
+UNSERVED = Activity(Doing.UNSERVED, "no server is running this plan")

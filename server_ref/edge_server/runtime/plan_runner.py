@@ -1,0 +1,222 @@
+"""One plan on its owner: the coordinator, joined to the clock, the store and the requests that are being held."""
+
+import asyncio
+import dataclasses
+import itertools
+import logging
+import os
+import time
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from edge_sdk.secure_sum.schemes import scheme_of
+from edge_sdk.threads import single_threaded
+from edge_sdk.wire import messages as m
+from edge_server import limits
+from edge_server.admin.figures import measured
+from edge_server.errors import StorageError, StrategyError
+from edge_server.logs import event
+from edge_server.rounds import Close, Coordinator, Result, RoundReport
+from edge_server.rounds.activity import Activity, Doing
+from edge_server.rounds.events import Event, HungUp, Requested, Stored, Transferred
+from edge_server.rounds.report import shown_loss
+from edge_server.runtime.shufflers import ask_shuffler
+from edge_server.runtime.strategy_choice import strategy_for
+from edge_server.runtime.uploads import PartialUploads
+from edge_server.storage import Store
+from edge_server.storage.plans import Lease
+
+_TICK_SECONDS = 0.05
+_ACTIVITY_SECONDS = 1.0
+_MAX_STORE_BACKOFF = 10.0
+
+_EPOCH = time.time() - time.monotonic()
+
+
+def clock() -> float:
+    """Unix time that never jumps."""
+    return _EPOCH + time.monotonic()
+
+
+async def first_of(*jobs: Coroutine[Any, Any, object]) -> None:
+    """Run the jobs until one ends or raises."""
+    tasks = [asyncio.create_task(job) for job in jobs]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+    for task in done:
+        task.result()
+
+
+class HeldRequest(NamedTuple):
+    ticket: int
+    answer: "asyncio.Future[m.Reply]"
+
+
+class PlanRunner:
+    """It starts from the last committed round. Make one in a thread, and use it in the event loop."""
+
+    def __init__(self, store: Store, lease: Lease) -> None:
+        self._history, self._plans, self._lease, name = store.history, store.plans, lease, lease.plan
+        # Read under the lease, which any change of settings before the first round ends.
+        manifest = self._plans.manifest(name)
+        self._history.sweep(lease)
+        checkpoint, self._rounds = self._history.checkpoint(name), manifest.settings.rounds
+        self._strategy = strategy_for(store.folder, manifest, checkpoint)
+        self.coordinator = Coordinator(
+            manifest,
+            checkpoint,
+            store.keys.publisher,
+            scheme_of(manifest.settings, ask_shuffler),
+            os.urandom(32),
+            participations=self._history.participations(name) if manifest.settings.noised else None,
+            evaluated=self._history.evaluations(name)[checkpoint.round] is not None,
+        )
+        self._unaccounted = store.plans.head(name).unaccounted
+        self.problem: str | None = None
+        """Why the round that has ended cannot be stored yet."""
+        self.uploads = PartialUploads()
+        self._tickets = itertools.count()
+        self._answers: dict[int, asyncio.Future[m.Reply]] = {}
+        self._closes: asyncio.Queue[Close] = asyncio.Queue()
+
+    @property
+    def activity(self) -> Activity:
+        return Activity.held_up(self.problem) if self.problem else self.coordinator.activity(clock())
+
+    def model(self, sha256: bytes) -> bytes | None:
+        """The running round's model, which is offered no longer than that."""
+        publication = self.coordinator.publication
+        return publication.model if publication and publication.announcement.version.model.sha256 == sha256 else None
+
+    def tell(self, *events: Event) -> None:
+        """Pass events to the coordinator, and carry out its effects."""
+        for effect in self.coordinator.handle(clock(), *events):
+            if isinstance(effect, Close):
+                self._closes.put_nowait(effect)
+            elif (answer := self._answers.pop(effect.ticket, None)) and not answer.done():
+                answer.set_result(effect.reply)
+
+    def submit(self, device: bytes, request: m.Request, size: int, began: float) -> HeldRequest:
+        # A device can tell a held request from a dead link only by time, and must reconnect within `silence`.
+        until = began + min(limits.HOLD_SECONDS, self._rounds.silence / 3)
+        progress = [Transferred(device, "download", request.downloaded)] if isinstance(request, m.Heartbeat) else []
+        ticket = next(self._tickets)
+        answer = self._answers[ticket] = asyncio.get_running_loop().create_future()
+        try:
+            self.tell(*progress, Requested(device, request, ticket, size, until))
+        except BaseException:
+            self._answers.pop(ticket, None)
+            raise
+        return HeldRequest(ticket, answer)
+
+    def hang_up(self, device: bytes, ticket: int) -> None:
+        if answer := self._answers.pop(ticket, None):
+            self.tell(HungUp(device, ticket))
+            if not answer.done():
+                answer.set_result(m.Wait())
+
+    def dismissal(self, device: bytes, attempt: bytes) -> m.Dismissed | None:
+        """What to tell a device whose messages for this attempt are no longer wanted."""
+        reply = self.submit(device, m.Heartbeat(attempt), 0, clock()).answer.result()
+        return reply if isinstance(reply, m.Dismissed) else None
+
+    def release_all(self) -> None:
+        while self._answers:
+            if not (answer := self._answers.popitem()[1]).done():
+                answer.set_result(m.Wait())
+
+    async def serve(self) -> None:
+        """Until the coordinator has drained, or another replica has taken over, which raises `Fenced`."""
+        try:
+            await first_of(self._keep_time(), self._keep_status(), self._sweep_uploads(), self._close_rounds())
+        finally:
+            self.uploads.clear()
+            self.release_all()
+
+    async def _keep_time(self) -> None:
+        begun = False
+        while not self.coordinator.orders.draining or self.coordinator.publication:
+            await asyncio.sleep(min(_TICK_SECONDS, self._rounds.silence / 8))
+            self.tell()
+            if self.coordinator.publication and not begun:
+                begun = True  # Its uploads fix the plan's settings, even if the server dies before the round is stored.
+                with suppress(StorageError):  # Storing the round notes it too.
+                    await asyncio.to_thread(self._plans.note_begun, self._lease)
+
+    async def _keep_status(self) -> None:
+        noted = None
+        while True:
+            if (activity := self.activity) != noted:
+                with suppress(StorageError):
+                    await asyncio.to_thread(self._plans.note_activity, self._lease, activity)
+                    noted = activity
+                    if activity.doing is Doing.FINISHED:
+                        event("finished", f"{self._lease.plan}: {activity.text}", plan=self._lease.plan)
+            await asyncio.sleep(_ACTIVITY_SECONDS)
+
+    async def _sweep_uploads(self) -> None:
+        """A silent device's place goes to another, so its bytes must go too. A member keeps both."""
+        while True:
+            await asyncio.sleep(self._rounds.silence)
+            if not self._rounds.members:
+                self.uploads.discard_idle(2 * self._rounds.silence)
+
+    async def _close_rounds(self) -> None:
+        while True:
+            await self._commit(await self._closes.get())
+
+    async def _commit(self, close: Close) -> None:
+        if close.spending:
+            await self._insist(self._history.spend, self._lease.plan, close.spending)
+        result, attempt = await asyncio.to_thread(self._open, close), close.publication.announcement.context.attempt
+        await self._insist(self._history.commit, self._lease, attempt, result, self._rounds.rounds)
+        self._log(result.report)
+        self.uploads.clear()
+        self.tell(Stored(result))
+        if result.report.committed:
+            try:
+                await asyncio.to_thread(self._strategy.round_finished, result.report)
+            except StrategyError as error:
+                event("strategy_failed", f"{self._lease.plan}: {error}", logging.ERROR, plan=self._lease.plan)
+
+    def _open(self, close: Close) -> Result:
+        try:
+            with single_threaded():
+                return close.open(self._strategy)
+        except StrategyError as error:
+            self._plans.set_state(self._lease.plan, "paused")  # More attempts would spend devices' work for nothing.
+            return Result(dataclasses.replace(close.report, abandoned=f"{error}; the plan is paused"))
+
+    async def _insist(self, write: Callable[..., None], *arguments: object) -> None:
+        """Try until the storage works again. Devices wait meanwhile, so nothing is lost and nothing more is spent."""
+        delay = 0.25
+        while True:
+            try:
+                await asyncio.to_thread(write, *arguments)
+            except StorageError as error:
+                if self.problem is None:
+                    text = f"{self._lease.plan}: {error}; the round is kept, and stored as soon as that is mended"
+                    event("storage_failed", text, logging.ERROR, plan=self._lease.plan)
+                self.problem = str(error)
+                await asyncio.sleep(delay := min(2 * delay, _MAX_STORE_BACKOFF))
+            else:
+                self.problem = None
+                return
+
+    def _log(self, report: RoundReport) -> None:
+        plan, number = self._lease.plan, report.round
+        figures = {"plan": plan, **measured(dataclasses.asdict(report))}
+        if self._unaccounted:
+            figures["epsilon"] = None
+        if report.abandoned:
+            event("abandoned", f"{plan}: round {number} abandoned: {report.abandoned}", logging.WARNING, **figures)
+        elif report.evaluation_only:
+            event("evaluated", f"{plan}: round {number - 1} evaluated by {report.contributors} devices", **figures)
+        else:
+            text = f"{plan}: round {number}: {report.contributors} devices, loss {shown_loss(vars(report))}"
+            event("committed", f"{text}, {report.seconds:.1f} s", **figures)

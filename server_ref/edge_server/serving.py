@@ -1,0 +1,48 @@
+"""Listening on a port, and the one plain HTTP server for pages that only this machine sees."""
+
+import socket
+from collections.abc import Mapping, Sequence
+
+import uvicorn
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import PlainTextResponse, Response
+from starlette.routing import Route
+
+from edge_sdk.errors import EdgefedError, NetworkError
+
+
+def listen(host: str, port: int) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = socket.create_server((host, port), family=family, backlog=4096)
+    except (OSError, OverflowError) as error:
+        cause = (getattr(error, "strerror", None) or str(error)).partition(" (while")[0]
+        raise NetworkError(f"cannot listen on {host} port {port}: {cause}") from None
+    # Accepted sockets inherit this; without it, a reply's body waits 40 ms behind its headers.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def loopback_server(routes: Sequence[Route], headers: Mapping[str, str]) -> uvicorn.Server:
+    """Every answer carries `headers`. Run it on a socket that listens on loopback."""
+    handlers = dict.fromkeys((HTTPException, ClientDisconnect, EdgefedError, OSError), _refuse)
+    config = uvicorn.Config(
+        Starlette(routes=routes, exception_handlers=handlers),
+        ws="none",
+        lifespan="off",
+        log_config=None,
+        log_level="error",
+        access_log=False,
+        proxy_headers=False,
+        headers=list(headers.items()),
+        timeout_graceful_shutdown=2,
+    )
+    return uvicorn.Server(config)
+
+
+async def _refuse(_: Request, error: Exception) -> Response:
+    if isinstance(error, HTTPException):
+        return PlainTextResponse(error.detail, error.status_code)
+    return PlainTextResponse(str(error), 409)

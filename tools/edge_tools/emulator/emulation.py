@@ -1,0 +1,200 @@
+"""A population, a fleet and one coordinator: who checks in for each attempt, and what the attempt leaves behind."""
+
+import dataclasses
+import math
+import random
+from collections.abc import Mapping, Sequence
+from functools import cached_property, lru_cache
+
+import numpy as np
+
+from edge_sdk.arrays import Array
+from edge_sdk.device.participant import Participant
+from edge_sdk.errors import DataError, EdgefedError
+from edge_sdk.identity import Signer, certify
+from edge_sdk.keystream import derive, digest
+from edge_sdk.privacy.ledger import Ledger
+from edge_sdk.privacy.terms import Terms
+from edge_sdk.threads import single_threaded
+from edge_sdk.training.examples import check_examples
+from edge_sdk.wire import messages as m
+from edge_server.rounds import Coordinator, Result
+from edge_server.rounds.events import Orders, Requested
+from edge_server.rounds.publication import Publication
+from edge_server.strategies import Strategy
+from edge_tools.emulator.backlog import Backlog
+from edge_tools.emulator.conduct import Conduct, Seen
+from edge_tools.emulator.device import EmulatedDevice
+from edge_tools.emulator.fleet.availability import DAY, Availability
+from edge_tools.emulator.fleet.cost import flops_per_example
+from edge_tools.emulator.fleet.population import Dealt, Population
+from edge_tools.emulator.fleet.profile import Profile
+from edge_tools.emulator.schemes import EmulatedScheme
+from edge_tools.emulator.state import FATES, State
+from edge_tools.emulator.timeline import Timeline
+from edge_tools.emulator.workers.pool import WorkerLost, Workers
+from edge_tools.emulator.workers.worker import EmulatedIdentity, Payloads, Start, as_payloads
+
+MAX_LOSSES = 5
+MAX_WAIT_DAYS = 8
+_WAITS = [0.0, 2.0, 8.0, 30.0, 60.0, *np.arange(300.0, MAX_WAIT_DAYS * DAY, 300.0).tolist()]
+_LOOKED_AT = 4, 200  # How many devices are asked whether they can work, for each that is wanted: first few, then many.
+
+
+@lru_cache(maxsize=4096)
+def _signer(seed: bytes, device: int) -> Signer:
+    return Signer(digest(seed, b"device %d" % device))
+
+
+class Emulation:
+    def __init__(
+        self,
+        scheme: EmulatedScheme,
+        strategy: Strategy,
+        population: Population,
+        profile: Profile,
+        *,
+        dropout: float,
+        seed: int,
+        conduct: Mapping[int, Conduct],
+    ) -> None:
+        self._scheme, self.strategy, self.population = scheme, strategy, population
+        self.dropout, self.conduct, self.seed = dropout, conduct, derive(b"%d" % seed, b"emulator")
+        self.plan = plan = scheme.plan
+        self._terms, self._mechanism = Terms.of(plan.settings), plan.manifest.encoding.mechanism
+        self.fleet = Availability(profile, plan.settings.conditions, self.seed)
+        self.pool = check_examples(plan.model, population.pool) if isinstance(population, Dealt) else ()
+        self.rows = np.minimum(population.sizes, plan.settings.training.max_examples or np.iinfo(np.int64).max)
+        """How many rows each device trains on."""
+        self.adopt(State.first(plan, len(population.sizes), len(profile.kinds)))
+
+    def adopt(self, state: State) -> None:
+        self.state = state
+        self._find_able()
+        spent = {_signer(self.seed, n).public: int(state.uploads[n]) for n in np.flatnonzero(state.uploads).tolist()}
+        self.coordinator = Coordinator(
+            self.plan.manifest,
+            state.checkpoint,
+            self._scheme.publisher,
+            self._scheme,
+            self.seed,
+            participations=spent,
+            attempts=state.attempts,
+            turns=state.turns,
+        )
+        self.coordinator.handle(state.now, Orders(enrolled=int(np.count_nonzero(self.rows))))
+
+    def _find_able(self) -> None:
+        self._able = np.flatnonzero((self.rows > 0) & (self.state.uploads < self.plan.settings.participations))
+
+    @property
+    def trained(self) -> bool:
+        """Whether no more rounds will commit. The last may still have to be evaluated."""
+        return self.state.checkpoint.round >= self.plan.settings.rounds.rounds or bool(self.coordinator.finished)
+
+    def examples(self, device: int) -> tuple[Array, ...]:
+        try:
+            arrays = check_examples(self.plan.model, self.population.examples(device))
+            if len(arrays[0]) != self.population.sizes[device]:
+                raise DataError(f"it has {len(arrays[0])} rows, but its size is {self.population.sizes[device]}")
+        except DataError as error:
+            raise DataError(f"device {device}: {error}") from None
+        return arrays
+
+    def attempt(self, workers: Workers, *, observed: bool) -> Seen:
+        seed = derive(self.seed, b"attempt %d" % self.state.attempts)
+        numbers, first, now = self._gather(np.random.default_rng(list(seed)))
+        for _ in range(MAX_LOSSES):
+            backup, devices = self.coordinator.copy(), self._devices(numbers, now)
+            backlog = Backlog(self._scheme, workers, self.rows, self._wake, observed=observed)
+            timeline = Timeline(self.coordinator, backlog, random.Random(seed), now)
+            try:
+                with single_threaded():
+                    result = timeline.run([devices[:first], devices[first:]], self.strategy)
+            except WorkerLost as error:
+                self.coordinator, reason = backup, str(error)
+                continue
+            selected = [device for device in devices if device.selected]
+            self._record(timeline, selected, result)
+            outcomes = {device.number: device.outcome for device in selected if device.outcome}
+            return Seen(backlog.publication, backlog.uploads, backlog.opened(), result, outcomes)
+        raise EdgefedError(f"one round lost a worker {MAX_LOSSES} times: {reason}")
+
+    def _gather(self, rng: np.random.Generator) -> tuple[Array, int, float]:
+        """Who checks in, how many of them come first, and when: a random few, as soon as enough meet the conditions."""
+        rounds, state = self.plan.settings.rounds, self.state
+        wishes = {
+            device: wish
+            for device, conduct in self.conduct.items()
+            if (wish := conduct.joins(state.checkpoint.round + 1)) is not None
+        }
+        forced = [d for d, wish in wishes.items() if wish and state.uploads[d] < self.plan.settings.participations]
+        wanted = 2 * rounds.selected
+        for now in (state.now + wait for wait in _WAITS):
+            for factor in _LOOKED_AT:
+                asked = self._able[rng.choice(len(self._able), min(len(self._able), factor * wanted), replace=False)]
+                asked = asked[(state.rested_at[asked] <= now) & ~np.isin(asked, list(wishes))]
+                found = np.concatenate([np.array(forced, np.int64), asked[self.fleet.meets(asked, now).all(axis=0)]])
+                if len(found) >= rounds.selected or factor * wanted >= len(self._able):
+                    break
+            if len(found) >= rounds.minimum:
+                if forced:
+                    rng.shuffle(found[: rounds.cohort])
+                return found[:wanted], rounds.selected if forced else wanted, now
+        raise EdgefedError(
+            f"in {MAX_WAIT_DAYS} emulated days, the {rounds.minimum} devices that a round needs never met the plan's "
+            "conditions at the same time: add devices, lower the cohort, or relax the conditions"
+        )
+
+    @cached_property
+    def _flops_per_row(self) -> float:
+        if all(kind.gflops == math.inf for kind in self.fleet.profile.kinds):
+            return 0.0
+        training = self.plan.settings.training
+        return training.epochs * flops_per_example(self.plan, self.examples(int(np.argmax(self.rows))))
+
+    def _devices(self, numbers: Array, now: float) -> list[EmulatedDevice]:
+        rounds, state, devices = self.plan.settings.rounds, self.state, []
+        horizon = rounds.selection_window + rounds.training_deadline + 4 * rounds.phase_deadline
+        flops_per_row = 0.0 if self.trained else self._flops_per_row
+        for number, traits in zip(numbers.tolist(), self.fleet.traits(numbers, now, horizon), strict=True):
+            if self.dropout:
+                traits = dataclasses.replace(traits, dropout=1 - (1 - traits.dropout) * (1 - self.dropout))
+            identity = EmulatedIdentity(_signer(self.seed, number), b"", self._scheme.publisher.public)
+            ledger = Ledger(uploads := int(state.uploads[number]), uploads * self._mechanism.cost)
+            participant = Participant(identity, self._terms, ledger, self.plan.manifest)
+            device = EmulatedDevice(number, participant, traits, flops_per_row * int(self.rows[number]))
+            if conduct := self.conduct.get(number):
+                device.delay = conduct.delay(state.checkpoint.round + 1)
+                device.messages_left = conduct.messages(state.checkpoint.round + 1)
+            devices.append(device)
+        return devices
+
+    def _wake(self, device: EmulatedDevice, publication: Publication) -> tuple[Start, Payloads]:
+        number, population = device.number, self.population
+        rows = population.rows(number).astype(np.int64).tobytes() if isinstance(population, Dealt) else b""
+        tensors, payloads = as_payloads(() if rows else self.examples(number))
+        certificate = certify(self._scheme.publisher, device.key) if self._scheme.masked else b""
+        seed, local = digest(publication.secret, b"work %d" % number), self.state.local.get(number, b"")
+        return Start(device.participant.identity.signer.secret, certificate, seed, local, rows, tensors), payloads
+
+    def _record(self, timeline: Timeline, selected: Sequence[EmulatedDevice], result: Result) -> None:
+        state, fleet, numbers = self.state, self.fleet, np.array([device.number for device in selected])
+        state.checkpoint, state.turns = self.coordinator.checkpoint, self.coordinator.turns
+        state.now, state.attempts = timeline.now + fleet.profile.pause_seconds, state.attempts + 1
+        state.uploaded_bytes += timeline.uploaded_bytes
+        state.downloaded_bytes += timeline.downloaded_bytes
+        paced = [device.outcome.retry_after if device.outcome and fleet.takes_time else 0.0 for device in selected]
+        state.rested_at[numbers] = timeline.now + np.maximum(60 * fleet.field("rest_minutes", numbers), paced)
+        for kind, device in zip(fleet.kinds(numbers), selected, strict=True):
+            state.fates[kind, FATES.index(device.fate(result.contributors))] += 1
+            state.contributed[device.number] |= device.key in result.contributors
+            state.uploads[device.number] = uploads = device.participant.ledger.uploads
+            if device.counted and device.local:
+                state.local[device.number] = device.local
+            if uploads and not device.counted:  # Its next check-in would tell of an upload that never arrived.
+                self.coordinator.handle(timeline.now, Requested(device.key, m.CheckIn(b"", uploads), device.number))
+        if state.uploads[numbers].max() >= self.plan.settings.participations:
+            self._find_able()
+        if result.report.committed:
+            self.strategy.round_finished(result.report)

@@ -1,0 +1,1 @@
+"""Who the emulated devices are: their examples, speeds, links and habits."""

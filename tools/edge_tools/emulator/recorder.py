@@ -1,0 +1,192 @@
+"""The course of a run: attempts become reports, which are tested, kept and handed out."""
+
+import dataclasses
+import hashlib
+import math
+import time
+from collections.abc import Callable, Generator, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from edge_sdk.arrays import Weights
+from edge_sdk.errors import EdgefedError, StateError
+from edge_sdk.plan import Plan
+from edge_sdk.training import Trainer
+from edge_server.rounds import RoundReport
+from edge_tools.emulator.conduct import Seen
+from edge_tools.emulator.emulation import Emulation
+from edge_tools.emulator.fleet.availability import DAY
+from edge_tools.emulator.workers.pool import Workers, WorkerSource
+from edge_tools.emulator.workers.worker import as_payloads
+
+MAX_RETRIES = 30
+_SAVING_SHARE = 0.03  # Of a run's time.
+
+Test = Sequence[Any] | Callable[[Trainer], float]
+
+
+@dataclass(frozen=True)
+class Report(RoundReport):
+    """A committed round. Its times are on the virtual clock."""
+
+    retries: int = 0
+    """How many attempts were abandoned before this one."""
+    days: float = 0.0
+    """Since the run began. The two totals are also those so far, of all devices, wasted work included."""
+    total_upload_bytes: int = 0
+    total_download_bytes: int = 0
+    test_accuracy: float | None = None
+    test_loss: float | None = None
+    weights: Weights = field(default_factory=dict, repr=False, compare=False)
+    """The federated tensors after the round."""
+
+    def figures(self) -> dict[str, Any]:
+        """The report as JSON holds it: no weights, and test figures only where they were measured and are finite."""
+        return {
+            name: value
+            for name, value in vars(self).items()
+            if name not in ("weights", "abandoned", "evaluation_only")
+            and not (name.startswith("test_") and (value is None or not math.isfinite(value)))
+        }
+
+    @classmethod
+    def of(cls, figures: dict[str, Any], weights: Weights) -> "Report":
+        fields: dict[str, Any] = {name: tuple(v) if isinstance(v, list) else v for name, v in figures.items()}
+        return cls(**fields, abandoned=None, weights=weights)
+
+
+class Recorder:
+    def __init__(
+        self,
+        plan: Plan,
+        emulation: Emulation,
+        source: Callable[[], WorkerSource | None],
+        test: Test | None,
+        test_every: int,
+        folder: Path | None,
+        observe: Callable[[Seen], None] | None,
+    ) -> None:
+        self.plan, self.emulation, self.test = plan, emulation, test
+        self.history: list[dict[str, Any]] = []
+        self.evaluation: RoundReport | None = None
+        self._source, self._test_every, self._path, self._observe = source, test_every, folder, observe
+
+    @property
+    def weights(self) -> Weights:
+        """The federated tensors after the latest round."""
+        return self.emulation.state.checkpoint.weights(self.plan.model)
+
+    def measure(self, trainer: Trainer) -> tuple[float | None, float | None]:
+        """A trainer's accuracy and loss on the run's test, where there is one and it gives them."""
+        if self.test is None or callable(self.test):
+            return self.test and float(self.test(trainer)), None
+        result = trainer.evaluate(*self.test)
+        return result.correct / result.count if result.count else None, result.loss
+
+    @cached_property
+    def _trainer(self) -> Trainer:
+        return Trainer(self.plan)
+
+    def _tested(self, report: Report) -> Report:
+        if self.test is not None:
+            self._trainer.load(report.weights)
+            accuracy, loss = self.measure(self._trainer)
+            report = dataclasses.replace(report, test_accuracy=accuracy, test_loss=loss)
+            self.history[-1] = report.figures()
+        return report
+
+    def reports(self) -> Generator[Report, None, None]:
+        emulation = self.emulation
+        with ExitStack() as stack:
+            save = self._resume(stack, self._path) if self._path else lambda: None
+            if emulation.trained and self.history:
+                yield self._tested(Report.of(self.history[-1], self.weights))
+                if emulation.coordinator.finished:
+                    return
+            workers = Workers(emulation.plan, emulation.pool, self._source(), emulation.conduct)
+            yield from self._rounds(stack.enter_context(closing(workers)), save)
+            # A folder keeps the state before this, so that a run that is made longer goes on as if it had not ended.
+            while not emulation.coordinator.finished:
+                report = emulation.attempt(workers, observed=False).result.report
+                self.evaluation = None if report.abandoned else report
+
+    def _rounds(self, workers: Workers, save: Callable[[], None]) -> Generator[Report, None, None]:
+        """Under noise, abandoned attempts can spend the last of the budget.
+
+        So an untested report is held back until it is known not to be the last.
+        """
+        held, next_save = None, 0.0
+        while report := self._commit(workers):
+            self.history.append(report.figures())
+            due = self.emulation.trained or report.round % self._test_every == 0
+            ready = [held] if held else []
+            held = None if due or self.test is None or report.epsilon is None else report
+            ready += [] if held else [self._tested(report) if due else report]
+            if (started := time.monotonic()) >= next_save or self.emulation.trained:
+                save()
+                next_save = started + (time.monotonic() - started) / _SAVING_SHARE
+            try:
+                yield from ready
+            except GeneratorExit:
+                save()
+                raise
+        if held:
+            held = self._tested(held)
+            save()
+            yield held
+
+    def _commit(self, workers: Workers) -> Report | None:
+        """Attempt the next round until it commits. None if the run is over."""
+        emulation, retries, reason = self.emulation, 0, None
+        while not emulation.trained and retries < MAX_RETRIES:
+            seen = emulation.attempt(workers, observed=self._observe is not None)
+            if self._observe:
+                self._observe(seen)
+            report, state = seen.result.report, emulation.state
+            if report.committed:
+                return Report(
+                    **vars(report),
+                    retries=retries,
+                    days=(report.started + report.seconds) / DAY,
+                    total_upload_bytes=state.uploaded_bytes,
+                    total_download_bytes=state.downloaded_bytes,
+                    weights=self.weights,
+                )
+            retries, reason = retries + 1, report.abandoned
+        if emulation.trained and self.history:
+            return None
+        raise EdgefedError(f"round {len(self.history) + 1} was abandoned {retries} times: {reason}")
+
+    def _resume(self, stack: ExitStack, path: Path) -> Callable[[], None]:
+        """Take up the folder's run, and return what saves it."""
+        from edge_tools.emulator.snapshot import RunFolder
+
+        folder = stack.enter_context(closing(RunFolder(path, self._identity())))
+        state, self.history = folder.load(self.emulation.state)
+        if state.checkpoint.round > self.plan.settings.rounds.rounds:
+            raise StateError(f"{path} already holds {state.checkpoint.round} rounds: ask for at least as many")
+        self.emulation.adopt(state)
+        return lambda: folder.save(self.emulation.state, self.history)
+
+    def _identity(self) -> dict[str, Any]:
+        emulation, settings = self.emulation, self.plan.settings.flat()
+        if settings["epsilon"] is None and settings["server_schedule"] == "constant":
+            del settings["rounds"]  # Nothing depends on it, so such a run can be made longer.
+        data = hashlib.sha256(emulation.population.sizes.astype(np.int64).tobytes())
+        for arrays in (emulation.pool, *map(emulation.examples, np.flatnonzero(emulation.rows)[:32].tolist())):
+            for payload in as_payloads(arrays)[1]:
+                data.update(payload)
+        return {
+            "plan": [part.sha256.hex() for part in self.plan.manifest.parts],
+            "data": data.hexdigest(),
+            "fleet": repr(emulation.fleet.profile),
+            "dropout": emulation.dropout,
+            "seed": emulation.seed.hex(),
+            "strategy": emulation.strategy.name or None,
+            **settings,
+        }

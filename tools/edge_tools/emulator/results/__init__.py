@@ -1,0 +1,1 @@
+"""What a run came to, as figures, words and a page."""

@@ -1,0 +1,1 @@
+"""Where emulated devices compute: in this process, in others on this machine, or on a cluster."""

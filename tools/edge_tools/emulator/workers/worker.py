@@ -1,0 +1,205 @@
+"""Emulated devices in one worker. Each exists only from its training to the end of that attempt; they share a trainer.
+
+Uploads do not leave the worker one by one. It adds them up, masks and all, and answers with partial sums.
+"""
+
+import ctypes
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from edge_sdk.aggregate.tally import Update
+from edge_sdk.arrays import Array
+from edge_sdk.errors import DataError, EdgefedError
+from edge_sdk.identity import Identity, Signer, verify
+from edge_sdk.keystream import Keystream
+from edge_sdk.plan import Plan
+from edge_sdk.plan.file import LOCAL_WEIGHTS
+from edge_sdk.plan.model import Tensor, pack_tensors, unpack_tensors
+from edge_sdk.secure_sum.plain import Scheme, Steps
+from edge_sdk.secure_sum.ring import Vector
+from edge_sdk.secure_sum.schemes import scheme_of
+from edge_sdk.tasks import Announcement, task_of
+from edge_sdk.tasks.download import read_model
+from edge_sdk.tasks.task import Inputs
+from edge_sdk.tasks.training import TrainingTask, blank_trainer
+from edge_sdk.threads import single_threaded
+from edge_sdk.wire import messages as m
+from edge_sdk.wire.codec import decode, encode
+from edge_sdk.wire.records import root
+from edge_tools.emulator.conduct import Conduct
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+Payloads = Sequence[Any]
+"""Buffers that travel beside a record, so that large ones are not copied into it."""
+
+
+@root(200)
+@dataclass(frozen=True)
+class Setup:
+    """The payloads are the plan, and the arrays that the devices' rows come from, if there are such."""
+
+    pool: tuple[Tensor, ...]
+
+
+@dataclass(frozen=True)
+class Begin:
+    """A new attempt. The payload is its model."""
+
+    assignment: m.Assignment
+    publisher: bytes
+    masked: bool
+    show_uploads: bool
+
+
+@dataclass(frozen=True)
+class Start:
+    """A device wakes and trains: on `rows` of the pool, or on `examples`, which have one payload each."""
+
+    secret: bytes
+    certificate: bytes
+    seed: bytes
+    local: bytes
+    rows: bytes
+    examples: tuple[Tensor, ...]
+
+
+@dataclass(frozen=True)
+class DeviceJob:
+    """A device makes its next message. If that is an upload that the server took, it goes into sum number `into`."""
+
+    device: int
+    start: Start | None = None
+    instruction: bytes = b""
+    into: int | None = None
+
+
+@root(201)
+@dataclass(frozen=True)
+class Work:
+    begin: Begin | None
+    jobs: tuple[DeviceJob, ...]
+
+
+@root(202)
+@dataclass(frozen=True)
+class WorkDone:
+    """For each job, the device's message and its new local weights. The payloads are the partial `sums`."""
+
+    messages: tuple[bytes, ...] = ()
+    local: tuple[bytes, ...] = ()
+    sums: tuple[int, ...] = ()
+    error: str = ""
+    bad_data: bool = False
+
+
+def as_payloads(arrays: Sequence[Array]) -> tuple[tuple[Tensor, ...], list[Any]]:
+    tensors = tuple(Tensor("array", array.shape, array.dtype.name) for array in arrays)  # type: ignore[arg-type]
+    return tensors, [np.ascontiguousarray(array).reshape(-1).view(np.uint8).data for array in arrays]
+
+
+def as_arrays(tensors: Sequence[Tensor], payloads: Iterator[Any]) -> list[Array]:
+    """Dask hands buffers over at any address, and NumPy copies a misaligned array whole to take rows from it."""
+    return [np.require(np.frombuffer(next(payloads), t.dtype).reshape(t.shape), requirements="A") for t in tensors]
+
+
+class EmulatedIdentity(Identity):
+    """The devices in one process all receive the same signatures, so only the first checks each."""
+
+    verify = staticmethod(lru_cache(maxsize=16384)(verify))
+
+
+class _ConductedTraining(TrainingTask):
+    conduct: Conduct
+
+    def compute(self, inputs: Inputs, rng: np.random.Generator) -> Update:
+        return self.conduct.train(inputs.trainer, inputs.examples, self.announcement.version, inputs.weights, rng)
+
+    def encode(self, update: Update, stream: Keystream) -> Vector:
+        return self.conduct.encode(self.path, update, stream)
+
+
+class Worker:
+    def __init__(self, plan: Plan, pool: Sequence[Array], conduct: Mapping[int, Conduct] | None = None) -> None:
+        self._plan, self._pool, self._conduct = plan, pool, conduct or {}
+        self._trainer, self._local = blank_trainer(plan), plan.model.having("local")
+        self._awake: dict[int, Steps] = {}
+
+    def obey(self, command: Work, payloads: Payloads) -> tuple[WorkDone, Payloads]:
+        rest = iter(payloads)
+        if command.begin:
+            self._prepare(command.begin, bytes(next(rest)))
+        messages, local, ring = [], [], self._task.ring
+        sums: dict[int, Vector] = {}
+        with single_threaded():
+            for job in command.jobs:
+                local.append(self._start(job.device, job.start, rest) if job.start else b"")
+                message = self._awake[job.device].send(None if job.start else decode(job.instruction, m.Instruction))
+                if job.into is not None:
+                    assert isinstance(message, m.Upload)
+                    if job.into not in sums:
+                        sums[job.into] = ring.zeros()
+                    sums[job.into].add(ring.unpack(message.vector))
+                    if job.start:  # That was its only message.
+                        del self._awake[job.device]
+                    if not self._begin.show_uploads:
+                        message = m.Upload(message.attempt, b"", message.fragments)
+                messages.append(encode(message))
+        return WorkDone(tuple(messages), tuple(local), tuple(sums)), [total.pack() for total in sums.values()]
+
+    def _prepare(self, begin: Begin, model: bytes) -> None:
+        """What all devices of an attempt would each work out alike."""
+        self._awake.clear()
+        assignment, manifest = begin.assignment, self._plan.manifest
+        version, context = decode(assignment.version, m.ModelVersion), decode(assignment.context, m.SumContext)
+        self._weights, self._selection = read_model(manifest, version.model, model)
+        self._begin, self._task = begin, task_of(manifest, Announcement(version, context, assignment), self._selection)
+        self._scheme = scheme_of(self._plan.settings) if begin.masked else Scheme()
+
+    def _start(self, device: int, start: Start, payloads: Iterator[Any]) -> bytes:
+        """Run the device's task and start its side of the sum. Returns its local weights, if they have changed."""
+        trainer, task, publisher = self._trainer, self._task, self._begin.publisher
+        if self._local:
+            trainer.load(unpack_tensors(self._local, start.local or self._plan.part(LOCAL_WEIGHTS)))
+        rows = np.frombuffer(start.rows, np.int64)
+        examples = as_arrays(start.examples, payloads) or [array.take(rows, 0) for array in self._pool]
+        if device in self._conduct and isinstance(task, TrainingTask):
+            task = _ConductedTraining(task.manifest, task.announcement, self._selection)
+            task.conduct = self._conduct[device]
+        update, vector = task.run(Inputs(trainer, examples, self._weights), start.seed)
+        identity = EmulatedIdentity(Signer(start.secret), start.certificate, publisher)
+        self._awake[device] = self._scheme.contribute(task.rules(publisher), identity, vector)
+        return pack_tensors(self._local, trainer.weights()) if self._local and update.trained else b""
+
+
+class RemoteWorker:
+    """A `Worker` behind bytes, in another process or on another machine."""
+
+    def __init__(self) -> None:
+        with suppress(AttributeError, OSError):
+            # Otherwise glibc hands each model-sized array back to the system, and faults it in again.
+            for option, size in ((_M_MMAP_THRESHOLD, 32 << 20), (_M_TRIM_THRESHOLD, 128 << 20)):
+                ctypes.CDLL("libc.so.6").mallopt(option, size)
+        self._worker: Worker | None = None
+        self._failure = EdgefedError("this worker was never set up")
+
+    def call(self, record: Any, *payloads: Any) -> list[Any]:
+        """An encoded command and its payloads go in, and an encoded `WorkDone` and its payloads come out."""
+        try:
+            command = decode(bytes(record), Setup | Work)
+            if isinstance(command, Setup):
+                pool = as_arrays(command.pool, iter(payloads[1:]))
+                self._worker = Worker(Plan.from_bytes(bytes(payloads[0])), pool)
+                return []
+            if not self._worker:
+                raise self._failure
+            answer, sums = self._worker.obey(command, payloads)
+        except EdgefedError as error:
+            self._failure = error  # One in the setup is the answer to all work.
+            answer, sums = WorkDone(error=str(error), bad_data=isinstance(error, DataError)), []
+        return [encode(answer), *sums]
