@@ -1,24 +1,33 @@
 """Real devices and a real coordinator, joined in memory. Tests choose the updates, and who falls silent when."""
 
+import dataclasses
 import os
 import random
 from functools import partial
+from itertools import count
+from types import SimpleNamespace
 
 import numpy as np
 
-from edge_sdk.aggregate.path import Update
-from edge_sdk.device.participant import Participant
+from edge_sdk.aggregate.tally import Update
+from edge_sdk.device.participant import Compute, Fetch, Participant, Persist, Respond, Send
 from edge_sdk.identity import Identity, Signer, certify
 from edge_sdk.plan import Plan, Settings
 from edge_sdk.plan.model import Column, Model, Tensor
-from edge_sdk.privacy.ledger import Ledger
 from edge_sdk.privacy.terms import Terms
 from edge_sdk.secure_sum.fragments import add_seeds, open_seeds
 from edge_sdk.secure_sum.rules import exchange_key
+from edge_sdk.secure_sum.schemes import scheme_of
+from edge_sdk.tasks import task_of
+from edge_sdk.tasks.download import read_model
+from edge_sdk.tasks.task import Inputs
+from edge_sdk.tasks.training import blank_trainer
 from edge_sdk.wire import messages as m
 from edge_sdk.wire.codec import decode, encode
 from edge_sdk.wire.lines import ShufflerAddress, to_line
-from edge_server.rounds import Checkpoint, Coordinator
+from edge_server.rounds import Checkpoint, Close, Coordinator
+from edge_server.rounds.events import Requested, Response, Stored
+from edge_server.strategies import built_in
 
 PUBLISHER = Signer()
 SHUFFLER_KEYS = [exchange_key(b"one"), exchange_key(b"two")]
@@ -54,47 +63,126 @@ def over_the_wire(message):
     return decode(encode(message), type(message))
 
 
+@dataclasses.dataclass(frozen=True)
+class Rows:
+    """In place of an update: examples, on which a device runs the plan's graphs."""
+
+    columns: tuple
+
+
 class Federation:
-    def __init__(self, plan, devices=None):
-        self.plan, self.now = plan, 0.0
-        count = devices or plan.settings.rounds.cohort
-        terms = Terms.of(plan.settings)
-        self.devices = [Participant(identity(), terms, Ledger(), plan.manifest) for _ in range(count)]
-        shufflers = SHUFFLERS[: len(plan.settings.aggregation.shufflers)]
-        self.coordinator = Coordinator(plan.manifest, Checkpoint.first(plan), PUBLISHER, shufflers=shufflers)
-        self.coordinator.enrolled = count
+    """`forgers` maps a dishonest device's index to what it calls in place of `UpdatePath.encode`."""
+
+    def __init__(self, plan, devices=None, strategy=None):
+        self.plan, self.now, self.strategy = plan, 0.0, strategy or built_in(plan.settings)
+        terms, enrolled = Terms.of(plan.settings), devices or plan.settings.rounds.cohort
+        self.devices = [Participant(identity(), terms, manifest=plan.manifest) for _ in range(enrolled)]
+        self.forgers, self.persisted = {}, {}
+        shufflers = dict(zip(SHUFFLER_LINES, SHUFFLERS, strict=True))
+        self.scheme = scheme_of(plan.settings, lambda line, batch: shufflers[line](batch))
+        self.coordinator = Coordinator(plan.manifest, Checkpoint.first(plan), PUBLISHER, self.scheme, os.urandom(32))
+        self.closing = None
+        """The coordinator's `Close`, until `end` has carried it out."""
+        self._tickets = count()
+        self.order(enrolled=enrolled)
 
     @property
     def weights(self):
         return self.coordinator.checkpoint.shared
 
+    def key(self, index):
+        return self.devices[index].identity.signer.public
+
+    def handle(self, *events):
+        """The replies, by ticket."""
+        effects = self.coordinator.handle(self.now, *events)
+        self.closing = next((effect for effect in effects if isinstance(effect, Close)), self.closing)
+        return {effect.ticket: effect.reply for effect in effects if isinstance(effect, Response)}
+
+    def order(self, **changes):
+        self.handle(dataclasses.replace(self.coordinator.orders, **changes))
+
+    def wait(self, seconds):
+        self.now += seconds
+        self.handle()
+
+    def request(self, device, message):
+        """The reply to the device with this key. Nothing is held: it gets `Wait` if there is no answer yet."""
+        encoded, ticket = encode(message), next(self._tickets)
+        return self.handle(Requested(device, decode(encoded, m.Request), ticket, len(encoded), self.now))[ticket]
+
     def send(self, index, message):
-        device, encoded = self.devices[index].identity.signer.public, encode(message)
-        return self.coordinator.handle(device, decode(encoded, m.Request), self.now, len(encoded))
+        return self.request(self.key(index), message)
+
+    def check_in(self, index):
+        return self.send(index, m.CheckIn(self.plan.manifest.sha256, self.devices[index].ledger.uploads))
 
     def begin(self):
         for _ in range(10):
-            for index, device in enumerate(self.devices):
-                self.send(index, device.check_in())
-            self.coordinator.advance(self.now)
+            for index in range(len(self.devices)):
+                self.check_in(index)
             if self.coordinator.publication:
                 return self.coordinator.publication
-            self.now += 3
-        raise AssertionError(self.coordinator.activity)
+            self.wait(3)
+        raise AssertionError(self.coordinator.activity(self.now))
 
-    def steps(self, index, given):
-        """`given` is an update, or a function from the round's weights to one."""
+    def end(self):
+        """Open the sums of an attempt that has closed, and have the coordinator adopt the result."""
+        closing, self.closing = self.closing, None
+        result = closing.open(self.strategy)
+        self.handle(Stored(result))
+        return result
+
+    def steps(self, index, given, *, assignment=None, model=None, seed=None):
+        """A device's visit from its assignment on: it yields each message of the sum, and is sent the reply.
+
+        `given` is an update, a function from the round's weights to one, or `Rows`. It returns the outcome.
+        """
         publication = self.coordinator.publication
-        train = lambda weights, *_: given(weights) if callable(given) else given  # noqa: E731
-        return self.devices[index].take_part(publication.assignment, lambda _: publication.model, train, os.urandom(32))
+        assignment, model = assignment or publication.announcement.assignment, model or publication.model
+        return self._visit(index, given, assignment, model, seed or os.urandom(32))
+
+    def _visit(self, index, given, assignment, model, seed):
+        visit, result = self.devices[index].visit(), None
+        while True:
+            try:
+                effect, result = visit.send(result), None
+            except StopIteration as end:
+                return end.value
+            match effect:
+                case Send(m.CheckIn(manifest)):
+                    result = assignment if manifest else m.Offer(self.plan.manifest.encoded, b"")
+                case Send(request):
+                    result = yield request
+                case Fetch():
+                    result = model
+                case Compute(announcement, data):
+                    result = next(side := self._contribute(index, given, announcement, data, seed))
+                case Respond(instruction):
+                    result = side.send(instruction)
+                case Persist(record):
+                    self.persisted[index] = record
+
+    def _contribute(self, index, given, announcement, model, seed):
+        weights, selection = read_model(self.plan.manifest, announcement.version.model, model)
+        task = task_of(self.plan.manifest, announcement, selection)
+        if isinstance(given, Rows):
+            inputs = Inputs(blank_trainer(self.plan), given.columns, weights)
+        else:
+            inputs = Inputs(SimpleNamespace(clear=lambda: None), (), weights)
+            task.compute = lambda *_: given(weights) if callable(given) else given
+        if index in self.forgers:
+            task.encode = partial(self.forgers[index], task.path)
+        _, vector = task.run(inputs, seed)
+        return self.scheme.contribute(task.rules(PUBLISHER.public), self.devices[index].identity, vector)
 
     def round(self, updates, *, stop_after=None, tamper=lambda index, message: [message]):
         """One attempt. `stop_after` gives how many messages a device sends; `tamper` gives what is sent for each."""
-        poll = m.Poll(self.begin().announcement.attempt)
+        poll = m.Poll(self.begin().announcement.context.attempt)
         left = {index: (stop_after or {}).get(index, 9) for index in range(len(updates))}
         running = {index: self.steps(index, given) for index, given in enumerate(updates) if left[index]}
         replies = dict.fromkeys(running)
-        while not self.coordinator.closing:
+        while not self.closing:
             moved = False
             for index in list(running):
                 if replies[index] is None or isinstance(replies[index], m.Instruction):
@@ -103,12 +191,9 @@ class Federation:
                     moved, left[index] = True, left[index] - 1
                     if not left[index]:
                         del running[index]
-            self.now += 0 if moved else 4
-            self.coordinator.advance(self.now)
+            self.wait(0 if moved else 4)
             replies = {index: self.send(index, poll) for index in running}
-        result = self.coordinator.close(self.now)
-        self.coordinator.finish(result, self.now)
-        return result
+        return self.end()
 
 
 def run_sum(collector, steps, *, stop_after=None, instruct=lambda device, instruction: instruction):

@@ -9,7 +9,7 @@ import signal
 import sys
 
 from edge_sdk.device.net.transport import Transport
-from edge_sdk.tasks import training as work
+from edge_sdk.tasks import training
 from edge_sdk.wire import messages as m
 from edge_tools.cli import main
 
@@ -43,6 +43,6 @@ def around(owner, method, describe):
 
 around(Transport, "call", lambda self, path, request, *_: type(request).__name__)
 around(Transport, "download", lambda *_: "download")
-around(work, "train", lambda *_: "training")
+around(training, "train", lambda *_: "training")
 around(os, "replace", lambda source, target: f"writing {os.path.basename(target)}")  # noqa: PTH119
 sys.exit(main(sys.argv[4:]))

@@ -224,13 +224,13 @@ def test_a_compressed_run_reaches_the_same_optimum(coordinates):
     size = 60_000
     target = RNG.normal(size=size) * RNG.choice([0.1, 1], size)
     federation = Federation(bare_plan(size, cohort=3, upload_bits=2.5, coordinates=coordinates))
-    assert federation.plan.manifest.encoding.coordinates < size / 3
+    assert federation.plan.manifest.encoding.ring.coordinates < size / 3
     for _ in range(50):
         federation.round([lambda weights: update(0.1 * (target - weights["w"]))] * 3)
     assert error(federation.weights, target) < 0.03
 
 
 def test_millions_of_equal_values_are_clipped_exactly():
-    path = Federation(bare_plan(10**7, cohort=3, adaptive_clip=False)).begin().path
+    path = Federation(bare_plan(10**7, cohort=3, adaptive_clip=False)).begin().task.path
     integers = path.encode(update(np.full(10**7, 0.1)), Keystream(bytes(32))).signed()[1]
     assert 0.9997 < np.linalg.norm(integers.astype(float)) / path.encoding.radius <= 1
