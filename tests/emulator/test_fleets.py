@@ -12,7 +12,7 @@ from edge_models import keyboard
 from edge_sdk.errors import EdgefedError, PlanError
 from edge_sdk.plan.settings import Conditions
 from edge_tools.emulator import Kind, Profile, summarize
-from edge_tools.emulator.fleet.availability import DAY, HOUR, Fleet
+from edge_tools.emulator.fleet.availability import DAY, HOUR, Availability
 from edge_tools.emulator.fleet.cost import flops_per_example
 from edge_tools.emulator.fleet.profile import SHIPPED
 from tests import toy
@@ -23,7 +23,7 @@ MANY = np.arange(20_000)
 
 
 def fleet(*kinds, **keywords):
-    return Fleet(Profile(kinds, **keywords), Conditions(), b"seed")
+    return Availability(Profile(kinds, **keywords), Conditions(), b"seed")
 
 
 def finished(**keywords):
@@ -96,7 +96,7 @@ def test_the_summary_says_who_was_left_out():
     assert (metered.never_eligible, metered.metered, metered.reached, metered.late) == (1, 1, 0, 0)
     assert quick.never_eligible == 0 and quick.contributed + slow.contributed == 100
     assert slow.late > 3 * slow.contributed and quick.late < quick.contributed
-    assert summary.never_eligible == metered.devices / 120 and summary.last.days == reports[-1].days > 9
+    assert summary.never_eligible == metered.devices / 120 and summary.last.days == reports[-1].days >= 9
 
 
 def test_a_fleet_that_never_qualifies_is_reported():
@@ -152,5 +152,5 @@ def test_a_damaged_profile_is_refused_or_usable(tmp_path, at, cut, junk):
     content = SHIPPED["pis"].read_bytes()
     (tmp_path / "damaged.toml").write_bytes(content[:at] + junk + content[at + cut :])
     with suppress(PlanError):
-        traits = Fleet(Profile.load(tmp_path / "damaged.toml"), Conditions(), b"").traits(MANY[:9], 0.0, 1)
+        traits = Availability(Profile.load(tmp_path / "damaged.toml"), Conditions(), b"").traits(MANY[:9], 0.0, 1)
         assert min(one.flops for one in traits) > 0

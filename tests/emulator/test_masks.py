@@ -7,7 +7,7 @@ import pytest
 
 from edge_sdk.secure_sum.pairwise.graph import Graph
 from edge_sdk.wire.codec import encode
-from edge_tools.emulator import timeline as attempt
+from edge_tools.emulator.backlog import Backlog
 from tests.emulator.helpers import ROUGH, assert_same, personal_plan, population, run
 
 SHUFFLERS = {"aggregation": "fragments", "shufflers": ["one", "two"]}
@@ -66,7 +66,7 @@ def test_uploads_are_masked_and_their_sum_is_that_of_the_bare_ones(settings):
     masked, bare = [], []
     list(run(rounds=1, dropout=0.2, observe=masked.append, **settings))
     list(run(rounds=1, dropout=0.2, observe=bare.append, masked=False, **settings))
-    ring, (opened,) = bare[-1].publication.path.ring, masked[-1].sums
+    ring, (opened,) = bare[-1].path.ring, masked[-1].sums
     assert set(opened.devices) == bare[-1].uploads.keys() == masked[-1].uploads.keys()
     updates = {device: ring.unpack(upload.vector).signed()[1] for device, upload in bare[-1].uploads.items()}
     assert np.array_equal(opened.total.signed()[1], np.sum(list(updates.values()), axis=0))
@@ -76,14 +76,14 @@ def test_uploads_are_masked_and_their_sum_is_that_of_the_bare_ones(settings):
 
 @pytest.mark.parametrize("settings", [{}, SHUFFLERS], ids=["pairwise", "fragments"])
 def test_reported_bytes_are_those_of_the_real_messages(settings, monkeypatch):
-    sent, take = Counter(), attempt.Attempt._take
+    sent, take = Counter(), Backlog._take
 
     def counting(self, jobs, answer, sums):
         for job, message in zip(jobs, answer.messages, strict=True):
             sent[job.device] += len(message)
         take(self, jobs, answer, sums)
 
-    monkeypatch.setattr(attempt.Attempt, "_take", counting)
+    monkeypatch.setattr(Backlog, "_take", counting)
     seen = []
     (report,) = run(rounds=1, observe=seen.append, **settings)
     assert list(sent.values()) == [report.upload_bytes] * 10

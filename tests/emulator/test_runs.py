@@ -19,7 +19,7 @@ TEST = toy.examples(200, seed=1)
 
 
 def workers():
-    return [child for child in psutil.Process().children() if "emulator.processes" in " ".join(child.cmdline())]
+    return [child for child in psutil.Process().children() if "workers.processes" in " ".join(child.cmdline())]
 
 
 def test_a_round_is_the_weighted_mean_of_plain_training():
@@ -236,4 +236,4 @@ def test_dishonest_devices_train_and_encode_in_their_own_way():
     dishonest, seen = Dishonest(), []
     list(run(rounds=3, workers=2, masked=False, conduct={5: dishonest}, observe=seen.append))
     assert [5 in one.uploads for one in seen] == [False, True, False] and dishonest.round == 2
-    assert set(seen[1].publication.path.ring.unpack(seen[1].uploads[5].vector).values) == {7}
+    assert set(seen[1].path.ring.unpack(seen[1].uploads[5].vector).values) == {7}

@@ -16,7 +16,7 @@ from tests.processes import run
 RUN_ELSEWHERE = {"docs/onnx-models.md": "tests/ort_training"}
 RUN_HERE = ["README.md"] + [
     f"docs/{name}.md"
-    for name in ("data", "devices", "emulator", "models", "predictions", "server", "transfer-learning")
+    for name in ("data", "devices", "emulator", "models", "predictions", "server", "strategies", "transfer-learning")
 ]
 
 
@@ -74,6 +74,13 @@ def test_the_emulator_and_a_release_file(readme, tmp_path):
     assert "<svg" in (tmp_path / "run.html").read_text()
     names = readme | {"plan": plan.with_settings(rounds=5), "devices": partition((x, y), 10)}
     assert np.mean(example("docs/predictions.md", 2, **names)["predictor"].predict(x).argmax(axis=1) == y) > 0.8
+
+
+def test_a_strategy(readme):
+    reports = example("docs/strategies.md", plan=readme["plan"], devices=partition((readme["x"], readme["y"]), 20))[
+        "reports"
+    ]
+    assert reports[-1].loss < 0.7 * reports[0].loss
 
 
 def test_models():
