@@ -12,7 +12,7 @@ from onnx import GraphProto, ModelProto, TensorProto, ValueInfoProto, numpy_help
 
 from edge_sdk.arrays import Weights
 from edge_sdk.errors import DataError, EdgefedError, ExportError
-from edge_sdk.export.onnx import graphs as graphs
+from edge_sdk.export.onnx import graphs
 from edge_sdk.export.onnx.source import read_model, statistic_names, trainable_form, variance_names, weight_names
 from edge_sdk.export.patterns import matches
 from edge_sdk.plan.file import ASSETS, EVALUATION_GRAPH, INFERENCE_GRAPH, Plan
@@ -46,7 +46,7 @@ def plan_from_onnx(
 ) -> Plan:
     """A plan that trains every stored float array of an inference model, except those that `frozen` names.
 
-    `loss` is one of `onnx_graphs.LOSSES`, named as in `torch.nn.functional`; classes lie on the last axis.
+    `loss` is one of `graphs.LOSSES`, named as in `torch.nn.functional`; classes lie on the last axis.
     `output` picks one of several outputs. Other keywords are those of `plan_from_artifacts`.
     """
     rules = {
@@ -199,12 +199,9 @@ def _prediction(graph: GraphProto) -> str:
     """What the losses of `generate_artifacts` compare with their target."""
     if loss := graphs.find_cross_entropy(graph):
         return str(loss.input[0])
+    constants = {tensor.name for tensor in graph.initializer}
     for node in graph.node:
-        if (
-            node.op_type == "Sub"
-            and node.input[1] == "target"
-            and node.input[0] not in {t.name for t in graph.initializer}
-        ):
+        if node.op_type == "Sub" and node.input[1] == "target" and node.input[0] not in constants:
             return str(node.input[0])
     raise ExportError("the loss does not show which tensor is the model's prediction: name it with output=")
 

@@ -9,7 +9,7 @@ from torch import nn
 
 from edge_sdk.errors import DataError, ExportError, PlanError
 from edge_sdk.export.ir import arithmetic
-from edge_sdk.export.lowering import OPERATORS
+from edge_sdk.export.lowering.registry import OPERATORS
 from tests.export.helpers import Wrapped, export, labelled
 
 

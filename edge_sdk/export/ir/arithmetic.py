@@ -5,18 +5,7 @@ from collections.abc import Callable, Iterable
 from itertools import zip_longest
 from typing import Any
 
-from edge_sdk.export.ir.arrange import (
-    add_elements,
-    cast,
-    is_zero,
-    number,
-    reduced,
-    reshape,
-    sum_over,
-    sum_to,
-    swap,
-    transpose,
-)
+from edge_sdk.export.ir import arrange as r
 from edge_sdk.export.ir.graph import Shape, Value, constant, content, integers, node, typical
 
 _SMALL = 4096  # Up to this many values, starting an operator costs more than its arithmetic.
@@ -33,13 +22,13 @@ def broadcast(*shapes: Shape) -> Shape:
 
 def operands(*items: Operand) -> list[Value]:
     dtype = next((item.dtype for item in items if isinstance(item, Value)), "float32")
-    return [item if isinstance(item, Value) else number(item, dtype) for item in items]
+    return [item if isinstance(item, Value) else r.number(item, dtype) for item in items]
 
 
 def binary(op: str, a: Value, b: Value, slopes: Callable[[Value], tuple[Value, Value]] | None = None) -> Value:
     def backward(g: Value) -> list[Value]:
         assert slopes
-        return [sum_to(term, x.shape) for term, x in zip(slopes(g), (a, b), strict=True)]
+        return [r.sum_to(term, x.shape) for term, x in zip(slopes(g), (a, b), strict=True)]
 
     return node(op, (a, b), broadcast(a.shape, b.shape), None, backward if slopes else None)
 
@@ -51,7 +40,7 @@ def _is(x: Value, amount: float) -> bool:
 def add(first: Operand, second: Operand) -> Value:
     a, b = operands(first, second)
     for x, other in ((a, b), (b, a)):
-        if is_zero(other) and x.shape == broadcast(a.shape, b.shape):
+        if r.is_zero(other) and x.shape == broadcast(a.shape, b.shape):
             return x
         if other.op == "Neg":
             return sub(x, other.inputs[0])
@@ -123,7 +112,7 @@ def relu(x: Value) -> Value:
 
 def gated(g: Value, condition: Value) -> Value:
     """`g` where the condition holds, else 0. Multiplying is far quicker than Where, but 0 times infinity is NaN."""
-    return where(condition, g, 0) if _may_be_infinite(g) else mul(g, cast(condition, "float32"))
+    return where(condition, g, 0) if _may_be_infinite(g) else mul(g, r.cast(condition, "float32"))
 
 
 def _may_be_infinite(g: Value) -> bool:
@@ -134,11 +123,6 @@ def _may_be_infinite(g: Value) -> bool:
             return True
         level = {source for x in level if x.op in _KEEP_INFINITY for source in x.inputs}
     return False
-
-
-def positive(x: Value) -> Value:
-    """1 where `x` is above zero, and 0 elsewhere."""
-    return cast(compare("Greater", x, 0), "float32")
 
 
 def compare(op: str, first: Operand, second: Operand) -> Value:
@@ -153,10 +137,10 @@ def differs(a: Operand, b: Operand) -> Value:
 def where(condition: Value, first: Operand, second: Operand) -> Value:
     a, b = operands(first, second)
     if a.dtype == "bool":
-        return cast(where(condition, cast(a, "int64"), cast(b, "int64")), "bool")
+        return r.cast(where(condition, r.cast(a, "int64"), r.cast(b, "int64")), "bool")
 
     def backward(g: Value) -> list[Value | None]:
-        return [None, sum_to(where(condition, g, 0), a.shape), sum_to(where(condition, 0, g), b.shape)]
+        return [None, r.sum_to(where(condition, g, 0), a.shape), r.sum_to(where(condition, 0, g), b.shape)]
 
     return node("Where", (condition, a, b), broadcast(condition.shape, a.shape, b.shape), a.dtype, backward)
 
@@ -166,7 +150,7 @@ def extreme(op: str, first: Operand, second: Operand) -> Value:
     a, b = operands(first, second)
 
     def slopes(g: Value) -> tuple[Value, Value]:
-        wins = cast(compare("Greater" if op == "Max" else "Less", a, b), "float32")
+        wins = r.cast(compare("Greater" if op == "Max" else "Less", a, b), "float32")
         share = mul(g, where(compare("Equal", a, b), 0.5, wins))
         return share, sub(g, share)
 
@@ -178,29 +162,29 @@ def extreme_over(op: str, x: Value, axes: Iterable[int]) -> Value:
     axes = sorted(axis % x.rank for axis in axes)
 
     def backward(g: Value) -> list[Value]:
-        chosen = cast(compare("Equal", x, y), "float32")
-        return [mul(chosen, div(g, sum_over(chosen, axes)))]
+        chosen = r.cast(compare("Equal", x, y), "float32")
+        return [mul(chosen, div(g, r.sum_over(chosen, axes)))]
 
-    y: Value = node("Reduce" + op, (x, integers(axes)), reduced(x.shape, axes), None, backward)
+    y: Value = node("Reduce" + op, (x, integers(axes)), r.reduced(x.shape, axes), None, backward)
     return y
 
 
 def position_of(op: str, x: Value, axis: int) -> Value:
     """Where the first "Max" or "Min" lies along `axis`, which stays as a one."""
-    return node("Arg" + op, (x,), reduced(x.shape, [axis % x.rank]), "int64", axis=axis)
+    return node("Arg" + op, (x,), r.reduced(x.shape, [axis % x.rank]), "int64", axis=axis)
 
 
 def mean_over(x: Value, axes: Iterable[int]) -> Value:
     axes = list(axes)
-    return div(sum_over(x, axes), math.prod(x.shape[axis] for axis in axes))
+    return div(r.sum_over(x, axes), math.prod(x.shape[axis] for axis in axes))
 
 
 def softmax(x: Value, axis: int) -> Value:
-    return unary("Softmax", x, lambda g, y: mul(y, sub(g, sum_over(mul(g, y), [axis]))), axis=axis % x.rank)
+    return unary("Softmax", x, lambda g, y: mul(y, sub(g, r.sum_over(mul(g, y), [axis]))), axis=axis % x.rank)
 
 
 def log_softmax(x: Value, axis: int) -> Value:
-    return unary("LogSoftmax", x, lambda g, y: sub(g, mul(exp(y), sum_over(g, [axis]))), axis=axis % x.rank)
+    return unary("LogSoftmax", x, lambda g, y: sub(g, mul(exp(y), r.sum_over(g, [axis]))), axis=axis % x.rank)
 
 
 def matmul(a: Value, b: Value) -> Value:
@@ -208,8 +192,8 @@ def matmul(a: Value, b: Value) -> Value:
         if g.rank == 2 and (scaling := row_scaling(g)) and typical(g.size) > max(_SMALL, typical(a.size)):
             # Scale the rows on the narrow side of the product.
             plain, factor = scaling
-            return [mul(_product_like(a, plain, swap(b)), factor), _product_like(b, swap(mul(a, factor)), plain)]
-        return [sum_to(_product_like(a, g, swap(b)), a.shape), sum_to(_product_like(b, swap(a), g), b.shape)]
+            return [mul(_product_like(a, plain, r.swap(b)), factor), _product_like(b, r.swap(mul(a, factor)), plain)]
+        return [r.sum_to(_product_like(a, g, r.swap(b)), a.shape), r.sum_to(_product_like(b, r.swap(a), g), b.shape)]
 
     return node("MatMul", (a, b), (*broadcast(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1]), None, backward)
 
@@ -223,20 +207,20 @@ def row_scaling(x: Value) -> tuple[Value, Value] | None:
 
 def _product_like(x: Value, a: Value, b: Value) -> Value:
     """`a @ b`, arranged so that if `x` is a transpose, passing the gradient through it costs nothing."""
-    if x.op == "Transpose" and swap(x) is x.inputs[0]:
-        return swap(matmul(swap(b), swap(a)))
+    if x.op == "Transpose" and r.swap(x) is x.inputs[0]:
+        return r.swap(matmul(r.swap(b), r.swap(a)))
     return matmul(a, b)
 
 
 def scaled(x: Value, factor: Value) -> Value:
     """`x` times a scalar, which is applied where there are the fewest values. Use it where `x` itself is not needed."""
     if x.op == "Reshape":
-        return reshape(scaled(x.inputs[0], factor), x.shape)
+        return r.reshape(scaled(x.inputs[0], factor), x.shape)
     if x.op == "Transpose" and x.inputs[0].op == "MatMul":
-        return transpose(scaled(x.inputs[0], factor), x.attributes["perm"])
+        return r.transpose(scaled(x.inputs[0], factor), x.attributes["perm"])
     if x.op == "ReduceSum" and typical(x.inputs[0].size) <= _SMALL:
         # A bias shares this product with its layer's weight.
-        return sum_over(mul(x.inputs[0], factor), content(x.inputs[1]).tolist())
+        return r.sum_over(mul(x.inputs[0], factor), content(x.inputs[1]).tolist())
     if x.op == "MatMul":
         a, b = x.inputs
         if min(typical(a.size), typical(b.size)) < typical(x.size):
@@ -245,19 +229,19 @@ def scaled(x: Value, factor: Value) -> Value:
             return matmul(a, _scaled_inside(b, factor))
     if x.op == "ScatterElements" and "reduction" in x.attributes:
         base, indices, terms = x.inputs
-        return add_elements(scaled(base, factor), x.attributes["axis"], indices, mul(terms, factor))
-    return x if is_zero(x) else mul(x, factor)
+        return r.add_elements(scaled(base, factor), x.attributes["axis"], indices, mul(terms, factor))
+    return x if r.is_zero(x) else mul(x, factor)
 
 
 def _scaled_inside(x: Value, factor: Value) -> Value:
-    return transpose(mul(x.inputs[0], factor), x.attributes["perm"]) if x.op == "Transpose" else mul(x, factor)
+    return r.transpose(mul(x.inputs[0], factor), x.attributes["perm"]) if x.op == "Transpose" else mul(x, factor)
 
 
 def accumulated(base: Value, term: Value) -> Value:
     """`base + term`, where a term that is mostly zeros touches only its own elements."""
     if term.op == "ScatterElements" and "reduction" in term.attributes:
         inner, indices, terms = term.inputs
-        return add_elements(accumulated(base, inner), term.attributes["axis"], indices, terms)
+        return r.add_elements(accumulated(base, inner), term.attributes["axis"], indices, terms)
     return add(base, term)
 
 

@@ -81,8 +81,6 @@ class _Writer:
             self._constants.append(numpy_helper.from_array(content(value), name))
         elif value.op == "Output":
             self._names[value] = f"{inputs[0]}.{value.attributes['index']}"
-        elif value.op == "Alias":
-            self._names[value] = inputs[0]
         else:
             attributes: dict[str, Any] = {key: x for key, x in value.attributes.items() if not key.startswith("_")}
             count = attributes.pop("outputs", 0)

@@ -4,6 +4,7 @@ import math
 import weakref
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -132,10 +133,7 @@ def _computed(dim: Dim) -> Value:
         return node("Div", (node("Sub", (parts[0], node("Mod", parts, (1,))), (1,)), parts[1]), (1,))
     if kind not in _ARITHMETIC:
         raise UnsupportedError(f"the size {dim} cannot be computed in a graph; use whole-number arithmetic on sizes")
-    result = parts[0]
-    for part in parts[1:]:
-        result = node(_ARITHMETIC[kind], (result, part), (1,))
-    return result
+    return reduce(lambda a, b: node(_ARITHMETIC[kind], (a, b), (1,)), parts)
 
 
 def with_gradient(result: Value, sources: Sequence[Value], backward: Backward | None) -> Value:

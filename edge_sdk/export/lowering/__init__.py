@@ -11,6 +11,3 @@ from edge_sdk.export.lowering import (  # noqa: F401  Importing a module registe
     sampling,
     tensors,
 )
-from edge_sdk.export.lowering.registry import FUNCTIONS, OPERATORS, Call, Findings
-
-__all__ = ["FUNCTIONS", "OPERATORS", "Call", "Findings"]

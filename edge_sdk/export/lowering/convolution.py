@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from edge_sdk.export.ir import arithmetic as m
@@ -69,6 +69,12 @@ def convolve(x: Value, weight: Value, bias: Value | None, window: Window, groups
     return node("Conv", inputs, shape, None, backward, group=groups, **sliding)
 
 
+def convolve_padded(x: Value, weight: Value, window: Window, groups: int, shape: Shape) -> Value:
+    """Pads `x` itself, so that `shape` may have more or fewer steps than the window's padding gives."""
+    unpadded = replace(window, padding=(0,) * len(window.kernel))
+    return convolve(window.covered(x, shape[2:]), weight, None, unpadded, groups, shape)
+
+
 def spread(x: Value, weight: Value, window: Window, groups: int, shape: Shape) -> Value:
     """The transposed convolution."""
     reach = window.reach(x.shape[2:])
@@ -84,18 +90,14 @@ def spread(x: Value, weight: Value, window: Window, groups: int, shape: Shape) -
             y = r.narrow(_fitted(y, axis, 0, before + shape[axis], max(window.stride)), axis, before, shape[axis])
 
     def backward(g: Value) -> list[Value]:
-        steps = convolve(window.covered(g, x.shape[2:]), weight, None, unpadded, groups, x.shape)
-        return [steps, _weight_gradient(g, x, window, groups)]
+        return [convolve_padded(g, weight, window, groups, x.shape), _weight_gradient(g, x, window, groups)]
 
-    unpadded = Window.of(len(window.kernel), window.kernel, window.stride, 0, window.dilation)
     return with_gradient(y, (x, weight), backward)
 
 
 def _weight_gradient(x: Value, g: Value, window: Window, groups: int) -> Value:
     def backward(kernel: Value) -> list[Value]:
-        unpadded = Window.of(len(window.kernel), window.kernel, window.stride, 0, window.dilation)
-        steps = convolve(window.covered(x, g.shape[2:]), kernel, None, unpadded, groups, g.shape)
-        return [spread(g, kernel, window, groups, x.shape), steps]
+        return [spread(g, kernel, window, groups, x.shape), convolve_padded(x, kernel, window, groups, g.shape)]
 
     result = _correlation(x, g, window, groups)
     # Where it is built from operators with rules of their own, the update can still see and join its product.

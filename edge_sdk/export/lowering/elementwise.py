@@ -2,9 +2,11 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from edge_sdk.export.ir import arithmetic as m
+from edge_sdk.export.ir.arrange import cast
 from edge_sdk.export.ir.graph import UnsupportedError, Value, with_gradient
 from edge_sdk.export.lowering.registry import Call, lowers
 
@@ -58,11 +60,20 @@ def _truncated(x: Value) -> Value:
     return m.mul(m.unary("Sign", x), m.unary("Floor", m.unary("Abs", x))) if x.dtype == "float32" else x
 
 
+def _floor_divide(a: Value, b: Value) -> Value:
+    return m.div(m.sub(a, m.binary("Mod", a, b)), b) if a.dtype == "int64" else m.unary("Floor", m.div(a, b))
+
+
+def _bitwise(op: str, a: Value, b: Value) -> Value:
+    return m.binary(op if a.dtype == "bool" else "Bitwise" + op, a, b)
+
+
 _UNARY: dict[str, Callable[[Value], Value]] = {
     "abs": m.absolute,
     "acos": lambda x: m.unary("Acos", x, lambda g, y: m.neg(m.div(g, m.sqrt(m.sub(1, m.mul(x, x)))))),
     "asin": lambda x: m.unary("Asin", x, lambda g, y: m.div(g, m.sqrt(m.sub(1, m.mul(x, x))))),
     "atan": lambda x: m.unary("Atan", x, lambda g, y: m.div(g, m.add(m.mul(x, x), 1))),
+    "bitwise_not": lambda x: m.unary("Not" if x.dtype == "bool" else "BitwiseNot", x),
     "ceil": lambda x: m.unary("Ceil", x),
     "cos": _cos,
     "cosh": _cosh,
@@ -94,43 +105,41 @@ _UNARY: dict[str, Callable[[Value], Value]] = {
     "tanh": m.tanh,
     "trunc": _truncated,
 }
+_BINARY: dict[str, Callable[[Value, Value], Value]] = {
+    "floor_divide": _floor_divide,
+    "fmod": lambda a, b: m.sub(a, m.mul(_truncated(m.div(a, b)), b)),
+    "maximum": partial(m.extreme, "Max"),
+    "minimum": partial(m.extreme, "Min"),
+    "mul": lambda a, b: m.binary("And", a, b) if a.dtype == "bool" else m.mul(a, b),
+    "remainder": lambda a, b: m.sub(a, m.mul(_floor_divide(a, b), b)),
+}
+_COMPARISONS: dict[str, Callable[[Value, Value], Value]] = {
+    "eq": partial(m.compare, "Equal"),
+    "ge": partial(m.compare, "GreaterOrEqual"),
+    "gt": partial(m.compare, "Greater"),
+    "le": partial(m.compare, "LessOrEqual"),
+    "lt": partial(m.compare, "Less"),
+    "ne": m.differs,
+}
 
 
-def _unary(function: Callable[[Value], Value]) -> Callable[..., Value]:
-    def lowering(call: Call, x: Value, **options: Any) -> Value:
-        if options:
-            raise UnsupportedError(f"the option {next(iter(options))} is not supported; leave it out")
-        return function(call.typed(x))
-
-    return lowering
+def _in_result_type(function: Callable[..., Value], call: Call, *operands: Any, **options: Any) -> Value:
+    if options:
+        raise UnsupportedError(f"the option {next(iter(options))} is not supported; leave it out")
+    return function(*map(call.typed, operands))
 
 
-def _comparison(op: str) -> Callable[..., Value]:
-    def lowering(call: Call, *pair: Any) -> Value:
-        real = any(isinstance(x, float) or getattr(x, "dtype", "") == "float32" for x in pair)
-        a, b = map(Call([], "float32" if real else "int64", call.findings).typed, pair)
-        return m.differs(a, b) if op == "NotEqual" else m.compare(op, a, b)
-
-    return lowering
+def _in_common_type(function: Callable[..., Value], call: Call, *pair: Any) -> Value:
+    real = any(isinstance(x, float) or getattr(x, "dtype", "") == "float32" for x in pair)
+    return function(*map(Call([], "float32" if real else "int64", call.findings).typed, pair))
 
 
-def _logical(op: str) -> Callable[..., Value]:
-    return lambda call, a, b: m.binary(op if call.dtype == "bool" else "Bitwise" + op, call.typed(a), call.typed(b))
-
-
-for _name, _function in _UNARY.items():
-    lowers(_name)(_unary(_function))
-for _name, _op in {"eq": "Equal", "ne": "NotEqual", "lt": "Less", "gt": "Greater"}.items():
-    lowers(_name)(_comparison(_op))
-lowers("le")(_comparison("LessOrEqual"))
-lowers("ge")(_comparison("GreaterOrEqual"))
+for _name, _function in (_UNARY | _BINARY).items():
+    lowers(_name)(partial(_in_result_type, _function))
+for _name, _function in _COMPARISONS.items():
+    lowers(_name)(partial(_in_common_type, _function))
 for _op in ("And", "Or", "Xor"):
-    lowers(f"logical_{_op.lower()}", f"bitwise_{_op.lower()}")(_logical(_op))
-
-
-@lowers("bitwise_not")
-def _invert(call: Call, x: Value) -> Value:
-    return m.unary("Not" if x.dtype == "bool" else "BitwiseNot", x)
+    lowers(f"logical_{_op.lower()}", f"bitwise_{_op.lower()}")(partial(_in_result_type, partial(_bitwise, _op)))
 
 
 @lowers("isnan")
@@ -155,33 +164,12 @@ def _reversed_sub(call: Call, a: Any, b: Any, alpha: Any = 1) -> Value:
     return _sub(call, b, a, alpha)
 
 
-@lowers("mul")
-def _mul(call: Call, a: Any, b: Any) -> Value:
-    a, b = call.typed(a), call.typed(b)
-    return m.binary("And", a, b) if call.dtype == "bool" else m.mul(a, b)
-
-
 @lowers("div")
 def _div(call: Call, a: Any, b: Any, rounding_mode: str | None = None) -> Value:
     a, b = call.typed(a), call.typed(b)
     if rounding_mode == "floor":
-        return m.div(m.sub(a, m.binary("Mod", a, b)), b) if call.dtype == "int64" else m.unary("Floor", m.div(a, b))
+        return _floor_divide(a, b)
     return _truncated(m.div(a, b)) if rounding_mode else m.div(a, b)
-
-
-@lowers("floor_divide")
-def _floor_divide(call: Call, a: Any, b: Any) -> Value:
-    return _div(call, a, b, "floor")
-
-
-@lowers("remainder")
-def _remainder(call: Call, a: Any, b: Any) -> Value:
-    return m.sub(call.typed(a), m.mul(_floor_divide(call, a, b), call.typed(b)))
-
-
-@lowers("fmod")
-def _fmod(call: Call, a: Any, b: Any) -> Value:
-    return m.sub(call.typed(a), m.mul(_div(call, a, b, "trunc"), call.typed(b)))
 
 
 @lowers("pow")
@@ -202,16 +190,6 @@ def _raised(x: Value, power: Value) -> Value:
 
     y: Value = m.binary("Pow", x, power, slopes)
     return y
-
-
-@lowers("maximum")
-def _maximum(call: Call, a: Value, b: Value) -> Value:
-    return m.extreme("Max", call.typed(a), call.typed(b))
-
-
-@lowers("minimum")
-def _minimum(call: Call, a: Value, b: Value) -> Value:
-    return m.extreme("Min", call.typed(a), call.typed(b))
 
 
 @lowers("where")
@@ -246,7 +224,7 @@ def _hardtanh(call: Call, x: Value, low: float = -1, high: float = 1) -> Value:
 @lowers("leaky_relu")
 def _leaky_relu(call: Call, x: Value, slope: float = 0.01) -> Value:
     def backward(g: Value, y: Value) -> Value:
-        return m.mul(g, m.add(m.mul(m.positive(x), 1 - slope), slope))
+        return m.mul(g, m.add(m.mul(cast(m.compare("Greater", x, 0), "float32"), 1 - slope), slope))
 
     return m.unary("LeakyRelu", x, backward, alpha=float(slope))
 

@@ -54,7 +54,7 @@ def _rows(x: Value, chosen: Value, depth: int = 6) -> Value:
 
 def _real_rows(real: Value) -> Value:
     """The numbers of the rows to keep. Row 0 always stays, so that no matrix is empty."""
-    flags = m.binary("Or", r.reshape(real, (real.size,)), m.compare("Equal", r.arange(real.size), 0))
+    flags = m.binary("Or", r.flat(real), m.compare("Equal", r.arange(real.size), 0))
     kept = extent("kept", max(1, typical(real.size) // 2))
     kept.of, kept.axis = node("NonZero", (flags,), (1, kept), "int64"), 1
     return r.reshape(kept.of, (kept,))
@@ -67,48 +67,9 @@ def _picked_loss(logits: Value, labels: Value) -> Value:
     return with_gradient(m.neg(r.take_elements(logs, 1, labels)), [logits], lambda g: [m.mul(errors, g)])
 
 
-def _class_loss(
-    findings: Findings,
-    scores: Value,
-    target: Value,
-    weight: Value | None,
-    ignored: int,
-    reduction: str,
-    smoothing: float | None,
-) -> Value:
-    """Cross-entropy of logits; or with `smoothing` None, the negative likelihood of log-probabilities."""
-    scores, labels = r.matrix(r.move(scores, min(1, scores.rank - 1), -1)), r.reshape(target, (target.size, 1))
-    all_scores, classes, column = scores, scores.shape[1], beneath(target, "Reshape")
-    plain = ignored == _NO_PADDING and column.op == "Input" and column.rank == 1
-    findings.indices.append((target, classes, None if plain else ignored))
-    if not plain and reduction != "none" and (column.rank > 1 or column.op != "Input"):
-        chosen = _real_rows(m.differs(labels, ignored))
-        scores, labels = _rows(scores, chosen), r.take(labels, 0, chosen)
-    real = None if plain else m.differs(labels, ignored)
-    findings.scores.append(ClassScores("classes", all_scores, target, *top_1(scores, labels, real)))
-    mask = r.number(1) if real is None else r.cast(real, "float32")
-    labels = labels if real is None else m.where(real, labels, 0)
-    shares = mask if weight is None else m.mul(r.take(weight, 0, labels), mask)
-
-    if smoothing is None:
-        losses = m.mul(m.neg(r.take_elements(scores, 1, labels)), shares)
-    elif smoothing:
-        logs = m.log_softmax(scores, 1)
-        spread = m.mul(r.sum_over(logs if weight is None else m.mul(logs, weight), [1]), mask)
-        picked = m.mul(r.take_elements(logs, 1, labels), shares)
-        losses = m.sub(m.mul(picked, smoothing - 1), m.mul(spread, m.div(smoothing, classes)))
-    else:
-        losses = m.mul(_picked_loss(scores, labels), shares)
-
-    if reduction != "mean":
-        return r.reshape(losses, target.shape) if reduction == "none" else r.sum_over(losses)
-    divisor = r.sum_over(shares) if shares.rank else r.number(labels.size)
-    # A batch whose targets are all ignored has loss 0, where PyTorch's is NaN.
-    return m.div(r.sum_over(losses), m.where(m.compare("Equal", divisor, 0), 1, divisor) if shares.rank else divisor)
-
-
-def _reduction(size_average: Any, reduce: Any, reduction: str) -> str:
-    return reduction if size_average is None and reduce is None else legacy_get_string(size_average, reduce)
+def _by_class(x: Value) -> Value:
+    """PyTorch's layout of scores as a matrix with a column for each class."""
+    return r.matrix(r.move(x, min(1, x.rank - 1), -1))
 
 
 @lowers(functional.cross_entropy)
@@ -123,12 +84,42 @@ def _cross_entropy(
     reduction: str = "mean",
     label_smoothing: float | None = 0.0,
 ) -> Any:
+    """Cross-entropy of logits; or with `label_smoothing` None, the negative likelihood of log-probabilities."""
+    scores = _by_class(logits)
     if target.dtype == "float32":
-        scores, shares = (r.matrix(r.move(x, min(1, x.rank - 1), -1)) for x in (logits, target))
-        findings.scores.append(ClassScores("classes", scores, target, *top_1(scores, m.position_of("Max", shares, 1))))
+        likeliest = m.position_of("Max", _by_class(target), 1)
+        findings.scores.append(ClassScores("classes", scores, target, *top_1(scores, likeliest)))
         return NotImplemented
-    reduction = _reduction(size_average, reduce, reduction)
-    return _class_loss(findings, logits, target, weight, ignore_index, reduction, label_smoothing)
+    if size_average is not None or reduce is not None:
+        reduction = legacy_get_string(size_average, reduce)
+    labels = r.reshape(target, (target.size, 1))
+    all_scores, classes, column = scores, scores.shape[1], beneath(target, "Reshape")
+    plain = ignore_index == _NO_PADDING and column.op == "Input" and column.rank == 1
+    findings.indices.append((target, classes, None if plain else ignore_index))
+    if not plain and reduction != "none" and (column.rank > 1 or column.op != "Input"):
+        chosen = _real_rows(m.differs(labels, ignore_index))
+        scores, labels = _rows(scores, chosen), r.take(labels, 0, chosen)
+    real = None if plain else m.differs(labels, ignore_index)
+    findings.scores.append(ClassScores("classes", all_scores, target, *top_1(scores, labels, real)))
+    mask = r.number(1) if real is None else r.cast(real, "float32")
+    labels = labels if real is None else m.where(real, labels, 0)
+    shares = mask if weight is None else m.mul(r.take(weight, 0, labels), mask)
+
+    if label_smoothing is None:
+        losses = m.mul(m.neg(r.take_elements(scores, 1, labels)), shares)
+    elif label_smoothing:
+        logs = m.log_softmax(scores, 1)
+        spread = m.mul(r.sum_over(logs if weight is None else m.mul(logs, weight), [1]), mask)
+        picked = m.mul(r.take_elements(logs, 1, labels), shares)
+        losses = m.sub(m.mul(picked, label_smoothing - 1), m.mul(spread, m.div(label_smoothing, classes)))
+    else:
+        losses = m.mul(_picked_loss(scores, labels), shares)
+
+    if reduction != "mean":
+        return r.reshape(losses, target.shape) if reduction == "none" else r.sum_over(losses)
+    divisor = r.sum_over(shares) if shares.rank else r.number(labels.size)
+    # A batch whose targets are all ignored has loss 0, where PyTorch's is NaN.
+    return m.div(r.sum_over(losses), m.where(m.compare("Equal", divisor, 0), 1, divisor) if shares.rank else divisor)
 
 
 lowers(functional.nll_loss)(partial(_cross_entropy, label_smoothing=None))

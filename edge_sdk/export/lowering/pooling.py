@@ -7,7 +7,7 @@ from typing import Any
 from edge_sdk.export.ir import arithmetic as m
 from edge_sdk.export.ir import arrange as r
 from edge_sdk.export.ir.graph import Dim, Shape, Value, constant, detach, node, output, simplified, with_gradient
-from edge_sdk.export.lowering.convolution import Window, convolve
+from edge_sdk.export.lowering.convolution import Window, convolve_padded
 from edge_sdk.export.lowering.registry import Call, lowers
 
 _EXACT_FLOATS = 1 << 24
@@ -82,15 +82,12 @@ def _average_pool(x: Value, window: Window, shape: Shape, count_padding: bool = 
     if _tiles(window, planes, steps) and divisor is None:
         means = node("AveragePool", (planes,), pooled, kernel_shape=window.kernel, strides=window.stride)
         return r.reshape(with_gradient(means, [planes], lambda g: [_enlarged(m.div(g, taps), window)]), shape)
-    unpadded = Window.of(rank, window.kernel, window.stride, 0, 1)
     ones = r.full((1, 1, *window.kernel), 1)
-    sums = convolve(window.covered(planes, steps), ones, None, unpadded, 1, pooled)
+    sums = convolve_padded(planes, ones, window, 1, pooled)
     if divisor is None:
-        counting = unpadded if count_padding else window
+        counting = Window.of(rank, window.kernel, window.stride, 0, 1) if count_padding else window
         lengths = [n + 2 * pad * count_padding for n, pad in zip(planes.shape[2:], window.padding, strict=True)]
-        divisor = convolve(
-            counting.covered(r.full((1, 1, *lengths), 1), steps), ones, None, unpadded, 1, (1, 1, *steps)
-        )
+        divisor = convolve_padded(r.full((1, 1, *lengths), 1), ones, counting, 1, (1, 1, *steps))
     return r.reshape(m.div(sums, divisor), shape)
 
 

@@ -1,7 +1,7 @@
 """Operators that combine values along an axis: reductions, sorting, softmax and matrix products."""
 
 import math
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 from edge_sdk.export.ir import arithmetic as m
@@ -11,9 +11,9 @@ from edge_sdk.export.lowering.registry import Call, lowers
 
 
 def _axes(x: Value, axes: Any) -> list[int]:
-    return (
-        list(range(x.rank)) if axes is None or axes == [] or not x.rank else [axes] if isinstance(axes, int) else axes
-    )
+    if axes is None or axes == [] or not x.rank:
+        return list(range(x.rank))
+    return [axes] if isinstance(axes, int) else axes
 
 
 @lowers("sum")
@@ -54,7 +54,7 @@ def _norm(call: Call, x: Value, order: float = 2, axes: Any = None, keepdim: boo
     if order == 1:
         return _sum(call, m.absolute(x), axes)
     if order == math.inf:
-        return r.reshape(m.extreme_over("Max", m.absolute(x), axes), call.shape)
+        return _extreme("Max", call, m.absolute(x), axes)
     if order != 2:
         raise UnsupportedError(f"a norm of order {order} is not supported; write it with abs, pow and sum")
 
@@ -75,27 +75,26 @@ def _all(call: Call, x: Value, axes: Any = None, keepdim: bool = False) -> Value
     return m.compare("Equal", _any(call, m.unary("Not", r.cast(x, "bool")), axes), 0)
 
 
-def _register_extremes(op: str) -> None:
-    def over(call: Call, x: Value, axes: Any = None, keepdim: bool = False) -> Value:
-        return r.reshape(m.extreme_over(op, x, _axes(x, axes)), call.shape)
-
-    def position(call: Call, x: Value, axis: int | None = None, keepdim: bool = False) -> Value:
-        x = r.cast(x, "int64") if x.dtype == "bool" else x
-        return r.reshape(m.position_of(op, r.reshape(x, (x.size,)) if axis is None else x, axis or 0), call.shape)
-
-    def with_position(call: Call, x: Value, axis: int | None = None, keepdim: bool = False) -> Any:
-        if axis is None:
-            return over(call, x)
-        places = m.position_of(op, x, axis)
-        return [r.reshape(part, call.shape) for part in (r.take_elements(x, axis % x.rank, places), places)]
-
-    lowers("a" + op.lower())(over)
-    lowers("arg" + op.lower())(position)
-    lowers(op.lower())(with_position)
+def _extreme(op: str, call: Call, x: Value, axes: Any = None, keepdim: bool = False) -> Value:
+    return r.reshape(m.extreme_over(op, x, _axes(x, axes)), call.shape)
 
 
-_register_extremes("Max")
-_register_extremes("Min")
+def _position(op: str, call: Call, x: Value, axis: int | None = None, keepdim: bool = False) -> Value:
+    x = r.cast(x, "int64") if x.dtype == "bool" else x
+    return r.reshape(m.position_of(op, r.flat(x) if axis is None else x, axis or 0), call.shape)
+
+
+def _extreme_and_position(op: str, call: Call, x: Value, axis: int | None = None, keepdim: bool = False) -> Any:
+    if axis is None:
+        return _extreme(op, call, x)
+    places = m.position_of(op, x, axis)
+    return [r.reshape(part, call.shape) for part in (r.take_elements(x, axis % x.rank, places), places)]
+
+
+for _op in ("Max", "Min"):
+    lowers("a" + _op.lower())(partial(_extreme, _op))
+    lowers("arg" + _op.lower())(partial(_position, _op))
+    lowers(_op.lower())(partial(_extreme_and_position, _op))
 
 
 @lowers("topk")

@@ -16,7 +16,8 @@ def _keep_mask(drawn: Value, probability: float) -> Value:
     return m.clip(m.sub(round(probability * 65536) - 32768, drawn), 0, 1)
 
 
-def _uniform(call: Call) -> Value:
+@lowers("rand", "rand_like")
+def _uniform(call: Call, *shape: Any, **placement: Any) -> Value:
     return m.mul(m.add(call.findings.draw(call.shape), 32768), 1 / 65536)
 
 
@@ -41,11 +42,6 @@ def _dropout(call: Call, x: Value, p: float, train: bool | None) -> tuple[Value,
 @lowers("uniform")
 def _uniform_between(call: Call, x: Value, low: float = 0, high: float = 1, generator: Any = None) -> Value:
     return m.add(m.mul(_uniform(call), high - low), low)
-
-
-@lowers("rand", "rand_like")
-def _rand(call: Call, *shape: Any, **placement: Any) -> Value:
-    return _uniform(call)
 
 
 @lowers("randn", "randn_like")

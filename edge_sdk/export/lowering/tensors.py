@@ -228,5 +228,5 @@ def _index_put(call: Call, x: Value, indices: Sequence[Any], values: Value, accu
         mask = r.reshape(indices[0], indices[0].shape + (1,) * (x.rank - indices[0].rank))
         return m.where(mask, m.add(x, values) if accumulate else call.typed(values), x)
     places = _index(call, r.reshape(r.arange(x.size), x.shape), indices)
-    flat = [r.reshape(part, (part.size,)) for part in (x, places, r.expand(call.typed(values), places.shape))]
-    return r.reshape((r.add_elements if accumulate else r.put_elements)(flat[0], 0, flat[1], flat[2]), x.shape)
+    write = r.add_elements if accumulate else r.put_elements
+    return r.reshape(write(r.flat(x), 0, r.flat(places), r.flat(r.expand(call.typed(values), places.shape))), x.shape)

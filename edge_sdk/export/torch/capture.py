@@ -12,7 +12,7 @@ import torch
 from edge_sdk.export.ir.arrange import number, reshape
 from edge_sdk.export.ir.gradients import gradients
 from edge_sdk.export.ir.graph import Value, extent, placeholder
-from edge_sdk.export.lowering import Findings
+from edge_sdk.export.lowering.registry import Findings
 from edge_sdk.export.torch.job import Job, prediction
 from edge_sdk.export.torch.packing import padded_packing
 from edge_sdk.export.torch.python_code import custom_gradients, naming_layers, open_len

@@ -27,8 +27,8 @@ from edge_sdk.export.ir.graph import (
     placeholder,
     simplified,
 )
-from edge_sdk.export.lowering import FUNCTIONS, OPERATORS, Call, Findings
 from edge_sdk.export.lowering.equivalents import EQUIVALENTS
+from edge_sdk.export.lowering.registry import FUNCTIONS, OPERATORS, Call, Findings
 from edge_sdk.export.torch.slots import Slot
 from edge_sdk.export.torch.tensor_attributes import HANDLERS
 
