@@ -92,8 +92,9 @@ def test_the_emulator_and_real_processes_agree(site):
     real = [play(site, invite, attempt, scene) for attempt, scene in enumerate(SCRIPT)]
     assert real[:-1] == emulated
 
-    site.output("weights", "--output", site.folder / "weights.npz")
+    site.output("weights", site.folder / "weights.npz")
     with np.load(site.folder / "weights.npz") as weights:
         for name, value in last.weights.items():
             np.testing.assert_array_equal(weights[name], value)
-    print(site.status())
+    evaluation = site.status()["evaluation"]
+    assert (evaluation["accuracy"], evaluation["loss"]) == (run.evaluation.accuracy, run.evaluation.evaluation_loss)

@@ -45,7 +45,7 @@ class Bounds:
     """No sum has been applied under bounds that were measured."""
 
     @classmethod
-    def of(cls, manifest: Manifest, clip_norm: float, weight_cap: float, memory: Weights) -> "Bounds":
+    def of(cls, manifest: Manifest, clip_norm: float, weight_cap: float, memory: Weights, weights_norm: float) -> "Bounds":
         """The bounds for the round after a checkpoint with these values, under the plan's present settings."""
         privacy = manifest.settings.privacy
         if manifest.settings.noised:
@@ -61,6 +61,9 @@ class Bounds:
             clip_norm = privacy.clip_norm
         elif manifest.settings.exact:
             clip_norm = CLIP_RANGE[1]
+        elif manifest.settings.lenient:
+            # Where the model already fits most devices, their updates say nothing about how long a minority's are.
+            clip_norm = max(clip_norm, weights_norm)
         clip_norm = within(clip_norm, *CLIP_RANGE)
         unit = 2.0 ** math.ceil(math.log2(max(unit, 1)))  # So that whole numbers of examples stay exact.
         return cls(clip_norm, cap, min(unit, cap), min(limit, cap * clip_norm), bool(guessed))

@@ -2,6 +2,7 @@
 
 import dataclasses
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
@@ -43,7 +44,11 @@ class Checkpoint:
 
     def bounds(self, manifest: Manifest) -> Bounds:
         """Those of the next round."""
-        return Bounds.of(manifest, self.clip_norm, self.weight_cap, self.memory)
+        return Bounds.of(manifest, self.clip_norm, self.weight_cap, self.memory, self._norm)
+
+    @cached_property
+    def _norm(self) -> float:
+        return float(np.linalg.norm(self.shared))
 
     def with_bounds(self, bounds: Bounds) -> "Checkpoint":
         memory = self.memory | bounds.memory
