@@ -12,15 +12,20 @@ from contextlib import closing, contextmanager
 from urllib.parse import urlsplit
 
 from edge_sdk import Client
-from edge_sdk.identity import Signer
+from edge_sdk.identity import Identity, Signer
+from edge_sdk.keystream import Keystream
 from edge_sdk.plan import Plan
 from edge_sdk.privacy.invite import Invite
+from edge_sdk.secure_sum.schemes import scheme_of
+from edge_sdk.tasks import Announcement, task_of
+from edge_sdk.tasks.download import read_model
 from edge_sdk.wire import messages as m
 from edge_sdk.wire.codec import decode, encode
 from edge_sdk.wire.lines import from_line
 from edge_server.admin.operator import Operator
 from edge_server.storage import Store
 from tests import toy
+from tests.parties import update
 
 TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 TLS.check_hostname, TLS.verify_mode = False, ssl.CERT_NONE
@@ -97,6 +102,18 @@ class RawDevice(Caller):
 
     def enrol(self):
         return decode(self.request("POST", "/v1/enrol", encode(self.enrolment)).content, m.Enrolled | m.Refusal)
+
+    def first_step(self, plan, assignment, model, delta):
+        """The message with which this device would join the assignment's sum."""
+        identity = Identity(self.signer, self.answer.certificate, self.invite.publisher)
+        announcement = Announcement.read(assignment, identity, plan.manifest)
+        task = task_of(plan.manifest, announcement, read_model(plan.manifest, announcement.version.model, model)[1])
+        vector = task.encode(update(delta), Keystream(os.urandom(32)))
+        return next(scheme_of(plan.settings).contribute(task.rules(identity.publisher), identity, vector))
+
+
+def model_of(assignment):
+    return decode(assignment.version, m.ModelVersion).model
 
 
 class Threads:

@@ -40,7 +40,7 @@ def train(folder, rounds=1, memory=None, **figures):
             number = store.plans.head().round + 1
             report = dataclasses.replace(RoundReport(number, None, 0.0, 1.0, 3, 3, 3), **figures)
             checkpoint = Checkpoint(number, np.full(100, number, np.float32), {}, 1.0, 1.0, memory or {})
-            result = Result(report, checkpoint if report.committed else None, frozenset(), {})
+            result = Result(report, checkpoint if report.committed else None, frozenset())
             store.history.commit(lease, os.urandom(16), result, 100)
 
 

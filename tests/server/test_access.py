@@ -12,9 +12,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from edge_sdk.device.participant import Participant
-from edge_sdk.identity import Identity, Signer
-from edge_sdk.privacy.ledger import Ledger
+from edge_sdk.identity import Signer
 from edge_sdk.wire import messages as m
 from edge_sdk.wire.codec import decode, encode
 from edge_server import limits
@@ -23,7 +21,7 @@ from edge_server.http.routes import DeviceRoutes, message_limit
 from tests import toy
 from tests.parties import Federation, bare_plan, update
 from tests.processes import Site, wait_for
-from tests.server.helpers import TLS, Api, Caller, RawDevice, invite, operating, renamed, with_limits
+from tests.server.helpers import TLS, Api, Caller, RawDevice, invite, model_of, operating, renamed, with_limits
 
 PLAN = bare_plan(size=20_000, cohort=3, silence=600)
 OTHER = renamed(bare_plan(size=7), "other")
@@ -100,16 +98,13 @@ def test_a_device_cannot_act_as_another_or_see_another_plan(served):
     devices, outsider = [device_of(served) for _ in range(3)], device_of(served, "other")
     with ThreadPoolExecutor(3) as pool:
         assignments = list(pool.map(lambda device: device.send(m.CheckIn(PLAN.manifest.sha256)), devices))
-    announcement = decode(assignments[0].announcement, m.Announcement)
-    model, attempt = f"/v1/parts/{announcement.model.sha256.hex()}", announcement.attempt
-    assert announcement.model.matches(devices[0].request("GET", model).content)
+    part, attempt = model_of(assignments[0]), decode(assignments[0].context, m.SumContext).attempt
+    model = f"/v1/parts/{part.sha256.hex()}"
+    assert part.matches(devices[0].request("GET", model).content)
     for path in (model, f"{model}/access", f"/v1/parts/{PLAN.manifest.parts[0].sha256.hex()}"):
         assert outsider.request("GET", path).status == 404
 
-    identity = Identity(devices[0].signer, devices[0].answer.certificate, devices[0].invite.publisher)
-    participant = Participant(identity, devices[0].invite.terms, Ledger(), PLAN.manifest)
-    content = devices[0].request("GET", model).content
-    keys = next(participant.take_part(assignments[0], lambda _: content, lambda *_: update([0] * 20_000), bytes(32)))
+    keys = devices[0].first_step(PLAN, assignments[0], devices[0].request("GET", model).content, [0] * 20_000)
     assert "belong to another device" in devices[1].send(keys).reason
     assert outsider.send(keys).reason == "late"
     assert devices[0].send(m.Heartbeat(attempt)) == m.Wait()

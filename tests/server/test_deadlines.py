@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from edge_sdk.wire import messages as m
 from edge_sdk.wire.transfer import SLOWEST_RATE
 from edge_server.rounds.deadline import Deadline
+from edge_server.rounds.events import Transferred
 from tests.parties import FRAGMENTS, Federation, bare_plan, update
 
 SIZE = 2_000_000
@@ -17,8 +18,8 @@ MODES = {"pairwise": {}, "plain": {"aggregation": "plain"}, "fragments": FRAGMEN
 def round_with_one_slow_device(direction, position_after, **settings):
     """Device 0 is at byte `position_after(seconds)` of that transfer. All else is instant, and all send heartbeats."""
     federation = Federation(bare_plan(SIZE, **{"cohort": 4} | settings))
-    coordinator, publication = federation.coordinator, federation.begin()
-    poll, slow = m.Poll(publication.announcement.attempt), federation.devices[0].identity.signer.public
+    publication = federation.begin()
+    poll, slow = m.Poll(publication.announcement.context.attempt), federation.key(0)
     steps = [federation.steps(index, update(np.zeros(SIZE))) for index in range(4)]
     pending, began = {index: next(one) for index, one in enumerate(steps)}, None
 
@@ -29,19 +30,18 @@ def round_with_one_slow_device(direction, position_after, **settings):
         began = federation.now if began is None else began
         size = len(message.vector if direction == "upload" else publication.model)
         position = position_after(federation.now - began)
-        coordinator.transferred(slow, direction, min(int(position), size), federation.now)
+        federation.handle(Transferred(slow, direction, min(int(position), size)))
         return position < size
 
-    while not coordinator.closing:
+    while not federation.closing:
         for index in range(4):
             if index not in pending:
                 if isinstance(reply := federation.send(index, poll), m.Instruction):
                     pending[index] = steps[index].send(reply)
             elif index or not still_moving(pending[index]):
                 federation.send(index, pending.pop(index))
-        federation.now += 1
-        coordinator.advance(federation.now)
-    return coordinator.close(federation.now).report
+        federation.wait(1)
+    return federation.end().report
 
 
 @pytest.mark.parametrize("direction", ["download", "upload"])

@@ -6,14 +6,10 @@ from contextlib import closing
 
 from sqlalchemy import update
 
-from edge_sdk.device.participant import Participant
-from edge_sdk.identity import Identity
-from edge_sdk.privacy.ledger import Ledger
 from edge_sdk.wire import messages as m
-from edge_sdk.wire.codec import decode
 from edge_server.storage import Store, tables
 from tests import parties
-from tests.server.helpers import Api, RawDevice, operating
+from tests.server.helpers import Api, RawDevice, model_of, operating
 
 PLAN = parties.bare_plan(cohort=3)
 
@@ -57,11 +53,9 @@ def test_a_use_that_is_given_back_leaves_a_revoked_device_whose_certificate_ente
 
     with ThreadPoolExecutor(3) as pool:
         assignment, *_ = pool.map(lambda device: device.send(m.CheckIn(PLAN.manifest.sha256)), devices)
-    part = decode(assignment.announcement, m.Announcement).model
+    part = model_of(assignment)
     model = devices[0].request("GET", f"/v1/parts/{part.sha256.hex()}").content
-    identity = Identity(first.signer, first.answer.certificate, first.invite.publisher)
-    participant = Participant(identity, first.invite.terms, Ledger(), PLAN.manifest)
-    keys = next(participant.take_part(assignment, lambda _: model, lambda *_: parties.update([0] * 100), bytes(32)))
+    keys = first.first_step(PLAN, assignment, model, [0] * 100)
     assert "belong to another device" in devices[0].send(keys).reason
 
     let_a_minute_pass(site)

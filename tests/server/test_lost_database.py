@@ -11,10 +11,10 @@ from sqlalchemy import MetaData
 
 from edge_sdk import Client
 from edge_sdk.errors import InviteError
+from edge_sdk.files import read_record
 from edge_sdk.privacy.ledger import Ledger
 from edge_server.admin.operator import Operator
 from edge_server.errors import OutdatedDatabase, StorageError
-from edge_server.rounds.participations import epsilon_after
 from edge_server.storage import Store, history
 from edge_server.storage.checkpoint_format import shelf
 from tests import toy
@@ -97,7 +97,7 @@ def test_lost_spending_and_revocations_are_noticed_without_a_lost_round(site, ed
         assert "lacks the latest changes" in edgefed("status", fails=True)
         edgefed("recover")
         assert edgefed("token") != token
-    assert status(site.state)["epsilon"] == epsilon_after(NOISED.manifest, 7)
+    assert status(site.state)["epsilon"] == NOISED.manifest.encoding.mechanism.epsilon_after(7)
     assert "open" not in edgefed("invites")
 
 
@@ -197,7 +197,7 @@ def test_real_devices_go_on_with_their_ledgers_after_the_database_is_lost(site, 
         path.unlink()
     assert_one_line(run("serve", site.folder / "served.plan", "--state", site.state), "edgefed recover")
     edgefed("recover")
-    assert status(site.state)["epsilon"] == epsilon_after(plan.manifest, 2)
+    assert status(site.state)["epsilon"] == plan.manifest.encoding.mechanism.epsilon_after(2)
 
     site.serve(plan, "--rounds", 4)
     folders = sorted(site.folder.glob("thread*"))
@@ -207,7 +207,7 @@ def test_real_devices_go_on_with_their_ledgers_after_the_database_is_lost(site, 
     for folder in folders:
         (folder / "enrolment").unlink()
     train(4)
-    assert [Ledger(folder / "ledger").spent.uploads for folder in folders] == [4] * 3
+    assert [read_record(folder / "ledger", Ledger).uploads for folder in folders] == [4] * 3
     with operating(site.state) as operator:
         assert operator.status()["epsilon"] == operator.status()["last_round"]["epsilon"]
-        assert operator.status()["epsilon"] == epsilon_after(plan.manifest, 4)
+        assert operator.status()["epsilon"] == plan.manifest.encoding.mechanism.epsilon_after(4)

@@ -8,7 +8,6 @@ from contextlib import closing
 import psutil
 import pytest
 
-from edge_server.rounds.participations import epsilon_after
 from edge_server.storage import Store
 from tests import toy
 from tests.processes import assert_one_line, run, wait_for
@@ -65,7 +64,7 @@ def test_a_full_disk_holds_rounds_up_and_a_crash_then_loses_no_privacy_spend(sit
     site.serve(plan.with_settings(rounds=committed + 1))
     wait_for(lambda: told(outcomes, "finished"))
     # The uploads of the round that died with the server count too.
-    assert status(site.state)["epsilon"] == epsilon_after(plan.manifest, committed + 2)
+    assert status(site.state)["epsilon"] == plan.manifest.encoding.mechanism.epsilon_after(committed + 2)
 
 
 def test_a_plan_that_is_resumed_while_no_server_runs_is_not_taken_for_finished(site):

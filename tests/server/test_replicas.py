@@ -8,14 +8,13 @@ import pytest
 
 from benchmarks.link import Link
 from edge_sdk.wire import messages as m
-from edge_sdk.wire.codec import decode
 from edge_server.admin.operator import Operator
 from edge_server.storage import Store
 from tests import toy
 from tests.processes import wait_for
 from tests.server import exactly_once
 from tests.server.exactly_once import rounds_logged
-from tests.server.helpers import Caller, RawDevice, with_limits
+from tests.server.helpers import Caller, RawDevice, model_of, with_limits
 from tests.server.services import free_ports, nginx
 
 
@@ -97,7 +96,7 @@ def test_any_replica_answers_and_the_cache_serves_only_those_who_may_download(ne
     direct = [Caller(other, device.token) for device in devices]
     with ThreadPoolExecutor(3) as pool:
         assignments = list(pool.map(lambda caller: check_in(caller, plan), direct))
-    model = decode(assignments[0].announcement, m.Announcement).model
+    model = model_of(assignments[0])
     path = f"/v1/parts/{model.sha256.hex()}"
     for part in (model, plan.manifest.parts[0]):
         assert part.matches(direct[0].request("GET", f"/v1/parts/{part.sha256.hex()}").content)

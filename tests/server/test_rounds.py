@@ -13,37 +13,21 @@ from edge_sdk.errors import EdgefedError, PlanError
 from edge_sdk.plan import Plan
 from edge_sdk.plan.model import Tensor
 from edge_sdk.privacy.terms import Terms
-from edge_sdk.secure_sum.ring import Ring
 from edge_sdk.wire import messages as m
-from edge_server.rounds.participations import epsilon_after
-from tests.parties import Federation, bare_plan, update
+from edge_server.rounds.events import Revoked
+from tests.parties import FRAGMENTS, Federation, bare_plan, update
 
 PUSH = np.full(100, 0.01)
 HOUR = 3600
 
 
-def key(federation, index):
-    return federation.devices[index].identity.signer.public
-
-
-def wait(federation, seconds):
-    federation.now += seconds
-    federation.coordinator.advance(federation.now)
-
-
-def end(federation):
-    result = federation.coordinator.close(federation.now)
-    federation.coordinator.finish(result, federation.now)
-    return result
-
-
 def complete_sum(federation, steps):
     """Take devices that have all joined through the rest of their sum."""
-    poll = m.Poll(federation.coordinator.publication.announcement.attempt)
-    while not federation.coordinator.closing:
+    poll = m.Poll(federation.coordinator.publication.announcement.context.attempt)
+    while not federation.closing:
         for index, instruction in [(index, federation.send(index, poll)) for index in steps]:
             federation.send(index, steps[index].send(instruction))
-    return end(federation)
+    return federation.end()
 
 
 def test_two_of_ten_abandon_the_round_and_change_nothing():
@@ -57,12 +41,12 @@ def test_two_of_ten_abandon_the_round_and_change_nothing():
 
 def test_a_device_that_trains_for_minutes_is_accepted():
     federation = Federation(bare_plan(cohort=3))
-    attempt = federation.begin().announcement.attempt
+    attempt = federation.begin().announcement.context.attempt
     steps = {index: federation.steps(index, update(PUSH)) for index in range(3)}
     for index in (0, 1):
         federation.send(index, next(steps[index]))
     for _ in range(150):
-        wait(federation, 3)
+        federation.wait(3)
         replies = [federation.send(index, kind(attempt)) for index, kind in enumerate((m.Poll, m.Poll, m.Heartbeat))]
         assert replies == [m.Wait()] * 3
     federation.send(2, next(steps[2]))
@@ -72,10 +56,10 @@ def test_a_device_that_trains_for_minutes_is_accepted():
 def test_when_every_device_dies_the_deadline_closes_the_round_and_the_next_opens():
     federation = Federation(bare_plan(cohort=3, silence=HOUR, training_deadline=60))
     federation.begin()
-    wait(federation, 59)
-    assert not federation.coordinator.closing
-    wait(federation, 2)
-    assert end(federation).report.dropped == {"missed the deadline at training": 3}
+    federation.wait(59)
+    assert not federation.closing
+    federation.wait(2)
+    assert federation.end().report.dropped == {"missed the deadline at training": 3}
     assert federation.round([update(PUSH)] * 3).report.round == 1 == federation.coordinator.checkpoint.round
 
 
@@ -83,9 +67,9 @@ def test_devices_without_examples_publish_nothing_and_the_reason_is_shown():
     federation = Federation(bare_plan(cohort=3))
     for index in range(3):
         federation.send(index, m.Leave("no_examples"))
-    wait(federation, HOUR)
+    federation.wait(HOUR)
     assert federation.coordinator.publication is None
-    assert "declined: no examples (3)" in federation.coordinator.activity
+    assert "declined: no examples (3)" in federation.coordinator.activity(federation.now).text
 
 
 def test_a_model_above_the_limit_is_refused_before_it_can_be_published():
@@ -98,8 +82,7 @@ def test_a_model_above_the_limit_is_refused_before_it_can_be_published():
 @pytest.mark.parametrize("part", ["values", "tally"])
 def test_a_sum_that_honest_devices_could_not_make_leaves_the_model_alone(part):
     federation = Federation(bare_plan(size=2000, cohort=5, server_optimizer="adam"))
-    encoding, before = federation.plan.manifest.encoding, federation.coordinator.checkpoint
-    ring = Ring(encoding.coordinates, encoding.bits, encoding.tally_slots)
+    ring, before = federation.plan.manifest.encoding.ring, federation.coordinator.checkpoint
 
     def corrupt(index, message):
         if index or not isinstance(message, m.Upload):
@@ -126,9 +109,8 @@ def test_the_spread_of_accuracy_comes_out_of_the_sum():
 
 
 def test_the_last_checkpoint_is_evaluated_by_a_round_that_takes_no_step():
-    federation = Federation(bare_plan(cohort=3, rounds=1, server_optimizer="momentum"))
+    federation = Federation(bare_plan(cohort=3, rounds=1, holdout=0.1, server_optimizer="momentum"))
     coordinator = federation.coordinator
-    coordinator.evaluates_last = True
     last = federation.round([update(PUSH)] * 3).checkpoint
     assert not coordinator.finished
     report = federation.round([update(PUSH, accuracy=0.75)] * 3).report
@@ -137,9 +119,21 @@ def test_the_last_checkpoint_is_evaluated_by_a_round_that_takes_no_step():
     assert coordinator.finished
 
 
+@pytest.mark.parametrize("settings", [{"aggregation": "plain"}, FRAGMENTS, {"groups": 3, "combine": "median"}])
+def test_the_last_evaluation_works_in_every_kind_of_sum(settings):
+    federation = Federation(bare_plan(cohort=9, rounds=1, holdout=0.1, **settings))
+    while not federation.coordinator.finished:
+        report = federation.round([update(PUSH, evaluation_loss=0.5, accuracy=0.75)] * 9).report
+    assert (report.evaluation_only, report.contributors, report.accuracy, report.evaluation_loss) == (
+        True,
+        9,
+        0.75,
+        0.5,
+    )
+
+
 def test_an_evaluation_that_keeps_failing_is_given_up():
-    federation = Federation(bare_plan(cohort=3, rounds=1))
-    federation.coordinator.evaluates_last = True
+    federation = Federation(bare_plan(cohort=3, rounds=1, holdout=0.1))
     federation.round([update(PUSH)] * 3)
     for _ in range(3):
         assert federation.round([update(PUSH)] * 3, stop_after={0: 0}).report.abandoned
@@ -152,45 +146,44 @@ def test_an_upload_counts_once_though_its_device_restarts_and_reports_it():
     for index in range(4):
         federation.send(index, next(federation.steps(index, update(PUSH))))
         if index == 0:
-            assert federation.devices[0].check_in().participations == 1
-            federation.send(0, federation.devices[0].check_in())
-    assert set(federation.coordinator.spending().values()) == {1}
-    assert end(federation).report.epsilon == epsilon_after(federation.plan.manifest, 1)
+            assert federation.devices[0].ledger.uploads == 1
+            federation.check_in(0)
+    assert set(federation.closing.spending.values()) == {1}
+    assert federation.end().report.epsilon == federation.plan.manifest.encoding.mechanism.epsilon_after(1)
 
 
 def test_a_revoked_device_is_not_waited_for():
     federation = Federation(bare_plan(cohort=4, silence=HOUR))
     federation.begin()
     steps = {index: federation.steps(index, update(PUSH)) for index in range(3)}
-    federation.coordinator.revoke(key(federation, 3))
+    federation.handle(Revoked(federation.key(3)))
     for index in steps:
         federation.send(index, next(steps[index]))
     report = complete_sum(federation, steps).report
     assert (report.contributors, report.dropped) == (3, {"revoked": 1})
 
 
-def visits(coordinator, arrivals, until):
+def visits(federation, arrivals, until):
     """Devices that check in, wait while told to, return when told to, and once selected stay busy for a minute."""
     check_in, queue, calls = (
-        m.CheckIn(coordinator.manifest.sha256),
+        m.CheckIn(federation.plan.manifest.sha256),
         [(t, b"%d" % n) for n, t in enumerate(arrivals)],
         [],
     )
     heapq.heapify(queue)
     while queue and queue[0][0] < until:
         now, device = heapq.heappop(queue)
-        coordinator.advance(now)
-        if coordinator.closing:
-            coordinator.finish(coordinator.close(now), now)
-        calls.append((now, reply := coordinator.handle(device, check_in, now)))
+        federation.wait(now - federation.now)
+        if federation.closing:
+            federation.end()
+        calls.append((now, reply := federation.request(device, check_in)))
         delay = 3 if isinstance(reply, m.Wait) else reply.retry_after if isinstance(reply, m.Dismissed) else 61
         heapq.heappush(queue, (now + delay, device))
     return calls
 
 
 def test_a_small_fleet_that_arrives_at_odd_times_meets():
-    coordinator = Federation(bare_plan(cohort=3)).coordinator
-    calls = visits(coordinator, [10, 400, 1234], until=1400)
+    calls = visits(Federation(bare_plan(cohort=3)), [10, 400, 1234], until=1400)
     sent_to = {round((now + reply.retry_after) % 60) for now, reply in calls if isinstance(reply, m.Dismissed)}
     assert sent_to == {0}
     assert min(now for now, reply in calls if isinstance(reply, m.Assignment)) < 1234 + 60
@@ -198,9 +191,9 @@ def test_a_small_fleet_that_arrives_at_odd_times_meets():
 
 @pytest.mark.parametrize("paused", [False, True])
 def test_a_large_fleet_that_arrives_at_once_comes_back_spread_out(paused):
-    coordinator = Federation(bare_plan(cohort=1000, silence=HOUR), devices=1).coordinator
-    coordinator.enrolled, coordinator.paused = 30_000, paused
-    calls = visits(coordinator, [0.0] * 30_000, until=0.001)
+    federation = Federation(bare_plan(cohort=1000, silence=HOUR), devices=1)
+    federation.order(enrolled=30_000, paused=paused)
+    calls = visits(federation, [0.0] * 30_000, until=0.001)
     seconds = Counter(int(reply.retry_after) for _, reply in calls if isinstance(reply, m.Dismissed))
     assert seconds.total() > 25_000
     assert max(seconds.values()) < 650
@@ -208,7 +201,7 @@ def test_a_large_fleet_that_arrives_at_once_comes_back_spread_out(paused):
 
 def silo(*members, **settings):
     federation = Federation(bare_plan(members=members, clip_norm=0.01, **settings))
-    federation.coordinator.members = {key(federation, index): name for index, name in enumerate(members)}
+    federation.order(members={federation.key(index): name for index, name in enumerate(members)})
     return federation
 
 
@@ -236,9 +229,9 @@ def test_only_two_members_have_an_exposure_to_accept():
 def test_no_round_starts_without_every_member():
     federation = silo("north", "south", "east", "west")
     for _ in range(100):
-        assert [federation.send(index, federation.devices[index].check_in()) for index in range(3)] == [m.Wait()] * 3
-        wait(federation, 10)
-    assert federation.coordinator.activity == "waiting for west"
+        assert [federation.check_in(index) for index in range(3)] == [m.Wait()] * 3
+        federation.wait(10)
+    assert federation.coordinator.activity(federation.now).text == "waiting for west"
 
 
 @pytest.mark.parametrize("farewell", [None, m.Leave("stopped")])
@@ -248,12 +241,12 @@ def test_a_member_can_be_away_for_hours_and_restart_and_the_sum_is_exact(farewel
     federation.send(0, next(federation.steps(0, update(9 * PUSH))))
     if farewell:
         federation.send(0, farewell)
-        assert federation.send(0, m.Poll(publication.announcement.attempt)).reason == "late"
-    wait(federation, 5 * HOUR)
+        assert federation.send(0, m.Poll(publication.announcement.context.attempt)).reason == "late"
+    federation.wait(5 * HOUR)
     steps = {1: federation.steps(1, update(PUSH))}
     assert federation.send(1, next(steps[1])) == m.Wait()
-    assert federation.coordinator.activity.endswith("waiting for north")
-    assert federation.send(0, federation.devices[0].check_in()) == publication.assignment
+    assert federation.coordinator.activity(federation.now).text.endswith("waiting for north")
+    assert federation.check_in(0) == publication.announcement.assignment
     steps[0] = federation.steps(0, update(3 * PUSH))
     federation.send(0, next(steps[0]))
     assert complete_sum(federation, steps).report.contributors == 2
@@ -262,14 +255,14 @@ def test_a_member_can_be_away_for_hours_and_restart_and_the_sum_is_exact(farewel
 
 def test_a_member_that_restarts_inside_the_sum_costs_one_attempt_and_no_deadline():
     federation = silo("north", "south", "east")
-    poll = m.Poll(federation.begin().announcement.attempt)
+    poll = m.Poll(federation.begin().announcement.context.attempt)
     steps = [federation.steps(index, update(PUSH)) for index in range(3)]
     for index in range(3):
         federation.send(index, next(steps[index]))
-    federation.send(0, federation.devices[0].check_in())
+    federation.check_in(0)
     for index in (1, 2):
         federation.send(index, steps[index].send(federation.send(index, poll)))
-    assert end(federation).report.dropped == {"restarted": 1}
+    assert federation.end().report.dropped == {"restarted": 1}
     assert federation.round([update(PUSH)] * 3).report.committed
 
 
@@ -278,8 +271,8 @@ def test_a_member_that_misses_the_deadline_abandons_the_round():
     federation.begin()
     for index in range(3):
         federation.send(index, next(federation.steps(index, update(PUSH))))
-    wait(federation, 24 * HOUR + 1)
-    assert end(federation).report.abandoned
+    federation.wait(24 * HOUR + 1)
+    assert federation.end().report.abandoned
 
 
 @given(st.integers(0, 4), st.lists(st.tuples(st.integers(0, 4), st.integers(0, 400)), max_size=6), st.integers())

@@ -43,7 +43,7 @@ def result(number):
     memory = {"velocity": np.full(100, -number, np.float32), "steps": np.array(number)}
     checkpoint = Checkpoint(number, np.full(100, number, np.float32), {}, 1 / number, 2.0, memory)
     report = RoundReport(number, None, 0.0, 1.0, 5, 4, 3, {"late": 1}, upload_bytes=10**9, accuracy=number / 100)
-    return Result(report, checkpoint, frozenset(), {})
+    return Result(report, checkpoint, frozenset())
 
 
 def commit(store, lease, number, attempt=None):

@@ -9,16 +9,13 @@ from pathlib import Path
 
 import numpy as np
 
-from edge_sdk.device.participant import Participant
-from edge_sdk.identity import Identity
-from edge_sdk.privacy.ledger import Ledger
 from edge_sdk.wire import messages as m
 from edge_sdk.wire.codec import decode, encode
 from edge_sdk.wire.transfer import PIECE_HEADER, Piece
 from edge_server.http.routes import message_limit
-from tests.parties import bare_plan, update
+from tests.parties import bare_plan
 from tests.processes import wait_for
-from tests.server.helpers import RawDevice, invite, status, with_limits
+from tests.server.helpers import RawDevice, invite, model_of, status, with_limits
 
 SIZE = 50_000
 
@@ -27,13 +24,8 @@ class Uploader(RawDevice):
     def prepare(self, plan, delta):
         while (assignment := self.send(m.CheckIn(plan.manifest.sha256))) == m.Wait():
             pass
-        identity = Identity(self.signer, self.answer.certificate, self.invite.publisher)
-        participant = Participant(identity, self.invite.terms, Ledger(), plan.manifest)
-
-        def fetch(part):
-            return self.request("GET", f"/v1/parts/{part.sha256.hex()}").content
-
-        upload = next(participant.take_part(assignment, fetch, lambda *_: update(delta), os.urandom(32)))
+        model = self.request("GET", f"/v1/parts/{model_of(assignment).sha256.hex()}").content
+        upload = self.first_step(plan, assignment, model, delta)
         self.body = encode(upload)
         self.whole = Piece(upload.attempt, hashlib.sha256(self.body).digest(), 0, len(self.body))
 

@@ -10,21 +10,21 @@ from pathlib import Path
 
 import numpy as np
 
-from edge_sdk.aggregate.path import UpdatePath
 from edge_sdk.device.net.transport import Transport
+from edge_sdk.tasks.training import TrainingTask
 from edge_sdk.wire.messages import Upload
 from edge_tools.cli import main
 
 folder, fatal_round = Path(sys.argv[1]), int(sys.argv[2])
-encode, decode, call = UpdatePath.encode, UpdatePath.decode, Transport.call
+encode, decode, call = TrainingTask.encode, TrainingTask.decode, Transport.call
 rounds = {}
 
 
-def record(path, kind, vector):
-    announcement = path.announcement
-    rounds[announcement.attempt] = announcement.round
+def record(task, kind, vector):
+    attempt, number = task.announcement.context.attempt, task.announcement.version.round
+    rounds[attempt] = number
     tally, values = vector.signed()
-    np.save(folder / f"{announcement.round}-{announcement.attempt.hex()}-{kind}.npy", np.concatenate([tally, values]))
+    np.save(folder / f"{number}-{attempt.hex()}-{kind}.npy", np.concatenate([tally, values]))
     return vector
 
 
@@ -36,7 +36,7 @@ def spy_call(self, route, request, *rest):
     return call(self, route, request, *rest)
 
 
-UpdatePath.encode = lambda self, *rest: record(self, os.getpid(), encode(self, *rest))
-UpdatePath.decode = lambda self, total, *rest: decode(self, record(self, "opened", total), *rest)
+TrainingTask.encode = lambda self, *rest: record(self, os.getpid(), encode(self, *rest))
+TrainingTask.decode = lambda self, total, *rest: decode(self, record(self, "opened", total), *rest)
 Transport.call = spy_call
 sys.exit(main(sys.argv[3:]))

@@ -6,7 +6,6 @@ from pathlib import Path
 import numpy as np
 
 from edge_sdk import Trainer
-from edge_sdk.secure_sum.ring import Ring
 from edge_server.storage import Store
 from tests import toy
 from tests.processes import snapshot
@@ -26,8 +25,7 @@ def test_five_devices_train_over_tls_and_the_sum_is_exact_when_one_is_killed(sit
     assert (status["round"], status["devices"]) == (4, 5)
     assert status["address"].startswith("https://127.0.0.1:")
 
-    encoding = plan.with_settings(cohort=5).manifest.encoding
-    ring = Ring(encoding.coordinates, encoding.bits, encoding.tally_slots)
+    ring = plan.with_settings(cohort=5).manifest.encoding.ring
     for number, devices in {1: [*survivors, victim], 2: survivors, 3: survivors, 4: survivors}.items():
         [opened] = seen.glob(f"{number}-*-opened.npy")
         parts = [np.load(str(opened).replace("opened", str(device.pid))) for device in devices]

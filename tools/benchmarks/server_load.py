@@ -9,7 +9,6 @@ import asyncio
 import asyncio.sslproto
 import copy
 import gc
-import hashlib
 import os
 import resource
 import tempfile
@@ -22,10 +21,11 @@ from typing import Any
 import numpy as np
 
 from benchmarks.server_rig import TLS, Connection, Device, Rig, blank_plan
-from edge_sdk.aggregate.path import Update, UpdatePath
+from edge_sdk.aggregate.tally import Update
 from edge_sdk.identity import Identity, certify
 from edge_sdk.keystream import Keystream
 from edge_sdk.secure_sum.pairwise.device import contribute
+from edge_sdk.tasks import Announcement, task_of
 from edge_sdk.threads import single_threaded
 from edge_sdk.wire import messages as m
 from edge_sdk.wire.codec import decode, encode
@@ -128,30 +128,27 @@ async def one_round(rig: Rig, count: int, parameters: int, dropout: float) -> No
     assignment: Any = (
         await asyncio.gather(*await _all_check_in(port, devices, encode(m.CheckIn(plan.manifest.sha256))))
     )[0]
-    announcement = decode(assignment.announcement, m.Announcement)
+    identities = {one: Identity(one.signer, certify(publisher, one.signer.public), publisher.public) for one in devices}
+    announcement = Announcement.read(assignment, identities[devices[0]], plan.manifest)
+    model = announcement.version.model
     report("check-in", cpu, count)
 
     async def download(device: Device) -> None:
         with await Connection.open(port) as connection:
-            assert announcement.model.matches(
-                await connection.request(device, f"/v1/parts/{announcement.model.sha256.hex()}")
-            )
+            assert model.matches(await connection.request(device, f"/v1/parts/{model.sha256.hex()}"))
 
     cpu = rig.cpu()
     await asyncio.gather(*map(download, devices))
-    report(f"download of {announcement.model.size:,} bytes", cpu, count)
+    report(f"download of {model.size:,} bytes", cpu, count)
 
-    path, delta = (
-        UpdatePath(plan.manifest, announcement),
-        np.random.default_rng(0).normal(size=parameters).astype(np.float32),
-    )
+    task = task_of(plan.manifest, announcement)
+    delta = np.random.default_rng(0).normal(size=parameters).astype(np.float32)
     delta *= 0.5 / np.linalg.norm(delta)
-    vector = path.encode(Update(delta, 1), Keystream(os.urandom(32)))
-    rules = path.rules(hashlib.sha256(assignment.announcement).digest(), publisher.public)
-    identities = {one: Identity(one.signer, certify(publisher, one.signer.public), publisher.public) for one in devices}
-    steps = {one: contribute(rules, identities[one], lambda: copy.deepcopy(vector)) for one in devices}
+    vector = task.encode(Update(delta, 1), Keystream(os.urandom(32)))
+    rules = task.rules(publisher.public)
+    steps = {one: contribute(rules, identities[one], copy.deepcopy(vector)) for one in devices}
     replies: dict[Device, Any] = dict.fromkeys(devices)
-    poll = encode(m.Poll(announcement.attempt))
+    poll = encode(m.Poll(announcement.context.attempt))
     for phase in ("keys", "shares", "upload", "confirmation", "reveal, unmasking and commit"):
         # The dearest moment to lose a device: its masks are in its neighbours' uploads.
         for device in devices[: round(dropout * count)] if phase == "upload" else ():
@@ -163,9 +160,9 @@ async def one_round(rig: Rig, count: int, parameters: int, dropout: float) -> No
         report(f"{phase} ({max(map(len, bodies.values())):,} bytes)", cpu, len(bodies))
         replies = dict(zip(bodies, answers, strict=True))
     assert Counter(reply.reason for reply in replies.values()) == {"contributed": len(steps)}
-    total = path.ring.of(*(len(steps) * part.astype(np.int64) for part in vector.signed()))
+    total = task.ring.of(*(len(steps) * part.astype(np.int64) for part in vector.signed()))
     with single_threaded():  # As on the server, or the last bits of the floats would differ.
-        expected = path.decode(total, len(steps), Keystream(bytes(32))).delta
+        expected = task.decode(total, len(steps), Keystream(bytes(32))).delta
     np.testing.assert_array_equal(rig.store.checkpoint().shared, expected)
     print(f"{len(steps):,} of {count:,} are in the sum, and it is exact")
 
