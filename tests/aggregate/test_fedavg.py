@@ -46,6 +46,15 @@ def fedavg_round(model, devices, weights, rate, epochs):
     model.load_state_dict({name: torch.tensor(np.rint(v) if name in whole else v) for name, v in mean.items()})
 
 
+def pretrain(model, x, y):
+    """Until the updates of the devices that hold these rows are tiny."""
+    optimizer = torch.optim.Adam(model.parameters(), 0.03)
+    while (loss := F.cross_entropy(model(x), y)) > 1e-3:
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+
+
 def next_cap(cap, sizes, number):
     """As docs/privacy.md states it: twice the geometric mean of a cohort's sizes, and halfway there after round 1."""
     wanted = 2 * np.exp(np.log(sizes).mean())
@@ -56,13 +65,16 @@ def flat(weights, names):
     return np.concatenate([np.asarray(weights[name], float).ravel() for name in names])
 
 
-def run_beside_fedavg(seed, devices, *, norm=nn.Identity, **settings):
+def run_beside_fedavg(seed, devices, *, norm=nn.Identity, pretrained=False, **settings):
     """The largest distance between the two runs' weights, over how far FedAvg has moved by the end."""
     rng = np.random.default_rng(seed)
     torch.manual_seed(seed)
     data, rare = fleet(rng, devices)
     rate, epochs = rng.choice([0.03, 0.1, 0.3]), int(rng.integers(1, 4))
     model = nn.Sequential(nn.Linear(FEATURES, 64), norm(64), nn.Tanh(), nn.Linear(64, CLASSES))
+    if pretrained:
+        common = [np.concatenate(column) for column in zip(*data[max(devices // 10, 1) :], strict=True)]
+        pretrain(model, *map(torch.tensor, common))
     optimizer = torch.optim.SGD(model.parameters(), rate)
     plan = export_plan(model, name="fleet", example=rare, loss=F.cross_entropy, optimizer=optimizer, batch_size=LARGEST)
     attempts, names = [], [name for name, _ in model.named_parameters()]
@@ -88,6 +100,12 @@ def run_beside_fedavg(seed, devices, *, norm=nn.Identity, **settings):
 def test_the_default_follows_fedavg_on_uneven_skewed_fleets(seed):
     devices, cohort = [(100, 10), (30, 10), (5, 3), (60, 20)][seed % 4]
     distance, _, _ = run_beside_fedavg(seed, devices, cohort=cohort, masked=seed < 2)
+    assert distance < 0.01
+
+
+@pytest.mark.parametrize("seed", range(30, 33))
+def test_fine_tuning_learns_the_class_that_only_a_minority_brings(seed):
+    distance, _, _ = run_beside_fedavg(seed, 30, pretrained=True, masked=False)
     assert distance < 0.01
 
 
