@@ -13,7 +13,7 @@ from android_bridge.tests.phone import Failure, Tensor, on_host, rows
 from edge_android.runner import JavaRunner, to_array
 from edge_models import keyboard
 from edge_sdk import Plan, Trainer
-from edge_sdk.device.outcome import Excused
+from edge_sdk.device.outcome import Declined
 from edge_sdk.errors import DataError, PlanError
 from edge_sdk.plan.file import TRAINING_GRAPH
 from tests.processes import wait_for
@@ -75,7 +75,7 @@ def test_cancelling_ends_a_run_that_would_take_minutes(tmp_path):
         start, result = time.process_time(), pool.submit(run, {"x0": np.eye(1024, dtype=np.float32)})
         wait_for(lambda: time.process_time() - start > 0.5)
         runner.cancel()
-        with pytest.raises(Excused, match="stopped"):
+        with pytest.raises(Declined, match="stopped"):
             result.result(30)
 
 

@@ -201,7 +201,7 @@ class Client:
         return outcome
 
     def _enrol(self) -> Outcome | None:
-        """Enrol if need be, unless stopped. The folder is made only once the server has accepted the invite."""
+        """Enrol if need be, or say why not. The folder is made only once the server has accepted the invite."""
         if self._enrolment:
             return None
         answers: list[tuple[Enrolment, m.Offer | None]] = []
@@ -221,9 +221,10 @@ class Client:
         write_record(self.folder / ENROLMENT, enrolment)
         self._enrolment = enrolment
         self._keep(state)
-        if offer and not state.participant.accept(offer):
+        refusal = state.participant.accept(offer) if offer else None
+        if offer and not refusal:
             state.persist(offer)
-        return None
+        return refusal
 
     def _open(self) -> DeviceFolder:
         assert self._enrolment

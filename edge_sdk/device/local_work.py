@@ -71,12 +71,14 @@ class LocalWork:
         assert self._trainer
         trainer, plan, identity = self._trainer, self._trainer.plan, self._folder.participant.identity
         weights, selection = read_model(plan.manifest, announcement.version.model, model)
-        if has_local := bool(plan.model.having("local")):
-            trainer.load(load_local(self._folder.path, plan.model) or plan.weights(LOCAL_WEIGHTS))
         task = task_of(plan.manifest, announcement, selection)
+        if has_local := bool(plan.model.having("local")):
+            with task.hiding_failure():
+                trainer.load(load_local(self._folder.path, plan.model) or plan.weights(LOCAL_WEIGHTS))
         update, vector = task.run(Inputs(trainer, examples, weights, self._check_interrupted), os.urandom(32))
         if has_local and update.trained:
-            save_local(self._folder.path, plan.model, trainer.weights())
+            with task.hiding_failure():
+                save_local(self._folder.path, plan.model, trainer.weights())
         return scheme_of(plan.settings).contribute(task.rules(identity.publisher), identity, vector)
 
     def _check_interrupted(self) -> bool:

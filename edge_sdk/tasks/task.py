@@ -2,7 +2,8 @@
 
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -53,17 +54,25 @@ class Task(ABC):
 
     def run(self, inputs: Inputs, seed: bytes) -> tuple[Update, Vector]:
         """`seed` must be secret: shuffling, rounding and noise come from it. Keys and masks never do."""
-        try:
-            update = self.compute(inputs, np.random.default_rng(list(derive(seed, b"training"))))
-        except Exception as error:
-            if not self.manifest.encoding.mechanism.noised:
-                raise
-            # A graph can be made to fail on chosen values, so an excuse would tell the server of them at no cost.
-            log.warning("the plan's graph failed, so this round gets only noise from this device: %s", error)
-            update = Update(np.zeros(self.manifest.model.size("shared"), np.float32), examples=0)
-        finally:
-            inputs.trainer.clear()
+        update = Update(np.zeros(self.manifest.model.size("shared"), np.float32), examples=0)
+        with self.hiding_failure():
+            try:
+                update = self.compute(inputs, np.random.default_rng(list(derive(seed, b"training"))))
+            finally:
+                inputs.trainer.clear()
         return update, self.encode(update, Keystream(derive(seed, b"rounding and noise")))
+
+    @contextmanager
+    def hiding_failure(self) -> Iterator[None]:
+        """For all work on what a graph gives. A graph can be made to fail on chosen values, so under noise an excuse
+        would tell the server of them at no cost.
+        """
+        try:
+            yield
+        except Exception as error:
+            if not self.manifest.settings.noised:
+                raise
+            log.warning("training failed, so this round may get only noise from this device: %s", error)
 
     def rules(self, publisher: bytes) -> Rules:
         settings, announcement = self.manifest.settings, self.announcement

@@ -11,6 +11,7 @@ from edge_sdk.keystream import Keystream
 from edge_sdk.plan.model import Tensor
 from edge_sdk.privacy.noise import discrete_gaussian
 from edge_sdk.tasks.download import read_model, write_model
+from edge_sdk.wire.part import Part
 from tests.parties import bare_plan
 
 
@@ -68,7 +69,7 @@ def test_a_download_is_small_and_close(bits, most_bytes):
     weights["w"] = np.random.default_rng(0).uniform(-1, 1, 100_001).astype(np.float32)
     weights["w"][:512] = 0
     data = write_model(manifest, weights, None)
-    received, selection = read_model(manifest, data)
+    received, selection = read_model(manifest, Part.of("model", data), data)
     assert selection is None and len(data) < most_bytes * 100_001
     assert np.abs(received["w"] - weights["w"]).max() <= (1.01 / 2**bits if bits < 32 else 0)
     assert not received["w"][:512].any()

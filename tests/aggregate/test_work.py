@@ -6,14 +6,17 @@ import torch
 
 from edge_sdk.plan.model import FEDERATED
 from edge_sdk.tasks.holdout import held_out
-from edge_sdk.tasks.training import blank_trainer, train
+from edge_sdk.tasks.task import Inputs
+from edge_sdk.tasks.training import blank_trainer
 from tests import toy
+from tests.parties import Federation
 
 
 def trained(rows, **settings):
-    plan = toy.plan(**settings)
+    plan = toy.plan(learning_rate=0.5, **settings)
     trainer = blank_trainer(plan)
-    return trainer, train(trainer, toy.examples(rows), plan.weights(), 0.5, np.random.default_rng(0))
+    update, _ = Federation(plan).begin().task.run(Inputs(trainer, toy.examples(rows), plan.weights()), b"seed")
+    return trainer, update
 
 
 @pytest.mark.parametrize("rows", [1, 15, 17])

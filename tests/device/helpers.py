@@ -12,8 +12,10 @@ import torch
 from torch import nn
 
 from edge_sdk import Client
+from edge_sdk.files import read_record
 from edge_sdk.plan.model import Column, Model, Tensor
 from edge_sdk.privacy.invite import Invite
+from edge_sdk.privacy.ledger import Ledger
 from edge_sdk.wire.lines import from_line, to_line
 from tests import toy
 
@@ -120,6 +122,10 @@ def contribute(client):
             return outcome
         assert visits < 10, outcome
     raise AssertionError(outcome)
+
+
+def ledger_in(folder):
+    return read_record(folder / "ledger", Ledger) or Ledger()
 
 
 def model_of(shape, dtype="float32", **column):

@@ -1,5 +1,6 @@
 """A real client against a real server."""
 
+import dataclasses
 import itertools
 import json
 import os
@@ -21,8 +22,10 @@ from edge_sdk.device.status import device_status
 from edge_sdk.device.visit import NICENESS
 from edge_sdk.errors import InviteError, StateError
 from edge_sdk.plan.file import FROZEN_WEIGHTS
+from edge_sdk.privacy.invite import Invite
 from edge_sdk.tasks.holdout import held_out
 from edge_sdk.training.runner import OnnxRunner
+from edge_sdk.wire.lines import from_line, to_line
 from tests import toy
 from tests.device.helpers import contribute, plan_with
 from tests.processes import assert_one_line, run, snapshot, wait_for
@@ -277,6 +280,8 @@ absent = ["psutil", "multiprocessing", "sqlalchemy", "starlette", "uvicorn", "ed
 sys.modules.update(dict.fromkeys([*absent, "onnxruntime"]))
 from edge_sdk import Client, ExampleStore, Readings
 from edge_sdk.training.runner import OnnxRunner
+from edge_sdk.privacy.invite import Invite
+from edge_sdk.wire.lines import from_line, to_line
 from tests import toy
 
 def runner():
@@ -298,10 +303,19 @@ def test_a_client_that_stays_outlasts_the_end_of_training(fleet, monkeypatch):
     fleet.site.output("finish")
     wait_for(lambda: fleet.site.status()["activity"].startswith("finished"))
     assert [outcome.status for outcome in client.run()] == ["finished"]
-    monkeypatch.setattr("edge_sdk.device.client._MAX_RETRY", 0.2)
+    monkeypatch.setattr("edge_sdk.device.outcome.MAX_RETRY", 0.2)
     visits = client.run(stay=True)
     assert next(visits).status == "finished"
     fleet.site.output("resume")
     wait_for(lambda: fleet.site.status()["activity"].startswith("waiting"))
     fleet.company()
     assert any(outcome.contributed for outcome in itertools.islice(visits, 50))
+
+
+def test_enrolling_says_at_once_that_the_plan_is_weaker_than_the_invite(fleet):
+    fleet.serve(toy.plan())
+    invite = from_line(fleet.invite, Invite)
+    stricter = to_line(dataclasses.replace(invite, terms=dataclasses.replace(invite.terms, minimum=50)))
+    with pytest.raises(InviteError, match="weaker than the terms"):
+        (client := fleet.client(invite=stricter)).enrol()
+    assert client.run_once().status == "refused" and not (client.folder / "offer").exists()

@@ -13,9 +13,8 @@ import pytest
 from edge_sdk import ExampleStore
 from edge_sdk.errors import StateError
 from edge_sdk.plan.file import FEDERATED_WEIGHTS, FROZEN_WEIGHTS
-from edge_sdk.privacy.ledger import Ledger
 from tests import toy
-from tests.device.helpers import contribute, plan_with
+from tests.device.helpers import contribute, ledger_in, plan_with
 from tests.processes import wait_for
 
 DOOMED = (sys.executable, Path(__file__).with_name("doomed.py"))
@@ -57,7 +56,7 @@ def test_killed_at_each_point_of_a_round(fleet, tmp_path):
         options = {"program": (*DOOMED, notes, rounds, point), "env": os.environ | {"TMPDIR": str(temporary)}}
         assert fleet.site.start("doomed", *join, **options).wait(120) == -signal.SIGKILL
         assert notes.read_text().splitlines()[-1] == point
-        assert Ledger(folder / "ledger").spent.uploads >= notes.read_text().count("uploading")
+        assert ledger_in(folder).uploads >= notes.read_text().count("uploading")
 
     life(0, "before writing offer")
     for point in POINTS:
@@ -66,7 +65,7 @@ def test_killed_at_each_point_of_a_round(fleet, tmp_path):
         contribute(client)
     assert_clean(folder, plan, examples)
     assert not list(temporary.iterdir())
-    spent = Ledger(folder / "ledger").spent
+    spent = ledger_in(folder)
     assert spent.uploads > len(POINTS) and spent.rho == pytest.approx(spent.uploads * plan.manifest.encoding.cost)
 
 
@@ -104,9 +103,9 @@ def test_with_the_disk_full_nothing_is_sent_that_the_ledger_cannot_record(fleet,
             client.examples.append(*examples)
     assert (outcome.status, outcome.detail, outcome.round) == ("failed", "File too large", 2)
     assert outcome.upload_bytes < upload - plan.model.size("shared")
-    assert Ledger(client.folder / "ledger").spent.uploads == 1
+    assert ledger_in(client.folder).uploads == 1
     assert contribute(client).round == 2
-    assert Ledger(client.folder / "ledger").spent.uploads == 2
+    assert ledger_in(client.folder).uploads == 2
     assert_clean(client.folder, plan, examples)
     assert all(other.poll() is None for other in others)
 
@@ -127,12 +126,12 @@ def test_cut_connections(fleet):
     outcome = client.run_once()
     assert outcome.contributed and relay.cuts == {"down": [], "up": []}
     assert relay.passed["down"] - before < 1.3 * whole.download_bytes
-    assert Ledger(client.folder / "ledger").spent.uploads == 3
+    assert ledger_in(client.folder).uploads == 3
 
     # The network goes away for good in the middle of the upload, which the server may have seen.
     relay.close_after_cut, relay.cuts["up"] = True, [whole.upload_bytes // 2]
     assert client.run_once().status == "unreachable"
-    assert Ledger(client.folder / "ledger").spent.uploads == 4
+    assert ledger_in(client.folder).uploads == 4
     relay.closed = False
     assert contribute(client).round == 4
     assert_clean(client.folder, plan, examples)

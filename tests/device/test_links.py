@@ -7,10 +7,9 @@ import pytest
 from benchmarks.link import Link
 from edge_sdk.device.net.transport import Transport
 from edge_sdk.device.status import device_status
-from edge_sdk.privacy.ledger import Ledger
 from edge_sdk.wire import messages as m
 from tests import toy
-from tests.device.helpers import contribute
+from tests.device.helpers import contribute, ledger_in
 from tests.processes import wait_for
 from tests.server.helpers import status
 
@@ -78,7 +77,7 @@ def test_transfers_that_are_cut_again_and_again_resume_and_are_debited_once(flee
     fleet.company()
     assert_in_the_first_attempt(fleet, client.run_once())
     assert link.cuts >= 4, "no upload fits between two cuts, so this one was resumed"
-    assert Ledger(client.folder / "ledger").spent.uploads == 1
+    assert ledger_in(client.folder).uploads == 1
 
 
 @pytest.mark.parametrize(("way", "after"), [("down", MODEL_BYTES // 2), ("up", UPLOAD_BYTES // 2)])

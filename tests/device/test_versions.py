@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from edge_sdk.device.state.enrolment import read_plan
+from edge_sdk.device.participant import read_offer
 from edge_sdk.errors import ProtocolError
 from edge_sdk.identity import Signer
 from edge_sdk.wire import messages as m
@@ -83,4 +83,4 @@ def test_a_plan_with_an_unknown_field_ends_join_whether_or_not_it_is_enrolled(fl
 def test_an_unreadable_plan_that_the_server_did_not_sign_asks_for_no_upgrade():
     publisher = Signer()
     with pytest.raises(ProtocolError, match="signature"):
-        read_plan(m.Offer(b"damaged", bytes(64)), publisher.public)
+        read_offer(m.Offer(b"damaged", bytes(64)), publisher.public)

@@ -1,20 +1,27 @@
 """Each guard of the privacy design: a check that it holds against a dishonest server, and the edit that removes it."""
 
 import dataclasses
+import math
 import tempfile
 from pathlib import Path
+from unittest.mock import Mock, patch
 
 import numpy as np
 import pytest
 
-from edge_sdk.aggregate.budget import NOISED_TALLY_NORM
 from edge_sdk.aggregate.path import UpdatePath
-from edge_sdk.device.outcome import Excused
+from edge_sdk.device import local_work
+from edge_sdk.device.conditions import Policy
 from edge_sdk.device.participant import Participant, read_offer
+from edge_sdk.device.state.files import LEDGER
+from edge_sdk.device.state.folder import DeviceFolder
+from edge_sdk.device.visit import Visit
 from edge_sdk.errors import ProtocolError
-from edge_sdk.identity import Signer
+from edge_sdk.files import read_record
+from edge_sdk.identity import Signer, verify
 from edge_sdk.keystream import Keystream
-from edge_sdk.privacy.ledger import Ledger, Spent
+from edge_sdk.plan.model import Tensor
+from edge_sdk.privacy.ledger import Ledger
 from edge_sdk.privacy.terms import Terms
 from edge_sdk.secure_sum.fragments import FRAGMENT_BYTES, FragmentCollector, _binding, split_update
 from edge_sdk.secure_sum.pairwise.cards import CARD_BYTES, Card, own_mask, pair_mask
@@ -22,17 +29,21 @@ from edge_sdk.secure_sum.pairwise.device import contribute
 from edge_sdk.secure_sum.pairwise.server import PairwiseCollector
 from edge_sdk.secure_sum.ring import Ring
 from edge_sdk.secure_sum.rules import Abandoned, Rules, exchange_key
+from edge_sdk.tasks import Announcement, task_of
+from edge_sdk.tasks.training import TrainingTask
 from edge_sdk.wire import messages as m
 from edge_sdk.wire.bits import to_bitmap
-from edge_sdk.wire.codec import encode
 from edge_sdk.wire.lines import ShufflerAddress, from_line
+from edge_server.rounds.publication import make_offer
 from edge_server.shuffler.state import ShufflerState
 from tests.parties import FRAGMENTS, PUBLISHER, Federation, bare_plan, identity, run_sum, update
 
 GUARDS = []
 RULES = Rules(b"attempt", b"context", PUBLISHER.public, Ring(64, 16, 1), capacity=6, minimum=5)
-DEVICE, TERMS, PARTICIPANT = "pairwise_device.py", "privacy/terms.py", "participant.py"
-FRAGMENT_FILE, PATH = "secure_sum/fragments.py", "update/path.py"
+DEVICE, TERMS, PARTICIPANT = "pairwise/device.py", "privacy/terms.py", "participant.py"
+FRAGMENT_FILE, PATH = "secure_sum/fragments.py", "aggregate/path.py"
+ANNOUNCEMENT, MECHANISMS, EVALUATION = "tasks/announcement.py", "privacy/mechanisms.py", "tasks/evaluation.py"
+NOISED_TALLY_NORM = 512
 
 
 def guard(file, code, replacement="True"):
@@ -45,7 +56,7 @@ def guard(file, code, replacement="True"):
 
 def group(rules=RULES):
     devices = [identity() for _ in range(rules.capacity)]
-    return {device.signer.public: contribute(rules, device, rules.ring.zeros) for device in devices}
+    return {device.signer.public: contribute(rules, device, rules.ring.zeros()) for device in devices}
 
 
 def lie(kind, change, cause):
@@ -72,13 +83,13 @@ def a_small_group_is_refused():
     lie(m.Roster, lambda roster, _: {"size": 4, "cards": roster.cards[: 4 * CARD_BYTES]}, "has 4 devices")
 
 
-@guard("secure_sum/pairwise.py", "verify_enrolment(rules.publisher, card.identity, card.certificate)")
+@guard("pairwise/cards.py", "verify_enrolment(rules.publisher, card.identity, card.certificate)")
 def keys_of_a_device_that_is_not_enrolled_are_refused():
     stranger = next(contribute(RULES, identity(Signer()), None)).card
     lie(m.Roster, lambda roster, _: with_card(roster, stranger), "enrolment")
 
 
-@guard("secure_sum/pairwise.py", "verify(card.identity,", "(card.identity,")
+@guard("pairwise/cards.py", "verify(card.identity,", "(card.identity,")
 def keys_from_another_round_are_refused():
     stale = next(contribute(dataclasses.replace(RULES, context=b"earlier"), identity(), None)).card
     lie(m.Roster, lambda roster, _: with_card(roster, stale), "round keys")
@@ -124,7 +135,7 @@ def relaying(collector):
     return collector
 
 
-@guard("secure_sum/pairwise.py", "roster_hash, survivors)", "roster_hash)")
+@guard("pairwise/cards.py", "roster_hash, survivors)", "roster_hash)")
 def devices_that_are_told_different_survivors_reveal_nothing():
     collector = PairwiseCollector(RULES)
 
@@ -136,7 +147,7 @@ def devices_that_are_told_different_survivors_reveal_nothing():
         run_sum(relaying(collector), group(), instruct=instruct)
 
 
-@guard("secure_sum/pairwise.py", "roster_hash, survivors)", "survivors)")
+@guard("pairwise/cards.py", "roster_hash, survivors)", "survivors)")
 def devices_that_are_shown_different_rosters_reveal_nothing():
     """In a large group, one device is shown a roster that differs only in places whose cards it never sees."""
     rules = dataclasses.replace(RULES, capacity=120, minimum=81)
@@ -164,30 +175,29 @@ def a_device_answers_one_unmask_request():
 @guard(DEVICE, "masks[self.place] = own_mask(self.seed, self.rules)")
 def the_pairwise_masks_alone_do_not_open_the_sum():
     collector = PairwiseCollector(RULES)
-    collector.open = lambda: collector._total
+    collector.open = lambda: collector.total
     assert run_sum(collector, group()).values.any()
 
 
-@guard("secure_sum/pairwise.py", ' mask", rules.context)', ' mask")')
+@guard("pairwise/cards.py", ' mask", rules.context)', ' mask")')
 def masks_depend_on_the_plan_and_the_model():
     other, card = (
         dataclasses.replace(RULES, context=b"another"),
-        Card.read(next(contribute(RULES, identity(), None)).card, RULES),
+        Card.read(next(contribute(RULES, identity(), None)).card, RULES, verify),
     )
     assert own_mask(b"seed", RULES) != own_mask(b"seed", other)
     assert pair_mask(exchange_key(b""), card, RULES) != pair_mask(exchange_key(b""), card, other)
 
 
-@guard("secure_sum/shamir.py", "os.urandom(", "bytes(")
+@guard("pairwise/shamir.py", "os.urandom(", "bytes(")
 def a_seed_cannot_reach_keys_and_each_attempt_has_fresh_ones():
     federation = Federation(bare_plan(cohort=3))
-    published, device = federation.begin(), federation.devices[0]
-    arguments = (published.assignment, lambda _: published.model, lambda *_: update(np.ones(100)), b"the same seed")
-    first, second = (next(device.take_part(*arguments)).card for _ in range(2))
+    federation.begin()
+    first, second = (next(federation.steps(0, update(np.ones(100)), seed=b"the same seed")).card for _ in range(2))
     assert first[32:64] != second[32:64] and first[64:96] != second[64:96]
 
 
-@guard("secure_sum/collector.py", "if answered < needed", "if False")
+@guard("secure_sum/plain.py", "if answered < needed", "if False")
 def the_server_abandons_a_sum_with_too_few_devices():
     collector = FragmentCollector(RULES, PUBLISHER, [])
     device = identity()
@@ -196,34 +206,73 @@ def the_server_abandons_a_sum_with_too_few_devices():
 
 
 def take_part(change=lambda published: {}, *, ledger=None, **settings):
+    """A device's first message of the sum, or else its outcome."""
     federation = Federation(bare_plan(cohort=3, **settings))
-    published, device = federation.begin(), federation.devices[0]
-    given = {"assignment": published.assignment, "fetch": lambda _: published.model} | change(published)
-    device = dataclasses.replace(device, ledger=ledger or device.ledger)
-    return next(device.take_part(**given, train=lambda *_: update(np.ones(100)), seed=b""))
+    given = change(federation.begin())
+    federation.devices[0].ledger = ledger or Ledger()
+    try:
+        return next(federation.steps(0, update(np.ones(100)), **given))
+    except StopIteration as end:
+        return end.value
 
 
-@guard(PARTICIPANT, "verify(self.identity.publisher,", "(self.identity.publisher,")
-def an_unsigned_round_is_refused():
+def altered(announcement, version=None, context=None, **signatures):
+    """An assignment with some fields changed and signed anew, unless a signature is given."""
+    new_version = dataclasses.replace(announcement.version, **version or {})
+    new_context = dataclasses.replace(announcement.context, **context or {})
+    signed = Announcement.sign(new_version, new_context, PUBLISHER).assignment
+    return {"assignment": dataclasses.replace(signed, **signatures)}
+
+
+@guard(ANNOUNCEMENT, "identity.verify(identity.publisher, assignment.context_signature,", "(0,")
+def an_unsigned_context_is_refused():
     def change(published):
-        forged = encode(dataclasses.replace(published.announcement, clip_norm=1e-3))
-        return {"assignment": dataclasses.replace(published.assignment, announcement=forged)}
+        signature = published.announcement.assignment.context_signature
+        return altered(published.announcement, context={"clip_norm": 1e-3}, context_signature=signature)
 
-    with pytest.raises(ProtocolError, match="signature on the round"):
+    with pytest.raises(ProtocolError, match="signature on the sum's context"):
         take_part(change)
 
 
-@guard(PARTICIPANT, "part.matches(model)")
+@guard(ANNOUNCEMENT, "identity.verify(identity.publisher, assignment.version_signature,", "(0,")
+def an_unsigned_model_version_is_refused():
+    def change(published):
+        signature = Signer().sign("model version", published.announcement.context.version)
+        return altered(published.announcement, version_signature=signature)
+
+    with pytest.raises(ProtocolError, match="signature on the model version"):
+        take_part(change)
+
+
+@guard(ANNOUNCEMENT, "context.version != _sha256(assignment.version)", "False")
+def a_sum_is_bound_to_its_model_version():
+    """Otherwise one device of a sum could be given a model of its own, and the masks would still cancel."""
+    with pytest.raises(ProtocolError, match="for another model"):
+        take_part(lambda published: altered(published.announcement, version={"learning_rate": 0.0}))
+
+
+@guard(ANNOUNCEMENT, "return _sha256(self.assignment.context)", "return self.context.attempt")
+def keys_and_masks_are_bound_to_the_whole_context():
+    announcement = Federation(bare_plan(cohort=3)).begin().announcement
+    changes = [{}, {"version": bytes(32)}, {"task": "evaluation"}, {"clip_norm": 1e-3}]
+    contexts = [dataclasses.replace(announcement.context, **change) for change in changes]
+    tasks = [
+        task_of(bare_plan(cohort=3).manifest, Announcement.sign(announcement.version, c, PUBLISHER)) for c in contexts
+    ]
+    assert len({task.rules(PUBLISHER.public).context for task in tasks}) == len(changes)
+
+
+@guard("tasks/download.py", "signed.matches(data)")
 def another_model_than_the_signed_one_is_refused():
     with pytest.raises(ProtocolError, match="not the one that was signed"):
-        take_part(lambda published: {"fetch": lambda _: published.model[:-9] + b"\1" + published.model[-8:]})
+        take_part(lambda published: {"model": published.model[:-9] + b"\1" + published.model[-8:]})
 
 
-@guard(PARTICIPANT, "announcement.manifest != self.manifest.sha256", "False")
+@guard(ANNOUNCEMENT, "version.manifest != manifest.sha256", "False")
 def a_round_of_another_plan_is_refused():
     other = Federation(bare_plan(cohort=4)).begin()
     with pytest.raises(ProtocolError, match="another plan"):
-        take_part(lambda _: {"assignment": other.assignment, "fetch": lambda _: other.model})
+        take_part(lambda _: {"assignment": other.announcement.assignment, "model": other.model})
 
 
 @guard(PARTICIPANT, "verify(publisher, offer.signature,", "(publisher, offer.signature,")
@@ -233,31 +282,65 @@ def an_unsigned_plan_is_refused():
         read_offer(m.Offer(manifest.encoded, Signer().sign("plan", manifest.sha256)), PUBLISHER.public)
 
 
-@guard(PARTICIPANT, "self.ledger.debit(self.manifest.encoding.cost)")
-def the_ledger_is_on_disk_before_the_upload_exists():
-    with tempfile.TemporaryDirectory() as folder:
-        assert isinstance(take_part(ledger=Ledger(Path(folder, "ledger")), epsilon=8, **FRAGMENTS), m.Upload)
-        spent = Ledger(Path(folder, "ledger")).spent
-        assert spent.uploads == 1 and spent.rho > 0
+@guard(PARTICIPANT, "yield Persist(self.ledger)")
+@guard("device/visit.py", "self._folder.persist(record)")
+def the_ledger_is_on_disk_before_the_upload_leaves():
+    federation = Federation(bare_plan(cohort=3, epsilon=8, **FRAGMENTS))
+    assignment, device, found = federation.begin().announcement.assignment, federation.devices[0], []
+
+    def call(path, request, expected):
+        if isinstance(request, m.CheckIn):
+            return assignment
+        found.append((type(request), read_record(folder.path / LEDGER, Ledger)))
+        return m.Dismissed("contributed", 0.0)
+
+    with tempfile.TemporaryDirectory() as path:
+        enrolment = Mock(identity=device.identity, invite=Mock(terms=device.terms))
+        folder = DeviceFolder(Path(path), enrolment, Policy(), Mock(call=call, sent=0, received=0, overhead=0))
+        folder.participant.manifest = federation.plan.manifest
+        work = Mock(prepare=lambda _: ([0],), contribute=lambda *_: iter([m.Upload(b"", b"")]))
+        assert Visit(folder, work, lambda: None).run().contributed
+        folder.close()
+    assert found == [(m.Upload, Ledger(1, federation.plan.manifest.encoding.mechanism.cost))]
 
 
-@guard(PARTICIPANT, "spent.uploads >= settings.participations", "False")
+@guard(MECHANISMS, "uploads < self.participations")
 def a_device_stops_at_its_cap():
-    with pytest.raises(Excused, match="budget"):
-        take_part(ledger=Ledger(spent=Spent(5, 0.0)), epsilon=8, participations=5)
+    assert "budget is spent" in str(take_part(ledger=Ledger(5, 0.0), epsilon=8, participations=5))
 
 
 @guard(PARTICIPANT, "self.terms.affords(", "bool(")
 def a_device_stops_at_its_epsilon_whatever_plans_it_was_spent_on():
-    with pytest.raises(Excused, match="budget"):
-        take_part(ledger=Ledger(spent=Spent(1, 1.0)), epsilon=8, participations=5)
+    assert "budget is spent" in str(take_part(ledger=Ledger(1, 1.0), epsilon=8, participations=5))
+
+
+@guard(PARTICIPANT, "ready = None if obstacle else manifest", "ready = manifest")
+def a_device_without_budget_takes_no_assignment():
+    federation = Federation(bare_plan(cohort=3, epsilon=8, participations=5))
+    assignment, device = federation.begin().announcement.assignment, federation.devices[0]
+    device.ledger = Ledger(5, 0.0)
+    next(visit := device.visit())
+    with pytest.raises(ProtocolError, match="answered a check-in with Assignment"):
+        visit.send(assignment)
+
+
+def offer_of(**settings):
+    return make_offer(bare_plan(**settings).manifest, PUBLISHER)
 
 
 def weaker(terms, plan, cause):
     enrolled = Terms.of(bare_plan(**terms).settings)
-    Participant(identity(), enrolled, Ledger(), bare_plan(**terms | {"rounds": 200, "cohort": 100}).manifest)
-    with pytest.raises(Excused, match=cause):
-        Participant(identity(), enrolled, Ledger(), bare_plan(**plan).manifest)
+    assert not Participant(identity(), enrolled).accept(offer_of(**terms | {"rounds": 200, "cohort": 100}))
+    device = Participant(identity(), enrolled)
+    assert cause in str(device.accept(offer_of(**plan))) and device.manifest is None
+
+
+@guard(PARTICIPANT, "self.terms.objection(manifest, self.manifest)", "None")
+def a_visit_ends_at_a_plan_that_is_weaker_than_the_terms():
+    device = Participant(identity(), Terms.of(bare_plan().settings))
+    next(visit := device.visit())
+    with pytest.raises(StopIteration, match="weaker than the terms"):
+        visit.send(offer_of(aggregation="plain"))
 
 
 @guard(TERMS, "plan.minimum < self.minimum", "False")
@@ -284,12 +367,11 @@ def masking_with_only_some_neighbours_is_refused_unless_the_terms_say_so():
         assert (stored_by_the_first_release.objection(bare_plan(cohort=later).manifest) is None) == accepted
 
 
-@guard(TERMS, "(old.model, old.parts) != (new.model, new.parts)", "False")
+@guard(TERMS, "(accepted.model, accepted.parts) != (manifest.model, manifest.parts)", "False")
 def under_noise_another_model_is_refused():
-    first = bare_plan(100, epsilon=8).manifest
-    terms = Terms.of(first.settings)
-    assert terms.objection_to_change(first, bare_plan(100, epsilon=8, epochs=2).manifest) is None
-    assert terms.objection_to_change(first, bare_plan(101, epsilon=8).manifest)
+    device = Federation(bare_plan(100, epsilon=8), devices=1).devices[0]
+    assert device.accept(offer_of(size=100, epsilon=8, epochs=2)) is None
+    assert device.accept(offer_of(size=101, epsilon=8))
 
 
 @guard(TERMS, "plan.collusion < self.collusion", "False")
@@ -314,7 +396,7 @@ def a_higher_cost_is_refused_however_it_is_labelled():
 
 
 def norms(delta, count):
-    path = Federation(bare_plan(len(delta), cohort=3, epsilon=8, noise="central")).begin().path
+    path = Federation(bare_plan(len(delta), cohort=3, epsilon=8, noise="central")).begin().task.path
     stream = Keystream(bytes(32))
     integers = [path.encode(update(delta), stream).signed()[1].astype(float) for _ in range(count)]
     return np.linalg.norm(integers, axis=1) / path.encoding.norm_limit
@@ -325,20 +407,28 @@ def rounding_never_takes_an_update_past_its_accounted_norm():
     assert 0.99 < norms(np.random.default_rng(0).normal(size=3000), 400).max() <= 1
 
 
-@guard(PATH, "if self.devices_add_noise:", "if False:")
+@guard(MECHANISMS, "if party != self.added_by:", "if True:")
 def devices_add_their_noise():
     federation = Federation(bare_plan(cohort=3, epsilon=8))
-    assert federation.begin().path.encode(update(np.zeros(100)), Keystream(bytes(32))).values.any()
+    assert federation.begin().task.path.encode(update(np.zeros(100)), Keystream(bytes(32))).values.any()
 
 
-@guard("update/noised_tally.py", "2 * within(entry.accuracy, 0, 1)", "2 * entry.accuracy")
+@guard("aggregate/layout.py", "np.square(values).sum() <= field.max_square * self.unit**2")
+def no_figure_takes_a_field_past_its_accounted_norm():
+    layout = bare_plan(epsilon=8).manifest.encoding.tally.layout
+    slots = layout.write({field.name: np.full(field.size, 123456.0) for field in layout.fields})
+    assert np.linalg.norm(slots[1:]) <= layout.sensitivity == NOISED_TALLY_NORM
+
+
+@guard("aggregate/metrics.py", "2 * within(accuracy, 0, 1)", "2 * accuracy")
 def no_accuracy_takes_a_noised_tally_past_its_accounted_norm():
-    path = Federation(bare_plan(cohort=3, epsilon=8, noise="central")).begin().path
+    path = Federation(bare_plan(cohort=3, epsilon=8, noise="central")).begin().task.path
     tally = path.encode(update(np.ones(100), accuracy=123456.0), Keystream(bytes(32))).signed()[0]
     assert np.linalg.norm(tally[1:]) <= NOISED_TALLY_NORM
+    assert tally[4] == 256  # It is held to its range, not left out.
 
 
-@guard(PARTICIPANT, "if not path.noised:", "if True:")
+@guard("tasks/task.py", "if not self.manifest.settings.noised:", "if True:")
 def under_noise_a_graph_that_fails_is_no_excuse():
     federation = Federation(bare_plan(cohort=3, epsilon=8))
     federation.begin()
@@ -349,14 +439,96 @@ def under_noise_a_graph_that_fails_is_no_excuse():
     assert isinstance(next(federation.steps(0, fail)), m.Keys)
 
 
-@guard(PATH, "if self.noised:  # The account", "if False:  # The account")
+@guard(PATH, "if self.mechanism.noised:  # The account", "if False:  # The account")
 def under_noise_the_server_has_no_say_in_the_scale():
     federation = Federation(bare_plan(cohort=3, epsilon=8, noise="central"))
-    honest = federation.begin().announcement
+    honest = federation.begin().announcement.context
     coarser = dataclasses.replace(honest, sum_limit=2 * honest.sum_limit)
-    paths = (UpdatePath(federation.plan.manifest, announcement) for announcement in (honest, coarser))
+    paths = (UpdatePath(federation.plan.manifest, context) for context in (honest, coarser))
     first, second = (path.encode(update(np.ones(100)), Keystream(bytes(32))).pack() for path in paths)
     assert first == second
+
+
+@guard("device/local_work.py", "with task.hiding_failure():", "if True:")
+def under_noise_local_parameters_that_cannot_be_kept_are_no_excuse():
+    """Whether they are stored, and so whether that can fail, depends on what the graph gave."""
+    federation = Federation(bare_plan(extra=[Tensor("own", (2,), role="local")], cohort=3, epsilon=8))
+    published, folder = federation.begin(), Mock(participant=federation.devices[0])
+    for failing in ("load_local", "save_local"):
+        work = local_work.LocalWork(folder, (), None)
+        work._trainer = Mock(plan=federation.plan)
+        with (
+            patch.multiple(local_work, load_local=Mock(), save_local=Mock()),
+            patch.object(local_work, failing, side_effect=AssertionError("a tensor has another shape")) as failed,
+            patch.object(TrainingTask, "compute", return_value=update(np.ones(100))),
+        ):
+            assert isinstance(next(work.contribute((), published.announcement, published.model)), m.Keys)
+        assert failed.called
+
+
+def evaluation_of(federation):
+    """The running attempt's announcement, as that of an evaluation."""
+    announcement = federation.begin().announcement
+    context = dataclasses.replace(announcement.context, task="evaluation")
+    return Announcement.sign(announcement.version, context, PUBLISHER)
+
+
+def evaluation_slots(noise, accuracy, count):
+    """What one device adds to each of `count` sums, what the server then reads from them, and the mechanism."""
+    federation = Federation(bare_plan(cohort=10, epsilon=8, noise=noise))
+    task, stream = task_of(federation.plan.manifest, evaluation_of(federation)), Keystream(bytes(32))
+    vectors = [task.encode(update([], 0, evaluation_loss=1e9, accuracy=accuracy), stream) for _ in range(count)]
+    with patch.object(type(task._layout), "read", autospec=True, side_effect=type(task._layout).read) as read:
+        for vector in vectors:
+            task.decode(vector, 1, stream)
+    assert not any(len(vector.values) for vector in vectors)
+    sent, opened = [vector.signed()[0] for vector in vectors], [call.args[1] for call in read.call_args_list]
+    return np.array(sent)[:, 1:], np.array(opened)[:, 1:], federation.plan.manifest.encoding.mechanism
+
+
+def assert_costs_what_is_debited(slots, mechanism):
+    """By the noise that is measured, for a device that can move the slots by √2 · 256."""
+    variance = slots.var(axis=0).mean()
+    assert variance and 0.95 < 2 * 256**2 / (2 * mechanism.honest * variance) / mechanism.cost < 1.05
+
+
+@guard(EVALUATION, 'self._mechanism.add_noise("device", tally, _NO_VALUES, stream)', "(tally, _NO_VALUES)")
+def devices_add_their_noise_to_an_evaluation():
+    sent, _, mechanism = evaluation_slots("local", 0.5, 2000)
+    assert_costs_what_is_debited(sent, mechanism)
+
+
+@guard(EVALUATION, 'self._mechanism.add_noise("server", *total.signed(), stream)', "total.signed()")
+def the_server_adds_central_noise_to_an_evaluation():
+    _, opened, mechanism = evaluation_slots("central", 0.5, 2000)
+    assert_costs_what_is_debited(opened, mechanism)
+
+
+@guard(MECHANISMS, "sigma = sensitivity / math.sqrt(", "sigma = 0.9 * sensitivity / math.sqrt(")
+def an_evaluation_costs_no_more_than_is_debited():
+    sent, _, mechanism = evaluation_slots("distributed", 0.5, 2000)
+    assert_costs_what_is_debited(sent, mechanism)
+
+
+@guard("aggregate/metrics.py", "size=2 + BINS, max_square=2", "size=2 + BINS, max_square=1")
+def an_evaluation_is_accounted_with_the_norm_that_it_can_have():
+    sent, _, mechanism = evaluation_slots("local", None, 2000)
+    assert_costs_what_is_debited(sent, mechanism)
+
+
+@guard("aggregate/metrics.py", "2 * within(accuracy, 0, 1)", "2 * accuracy")
+def an_evaluation_stays_within_its_accounted_norm():
+    for accuracy in (None, 0.0, 1.0, -1e30, 123456.0, math.inf, math.nan):
+        assert 0 < np.linalg.norm(evaluation_slots("central", accuracy, 1)[0]) <= math.sqrt(2) * 256
+
+
+@guard(PARTICIPANT, "self.ledger = self.ledger.debited(mechanism.cost)")
+def an_evaluation_is_debited_like_a_training_round():
+    federation = Federation(bare_plan(cohort=3, epsilon=8, **FRAGMENTS))
+    assignment = evaluation_of(federation).assignment
+    steps = federation.steps(0, update([], 0, accuracy=0.5), assignment=assignment)
+    assert len(next(steps).vector) == 8 * 13
+    assert federation.persisted.get(0) == Ledger(1, federation.plan.manifest.encoding.mechanism.cost)
 
 
 def batch_for(shuffler, devices, *, minimum=5, publisher=PUBLISHER):

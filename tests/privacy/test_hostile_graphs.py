@@ -6,19 +6,19 @@ from functools import cache
 
 import numpy as np
 import onnx
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from onnx import TensorProto, helper, numpy_helper
 
-from edge_sdk.aggregate.budget import NOISED_TALLY_NORM
 from edge_sdk.plan import Plan
 from edge_sdk.plan.file import EVALUATION_GRAPH, TRAINING_GRAPH
-from edge_sdk.tasks import training as work
+from edge_sdk.tasks import Announcement, task_of
 from edge_sdk.training.names import BATCH, EARLIER_SUMS, NEXT, WEIGHT
 from edge_sdk.wire import messages as m
 from edge_sdk.wire.codec import encode
 from tests import toy
-from tests.parties import Federation
+from tests.parties import PUBLISHER, Federation, Rows
 
 SECRETS = (0.0, 21.75, -3e38)
 """One value of a device's examples, which the graphs try to get out."""
@@ -74,8 +74,8 @@ def honest_plan():
     return toy.plan(cohort=3, epsilon=1, noise="central", aggregation="plain")
 
 
-def hostile_plan(evaluation, evaluation_failure, loss, change, training_failure):
-    plan = honest_plan()
+def hostile_plan(evaluation, evaluation_failure, loss, change, training_failure, holdout=0.0):
+    plan = honest_plan().with_settings(holdout=holdout)
     evaluating, training = Graph(plan, evaluation_failure), Graph(plan, training_failure)
     evaluating.inputs.append(helper.make_tensor_value_info(EARLIER_SUMS, TensorProto.FLOAT, [None]))
     for name, output in zip(("loss", "sums", "correct", "count"), evaluation, strict=True):
@@ -87,16 +87,32 @@ def hostile_plan(evaluation, evaluation_failure, loss, change, training_failure)
     return Plan.assemble(plan.name, plan.model, plan.settings, plan.weights(), files)
 
 
-def upload_with(secret, federation, index):
-    published, device = federation.coordinator.publication, federation.devices[index]
+def announce(federation, task="training"):
+    announcement = federation.begin().announcement
+    context = dataclasses.replace(announcement.context, task=task)
+    return task_of(federation.plan.manifest, Announcement.sign(announcement.version, context, PUBLISHER))
+
+
+def upload_with(secret, federation, index, task):
     x, y = toy.examples(12)
     x[:, 0] = secret
+    steps = federation.steps(index, Rows((x, y)), assignment=task.announcement.assignment, seed=b"seed")
+    message = next(steps)
+    with pytest.raises(StopIteration, match="contributed"):
+        steps.send(m.Dismissed("contributed", 0.0))
+    return message, federation.persisted[index]
 
-    def train(weights, rate, rng):
-        return work.train(work.blank_trainer(federation.plan), (x, y), weights, rate, rng)
 
-    (message,) = device.take_part(published.assignment, lambda _: published.model, train, b"seed")
-    return message, device.ledger.spent
+def assert_bounded_and_alike(federation, task, tally_norm):
+    encoding, told = federation.plan.manifest.encoding, set()
+    for index, secret in enumerate(SECRETS):
+        message, spent = upload_with(secret, federation, index, task)
+        assert isinstance(message, m.Upload)
+        tally, values = task.ring.unpack(message.vector).signed()
+        assert tally[0] == 1 and np.linalg.norm(tally[1:].astype(float)) <= tally_norm
+        assert np.linalg.norm(values.astype(float)) <= encoding.norm_limit
+        told.add((encode(dataclasses.replace(message, vector=bytes(len(message.vector)))), spent))
+    assert len(told) == 1 and spent.rho == encoding.mechanism.cost
 
 
 @settings(max_examples=300)
@@ -105,27 +121,32 @@ def test_no_output_or_failure_passes_the_bound_or_changes_what_the_server_is_tol
     evaluation, evaluation_failure, loss, change, training_failure
 ):
     federation = Federation(hostile_plan(evaluation, evaluation_failure, loss, change, training_failure))
-    path, told = federation.begin().path, set()
-    for index, secret in enumerate(SECRETS):
-        message, spent = upload_with(secret, federation, index)
-        assert isinstance(message, m.Upload)
-        tally, values = path.ring.unpack(message.vector).signed()
-        assert tally[0] == 1 and np.linalg.norm(tally[1:].astype(float)) <= NOISED_TALLY_NORM
-        assert np.linalg.norm(values.astype(float)) <= path.encoding.norm_limit
-        told.add((encode(dataclasses.replace(message, vector=bytes(len(message.vector)))), spent))
-    assert len(told) == 1 and spent.rho == path.encoding.cost
+    assert_bounded_and_alike(federation, announce(federation), 2 * 256)
 
 
-def test_these_graphs_do_read_the_secret_and_do_fail_on_it(caplog):
+@settings(max_examples=150)
+@given(st.tuples(outputs, outputs, outputs, outputs), failures, st.sampled_from([0.0, 0.05, 0.5, 0.5, 0.5]))
+def test_nor_does_any_in_an_evaluation(evaluation, failure, holdout):
+    """With a small share, the secret also decides whether any row is held out."""
+    federation = Federation(hostile_plan(evaluation, failure, (0.0, 1.0, ()), (0.0, 0.0), None, holdout))
+    assert_bounded_and_alike(federation, announce(federation, "evaluation"), math.sqrt(2) * 256)
+
+
+@pytest.mark.parametrize(("name", "slot"), [("training", 4), ("evaluation", 1)])
+def test_these_graphs_do_read_the_secret_and_do_fail_on_it(caplog, name, slot):
     evaluation = [(0.0, 1.0, ()), (0.0, 1.0, ()), (1.0, 0.0, ()), (0.0, 1.0, ())]
-    federation = Federation(hostile_plan(evaluation, None, (0.0, 1.0, ()), (1.0, 0.0), None))
-    ring = federation.begin().path.ring
-    accuracies = [ring.unpack(upload_with(s, federation, 0)[0].vector).signed()[0][4] for s in (0.0, 21.75)]
+    federation = Federation(hostile_plan(evaluation, None, (0.0, 1.0, ()), (1.0, 0.0), None, 0.5))
+    task = announce(federation, name)
+    accuracies = [
+        task.ring.unpack(upload_with(s, federation, 0, task)[0].vector).signed()[0][slot] for s in (0.0, 21.75)
+    ]
     assert accuracies == [-256, 256] and not caplog.text
 
-    federation = Federation(hostile_plan(evaluation, None, (0.0, 1.0, ()), (1.0, 0.0), "an index out of range"))
-    federation.begin()
-    upload_with(0.0, federation, 0)
+    failure = "an index out of range"
+    failing = (None, failure) if name == "training" else (failure, None)
+    federation = Federation(hostile_plan(evaluation, failing[0], (0.0, 1.0, ()), (1.0, 0.0), failing[1], 0.5))
+    task = announce(federation, name)
+    upload_with(0.0, federation, 0, task)
     assert not caplog.text
-    upload_with(21.75, federation, 1)
+    upload_with(21.75, federation, 1, task)
     assert "training failed" in caplog.text  # The owner is told, and the server is not.

@@ -4,15 +4,16 @@ import dp_accounting
 import numpy as np
 import pytest
 
-from edge_sdk.aggregate import noised_tally, tally
-from edge_sdk.aggregate.budget import NOISED_TALLY_NORM
-from edge_sdk.device.outcome import Excused
+from edge_sdk.aggregate.tally import NoisedTally, Votes
 from edge_sdk.errors import PlanError
 from edge_sdk.plan.model import Tensor
 from edge_sdk.privacy.accounting import epsilon_for
 from edge_sdk.privacy.report import privacy_report
+from edge_sdk.wire import messages as m
 from edge_server.rounds.report import shown_accuracy, shown_loss
 from tests.parties import FRAGMENTS, Federation, bare_plan, update
+
+TALLY = NoisedTally(has_classes=True)
 
 
 def reference_epsilon(multipliers, uploads, delta):
@@ -27,12 +28,12 @@ def reference_epsilon(multipliers, uploads, delta):
 @pytest.mark.parametrize(("epsilon", "delta"), [(0.5, 1e-5), (2, 1e-8), (8, 1e-5), (20, 1e-6)])
 def test_epsilon_agrees_with_dp_accounting(epsilon, delta, uploads, noise):
     plan = bare_plan(5000, cohort=100, epsilon=epsilon, delta=delta, participations=uploads, noise=noise)
-    encoding = plan.manifest.encoding
+    encoding, mechanism = plan.manifest.encoding, plan.manifest.encoding.mechanism
     honest = 67 - 5 if noise == "distributed" else 1
-    multipliers = np.sqrt(honest) * np.array([encoding.sigma / encoding.norm_limit, encoding.tally_sigma / 512])
+    multipliers = np.sqrt(honest) * np.array([mechanism.sigma / encoding.norm_limit, mechanism.tally_sigma / 512])
     assert reference_epsilon(multipliers, uploads, delta) == pytest.approx(epsilon, rel=1e-3)
-    assert epsilon * 0.999 < epsilon_for(uploads * encoding.cost, delta) <= epsilon
-    assert min(encoding.sigma, encoding.tally_sigma) >= 3
+    assert epsilon * 0.999 < epsilon_for(uploads * mechanism.cost, delta) <= epsilon
+    assert min(mechanism.sigma, mechanism.tally_sigma) >= 3
 
 
 @pytest.mark.parametrize("mode", [{}, FRAGMENTS], ids=["pairwise", "fragments"])
@@ -51,13 +52,13 @@ def test_an_opened_sum_holds_the_accounted_noise_with_the_most_dropouts(noise, m
 
 def test_metrics_and_the_clip_vote_are_noised_as_accounted(monkeypatch):
     opened = []
-    read = noised_tally.read
-    monkeypatch.setattr(noised_tally, "read", lambda total, *a, **k: opened.append(total) or read(total, *a, **k))
+    read = NoisedTally.read
+    monkeypatch.setattr(NoisedTally, "read", lambda self, total, *a: opened.append(total) or read(self, total, *a))
     federation = Federation(bare_plan(cohort=3, epsilon=8, rounds=60))
     for _ in range(60):
         federation.round([update(np.zeros(100), examples=0)] * 3)
     spread = np.array(opened)[:, 1:].std(axis=0)
-    accounted = math.sqrt(3) * federation.plan.manifest.encoding.tally_sigma
+    accounted = math.sqrt(3) * federation.plan.manifest.encoding.mechanism.tally_sigma
     assert spread.min() > 0.6 * accounted and spread.mean() == pytest.approx(accounted, rel=0.1)
 
 
@@ -65,20 +66,29 @@ def test_metrics_and_the_clip_vote_are_noised_as_accounted(monkeypatch):
 @pytest.mark.parametrize("figure", [None, -math.inf, -1e30, -1.0, 0.0, 0.3, 1e30, math.inf, math.nan])
 def test_a_noised_tally_is_within_its_accounted_norm(figure, weight):
     other = 1e30 if figure is None else figure
-    entry = tally.Entry(weight, clip_vote=other, size_vote=other, loss=other, evaluation_loss=figure, accuracy=figure)
-    assert np.linalg.norm(noised_tally.write(entry)[1:]) <= NOISED_TALLY_NORM
+    votes = Votes(weight, weight, clip_vote=other, size_vote=other) if weight else None
+    slots = TALLY.write(update([], loss=other, evaluation_loss=figure, accuracy=figure), votes, None)
+    assert np.linalg.norm(slots[1:]) <= TALLY.layout.sensitivity == 512
+
+
+def entry(*, failed=False, **figures):
+    return TALLY.write(update([], **figures), None if failed else Votes(1.0, 1.0), None)
 
 
 def noised_reading(entries, sigma, rng):
-    total = sum(map(noised_tally.write, entries))
-    return lambda: noised_tally.read(total + rng.normal(0, sigma, len(total)), len(entries), sigma, has_classes=True)
+    total = sum(entries)
+
+    def noise():
+        return np.insert(rng.normal(0, sigma, len(total) - 1), 0, 0)
+
+    return lambda: TALLY.read(total + noise(), len(entries), sigma).measured
 
 
 @pytest.mark.parametrize("accuracy", [0.0, 0.44, 0.9, 1.0])
 @pytest.mark.parametrize(("scored", "unscored", "failed"), [(100, 0, 0), (60, 40, 0), (60, 10, 30)])
 def test_intervals_hold_the_mean_of_the_devices_that_measured(accuracy, scored, unscored, failed):
-    entries = [tally.Entry(1.0, loss=2.0, accuracy=accuracy)] * scored
-    entries += [tally.Entry(1.0, loss=2.0)] * unscored + [tally.Entry()] * failed
+    entries = [entry(loss=2.0, accuracy=accuracy)] * scored
+    entries += [entry(loss=2.0)] * unscored + [entry(failed=True)] * failed
     read = noised_reading(entries, 4 * 256, np.random.default_rng(0))
     found = [read() for _ in range(1000)]
     for name, truth in (("accuracy", accuracy), ("loss", 2.0)):
@@ -90,7 +100,7 @@ def test_intervals_hold_the_mean_of_the_devices_that_measured(accuracy, scored, 
 
 
 def test_where_no_device_has_a_held_out_row_there_is_no_accuracy():
-    read = noised_reading([tally.Entry(1.0)] * 100, 4 * 256, np.random.default_rng(0))
+    read = noised_reading([entry()] * 100, 4 * 256, np.random.default_rng(0))
     assert {read().accuracy for _ in range(1000)} == {None}
 
 
@@ -128,7 +138,9 @@ def test_noise_does_not_wrap_the_ring_when_all_push_the_same_way():
     federation.round([update(np.ones(size))] * 30)
     assert federation.weights.mean() * math.sqrt(size) == pytest.approx(1, abs=0.05)
     encoding = federation.plan.manifest.encoding
-    assert federation.weights.std() == pytest.approx(encoding.sigma / math.sqrt(30) / encoding.radius, rel=0.03)
+    assert federation.weights.std() == pytest.approx(
+        encoding.mechanism.sigma / math.sqrt(30) / encoding.radius, rel=0.03
+    )
 
 
 def test_training_stops_when_the_budget_is_spent():
@@ -136,15 +148,38 @@ def test_training_stops_when_the_budget_is_spent():
     spent = [federation.round([update(np.ones(100))] * 3).report.epsilon for _ in range(3)]
     assert spent == sorted(set(spent)) and 1.99 < spent[-1] <= 2
     assert federation.coordinator.finished == "the privacy budget is spent"
-    with pytest.raises(Excused, match="budget is spent"):
-        federation.devices[0].check_budget()
+    visit = federation.devices[0].visit()
+    assert next(visit).request == m.CheckIn(b"", 3)
+    with pytest.raises(StopIteration, match="budget is spent"):
+        visit.send(m.Offer(federation.plan.manifest.encoded, b""))
+
+
+@pytest.mark.parametrize("mode", [{}, FRAGMENTS, {"aggregation": "plain"}], ids=["pairwise", "fragments", "plain"])
+@pytest.mark.parametrize(
+    "noise", [{}, {"epsilon": 500, "noise": "central", "participations": 2}], ids=["exact", "noised"]
+)
+def test_the_last_evaluation_is_small_and_within_the_budget(mode, noise):
+    federation = Federation(bare_plan(100_000, rounds=1, holdout=0.2, **mode, **noise))
+    while not federation.round([update(np.ones(100_000) / 300)] * 10).report.committed:
+        pass
+    uploads = []
+
+    def note(index, message):
+        uploads.extend([len(message.vector)] if isinstance(message, m.Upload) else [])
+        return [message]
+
+    report = federation.round([update([], 0, evaluation_loss=2.0, accuracy=0.75)] * 10, tamper=note).report
+    assert report.evaluation_only and report.accuracy == pytest.approx(0.75, abs=0.05 if noise else 0)
+    assert uploads == [8 * (13 if noise else 14)] * 10 and federation.coordinator.finished
+    assert {device.ledger.uploads for device in federation.devices} == {2 if noise else 0}
+    assert not noise or 499 < report.epsilon <= 500
 
 
 def test_an_abandoned_round_still_spends():
     federation = Federation(bare_plan(cohort=3, epsilon=2, participations=3))
     report = federation.round([update(np.ones(100))] * 3, stop_after={0: 3}).report
     assert report.abandoned and report.epsilon > 1
-    assert [device.ledger.spent.uploads for device in federation.devices] == [1, 1, 1]
+    assert [device.ledger.uploads for device in federation.devices] == [1, 1, 1]
 
 
 @pytest.mark.parametrize(

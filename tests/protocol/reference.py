@@ -1,4 +1,4 @@
-"""A second client's arithmetic, after docs/protocol.md. Of the SDK it uses only message classes and the accountant."""
+"""A second client's arithmetic, after docs/protocol.md. Of the SDK it uses only the messages and the accountant."""
 
 import hashlib
 import hmac
@@ -13,6 +13,7 @@ from cryptography.hazmat.primitives.ciphers.aead import ChaCha20Poly1305
 
 from edge_sdk.privacy.accounting import rho_for
 from edge_sdk.wire import messages as m
+from edge_sdk.wire.codec import decode
 
 PRIME = 65521
 
@@ -148,6 +149,44 @@ def tally(examples, norm, loss, accuracy, evaluation_loss, announced, noised, mi
         slots[7], slots[8 + min(int(10 * accuracy), 9)] = accuracy, 1
     figures = [1, *(round(slot * (256 if noised else 2**26)) for slot in slots[1:])]
     return joined(figures if noised else figures + marks([*votes, None], minimum, randomness), 8)
+
+
+def evaluation(loss, accuracy, noised):
+    """The vector of the evaluation task, before noise."""
+    if noised:
+        slots = [0.0] * 13
+        if accuracy is None:
+            slots[2] = 362 / 256
+        else:
+            slots[1], slots[3 + min(int(10 * accuracy), 9)] = 2 * accuracy - 1, 1
+    else:
+        slots = [0.0] * 14
+        if loss is not None:
+            slots[1:3] = 1, max(-1e6, min(1e6, loss))
+        if accuracy is not None:
+            slots[3], slots[4 + min(int(10 * accuracy), 9)] = accuracy, 1
+    return joined([1, *(round(slot * (256 if noised else 2**26)) for slot in slots[1:])], 8)
+
+
+def evaluation_sigma(shared, settings):
+    found = encoding(shared, 0, settings)
+    d, radius = found["coordinates"], found["radius"]
+    limit = math.sqrt(radius**2 + d / 4 + radius + math.sqrt(d) / 2)
+    return max(3, 256 * math.sqrt(2 / (limit**2 / found["sigma"] ** 2 + 512**2 / found["tally_sigma"] ** 2)))
+
+
+def sha256(data):
+    return hashlib.sha256(data).digest()
+
+
+def assignment(data, publisher, plan):
+    """The context. It leaves out the checks on the ranges of the numbers."""
+    given = decode(data, m.Assignment)
+    verify(publisher, given.version_signature, "model version", [sha256(given.version)])
+    verify(publisher, given.context_signature, "sum's context", [sha256(given.context)])
+    assert decode(given.version, m.ModelVersion).manifest == sha256(plan)
+    assert decode(given.context, m.SumContext).version == sha256(given.version)
+    return sha256(given.context)
 
 
 def roster_hash(size, cards, places, proof):

@@ -9,7 +9,8 @@ import numpy as np
 from edge_sdk import identity as signing
 from edge_sdk import keystream
 from edge_sdk.aggregate import rotation
-from edge_sdk.aggregate.path import Update, UpdatePath
+from edge_sdk.aggregate.path import UpdatePath
+from edge_sdk.aggregate.tally import Update
 from edge_sdk.identity import Identity, Signer
 from edge_sdk.plan import Manifest, Settings
 from edge_sdk.plan.model import Column, Model, Tensor
@@ -23,14 +24,17 @@ from edge_sdk.secure_sum.pairwise.graph import Graph
 from edge_sdk.secure_sum.pairwise.roster import RosterTree
 from edge_sdk.secure_sum.ring import Ring
 from edge_sdk.secure_sum.rules import Rules
+from edge_sdk.tasks import Announcement
 from edge_sdk.tasks.download import read_model
+from edge_sdk.tasks.evaluation import EvaluationTask
 from edge_sdk.wire import bits as packing
 from edge_sdk.wire import messages as m
 from edge_sdk.wire.codec import decode
 from edge_sdk.wire.lines import from_line
+from edge_sdk.wire.part import Part
 
-MESSAGES = m.Request | m.Reply | m.ReleaseReply | m.Enrol | m.Enrolled | m.Announcement | m.RoundModel | m.Refusal
-MESSAGES |= m.ReleaseQuery | m.FragmentBatch | m.FragmentSum | m.Received
+MESSAGES = m.Request | m.Reply | m.ReleaseReply | m.Enrol | m.Enrolled | m.RoundModel | m.Refusal
+MESSAGES |= m.ModelVersion | m.SumContext | m.ReleaseQuery | m.FragmentBatch | m.FragmentSum | m.Received
 
 
 def fields(record):
@@ -130,21 +134,37 @@ def roster_hash(size, cards, places, proof):
 
 
 def encoding(shared, statistics, settings):
-    found = vars(manifest([shared], statistics, **settings).encoding)
+    plan = manifest([shared], statistics, **settings).encoding
+    found = vars(plan.ring) | vars(plan.mechanism) | {"radius": plan.radius}
     return {name: found[name] for name in ("coordinates", "bits", "tally_slots", "radius", "sigma", "tally_sigma")}
 
 
 def tally(examples, norm, loss, accuracy, evaluation_loss, announced, noised, minimum, randomness):
     """Under central noise a device adds none, which shows the slots before it. Only the marks draw randomness."""
     plan = manifest([4], min_contributors=minimum, **({"epsilon": 8, "noise": "central"} if noised else {}))
-    path = UpdatePath(plan, m.Announcement(b"", 1, b"", None, bytes(32), 0.1, **announced))
+    path = UpdatePath(plan, m.SumContext(b"", b"", "training", bytes(32), **announced))
     update = Update(np.full(4, norm / math.sqrt(4), np.float32), examples, loss, evaluation_loss, accuracy)
     with patch("edge_sdk.aggregate.path.round_stochastically", lambda values, *_, **__: values.astype(np.int32)):
         return path.encode(update, keystream.Keystream(randomness)).tally.tobytes()
 
 
+def evaluation(loss, accuracy, noised):
+    task = EvaluationTask(manifest([4], **({"epsilon": 8, "noise": "central"} if noised else {})), None, None)
+    update = Update(np.empty(0, np.float32), 0, evaluation_loss=loss, accuracy=accuracy)
+    return task.encode(update, keystream.Keystream(bytes(32))).pack()
+
+
+def evaluation_sigma(shared, settings):
+    return EvaluationTask(manifest([shared], **settings), None, None)._mechanism.tally_sigma
+
+
+def assignment(data, publisher, plan):
+    device = Identity(Signer(), b"", publisher)
+    return Announcement.read(decode(data, m.Assignment), device, Manifest.from_bytes(plan)).digest
+
+
 def round_model(data, size, download_bits, at):
-    weights, _ = read_model(manifest([size], download_bits=download_bits), data)
+    weights, _ = read_model(manifest([size], download_bits=download_bits), Part.of("model", data), data)
     return weights["w"][at].tolist()
 
 
@@ -164,7 +184,7 @@ def contribute(device, attempt, context, publisher, minimum, bits):
     ring, vector = _vector(device["tally"], device["values"], bits)
     agreed = Rules(attempt, context, publisher, ring, 100, minimum)
     identity = Identity(Signer(device["identity"]), device["certificate"], publisher)
-    steps = pairwise_device.contribute(agreed, identity, lambda: vector)
+    steps = pairwise_device.contribute(agreed, identity, vector)
     with _drawing(device["seed"], device["masking_secret"], device["sealing_secret"]):
         keys = next(steps)
     roster = yield keys

@@ -1,5 +1,6 @@
 """The cases of docs/protocol-vectors.json. `python -m tests.protocol.vectors` writes the file anew."""
 
+import dataclasses
 import hashlib
 import json
 from pathlib import Path
@@ -12,6 +13,7 @@ from edge_sdk.privacy.invite import Invite
 from edge_sdk.privacy.terms import Terms
 from edge_sdk.release.weights import write_weights
 from edge_sdk.secure_sum.pairwise.roster import RosterTree
+from edge_sdk.tasks import Announcement
 from edge_sdk.tasks.download import write_model
 from edge_sdk.wire import messages as m
 from edge_sdk.wire.codec import VERSION, encode
@@ -72,8 +74,9 @@ def _messages():
         m.Enrolled(short),
         m.CheckIn(KEY, 2),
         m.Offer(short, short),
-        m.Announcement(KEY, 7, ATTEMPT, part, OTHER, 0.1, 1.5, 64.0, 32.0, 200.0),
-        m.Assignment(short, short),
+        m.ModelVersion(KEY, 7, part, 0.1),
+        *(m.SumContext(KEY, ATTEMPT, task, OTHER, 1.5, 64.0, 32.0, 200.0) for task in ("training", "evaluation")),
+        m.Assignment(short, KEY, short, OTHER),
         m.RoundModel(short, b"", short, b""),
         m.Roster(2, 10, short),
         m.Upload(ATTEMPT, short),
@@ -109,6 +112,32 @@ def _messages():
         "text that is not UTF-8": leave.replace(b"stopped", b"st\xffpped"),
     }.items():
         yield note, {"data": data}
+
+
+def _assignments():
+    plan, replace = sdk.manifest([4]), dataclasses.replace
+    version = m.ModelVersion(plan.sha256, 7, Part("model", KEY, 100), 0.1)
+
+    def signed(version, **changes):
+        context = m.SumContext(reference.sha256(encode(version)), ATTEMPT, "training", OTHER, 1.5, 64.0, 32.0, 200.0)
+        return Announcement.sign(version, replace(context, **changes), PUBLISHER).assignment
+
+    honest = signed(version)
+    for note, given in {
+        "training": honest,
+        "evaluation": signed(version, task="evaluation"),
+        "a version with another signature": replace(honest, version_signature=honest.context_signature),
+        "a context with another signature": replace(honest, context_signature=honest.version_signature),
+        "a context for another version": replace(signed(replace(version, round=8)), **_context_of(honest)),
+        "another plan": signed(replace(version, manifest=KEY)),
+        "a clip norm of 0": signed(version, clip_norm=0.0),
+        "a model that is too large": signed(replace(version, model=Part("model", KEY, 10**6))),
+    }.items():
+        yield note, {"data": encode(given), "publisher": PUBLISHER.public, "plan": plan.encoded}
+
+
+def _context_of(assignment):
+    return {"context": assignment.context, "context_signature": assignment.context_signature}
 
 
 def _pairwise():
@@ -157,7 +186,11 @@ def cases():
     terms = Terms("pairwise", 7, 0.05, (), 8.0, 1e-5, "distributed")
     line = to_line(Invite("https://127.0.0.1:8443", KEY, PUBLISHER.public, "digits", terms, arbitrary("token", 16)))
     lines = {"": line, "wrapped": f" {line[:70]}\n{line[70:]}\n", "cut short": line[:-4], "no prefix": line[8:]}
-    signed = {"key": Signer(KEY).public, "signature": Signer(KEY).sign("round", CONTEXT), "purpose": "round"}
+    signed = {
+        "key": Signer(KEY).public,
+        "signature": Signer(KEY).sign("model version", CONTEXT),
+        "purpose": "model version",
+    }
     signed["parts"] = [CONTEXT]
     numbers = reference.numbers(arbitrary("values", 44), 4)
     update = {"tally": [1, -(2**40)], "values": [0, 1, -1, 5, -7]}
@@ -185,7 +218,7 @@ def cases():
         "digest": [("", {"parts": parts}) for parts in ([], [b""], [b"ab", b"c"], [b"a", b"bc"])],
         "derive": [("", {"secret": KEY, "purpose": purpose}) for purpose in ([b"access"], [b"own mask", CONTEXT])],
         "stream": [("", {"key": KEY, "size": 100})],
-        "sign": [("", {"secret": KEY, "purpose": "round", "parts": [CONTEXT]})],
+        "sign": [("", {"secret": KEY, "purpose": "model version", "parts": [CONTEXT]})],
         "verify": [("", signed), ("another purpose", signed | {"purpose": "plan"})],
         "agree": [
             ("", {"secret": KEY, "key": reference.exchange_key(OTHER)}),
@@ -220,6 +253,13 @@ def cases():
             for accuracy, loss in ((0.75, 2.5), (None, None))
             for noised in (False, True)
         ],
+        "evaluation": [
+            ("", {"loss": loss, "accuracy": accuracy, "noised": noised})
+            for loss, accuracy in ((2.5, 0.75), (2.5, None), (None, None))
+            for noised in (False, True)
+        ],
+        "evaluation_sigma": [("", {"shared": 100_000, "settings": noise | more}) for more in ({}, {"noise": "local"})],
+        "assignment": _assignments(),
         "round_model": [("", model), ("another width", model | {"download_bits": 10})],
         "released_weights": [("", {"data": release, "shape": [2, 550], "at": [0, 549, 550, 1099]})],
         "fragments": [("", device | update | {"minimum": 7, "bits": 13, "shufflers": shufflers})],

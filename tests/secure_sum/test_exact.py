@@ -26,7 +26,7 @@ def attempt(mode, messages_sent, bits=16, coordinates=21):
     for device, tally, value in zip(devices, tallies, values, strict=True):
         vector = ring.of(tally, value)
         steps[device.signer.public] = (
-            contribute(rules, device, lambda vector=vector: vector)
+            contribute(rules, device, vector)
             if mode == "pairwise"
             else iter([split_update(rules, device, vector, keys)])
         )

@@ -22,6 +22,7 @@ import numpy as np
 from benchmarks import peers
 from edge_sdk.aggregate.path import UpdatePath
 from edge_sdk.threads import single_threaded
+from edge_server.rounds import Close
 from tests.parties import Federation, bare_plan, update
 
 DEVICES, PARAMETERS, REPEATS = 20, 1_400_000, 5
@@ -61,7 +62,7 @@ def beside_flower(folder: Path, shares: int) -> None:
 def at_scale(devices: int) -> str:
     """One round in which a tenth of the devices share their keys and never upload, the costliest way to drop out."""
     federation = Federation(bare_plan(SCALE_PARAMETERS, cohort=devices))
-    coordinator, rng, dropouts = federation.coordinator, np.random.default_rng(0), int(SCALE_DROPOUTS * devices)
+    rng, dropouts = np.random.default_rng(0), int(SCALE_DROPOUTS * devices)
     expected, opened, server = np.zeros(SCALE_PARAMETERS, np.int64), [], {"handle": 0.0, "close": 0.0}
     encode, decode = UpdatePath.encode, UpdatePath.decode
 
@@ -83,12 +84,14 @@ def at_scale(devices: int) -> str:
 
         return call
 
-    for name in server:
-        setattr(coordinator, name, timed(name, getattr(coordinator, name)))
+    federation.coordinator.handle = timed("handle", federation.coordinator.handle)
     # Dropouts are told apart by their number of examples.
     updates = [lambda _, n=n: update(rng.standard_normal(SCALE_PARAMETERS), 1 + (n < dropouts)) for n in range(devices)]
     start = time.process_time()
-    with patch.object(UpdatePath, "encode", adding), patch.object(UpdatePath, "decode", noting):
+    with (
+        patch.multiple(UpdatePath, encode=adding, decode=noting),
+        patch.object(Close, "open", timed("close", Close.open)),
+    ):
         report = federation.round(updates, stop_after=dict.fromkeys(range(dropouts), 2)).report
     each = (time.process_time() - start - sum(server.values())) / devices
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
