@@ -8,10 +8,9 @@ import numpy as np
 import pytest
 
 from edge_sdk.aggregate import marks, tally
-from edge_sdk.aggregate.budget import MARK_LANES, MARKS, METRICS
-from edge_sdk.aggregate.path import Mean
+from edge_sdk.aggregate.layout import UNIT
+from edge_sdk.aggregate.metrics import Measured
 from edge_sdk.aggregate.rotation import rotate
-from edge_sdk.device.participant import Participant
 from edge_sdk.errors import PlanError
 from edge_sdk.keystream import Keystream, derive
 from edge_sdk.plan import Settings
@@ -19,26 +18,28 @@ from edge_sdk.plan.model import Tensor
 from edge_sdk.privacy.report import privacy_report
 from edge_sdk.privacy.terms import Terms
 from edge_sdk.tasks.buffers import from_mean, to_sent
-from edge_server.rounds.selection import Lobby
-from edge_server.strategies.robust import combine
+from edge_server.rounds.selection import Lobby, Turns
+from edge_server.strategies import Strategy
+from edge_server.strategies.robust import combine_tallies
 from tests.parties import Federation, bare_plan, update
 
 SIZE = 1024
-WEIGHT, CLIP_VOTE, SIZE_VOTE, LOAD = 1, 2, 3, METRICS
+_FIELDS = tally.ExactTally(0, 10, 7).layout.fields
+_SLOTS = [None, *(field.name for field in _FIELDS for _ in range(field.size))]
+WEIGHT, CLIP_VOTE, SIZE_VOTE, LOAD = map(_SLOTS.index, ("weight", "clip_vote", "size_vote", "load"))
+MARKS = 3 * marks.LANES
 RULES = ["clipped", "median", "trimmed_mean", "krum", "robust"]
 
 
 def corrupt(federation, forge):
     """Device 0 edits its tally and its integers, in place, before it masks them."""
 
-    class Liar(Participant):
-        def _encode(self, path, given, stream):
-            figures, integers = (np.array(part, np.int64) for part in path.encode(given, stream).signed())
-            forge(path, figures, integers)
-            return path.ring.of(figures, integers)
+    def encode(path, given, stream):
+        figures, integers = (np.array(part, np.int64) for part in path.encode(given, stream).signed())
+        forge(path, figures, integers)
+        return path.ring.of(figures, integers)
 
-    honest = federation.devices[0]
-    federation.devices[0] = Liar(*(getattr(honest, field.name) for field in dataclasses.fields(honest)))
+    federation.forgers[0] = encode
 
 
 def push(length):
@@ -47,9 +48,9 @@ def push(length):
     def forge(path, figures, integers):
         values = np.zeros(SIZE, np.float32)
         values[0] = length * path.encoding.radius
-        rotate(values, path.announcement.seed)
+        rotate(values, path.context.seed)
         integers[:] = np.rint(values)
-        figures[LOAD] = min(length, 7) * tally.UNIT
+        figures[LOAD] = min(length, 7) * UNIT
 
     return forge
 
@@ -63,7 +64,7 @@ def garbage(path, figures, integers):
 
 
 def negative_weight(path, figures, integers):
-    figures[WEIGHT] = -100 * tally.UNIT
+    figures[WEIGHT] = -100 * UNIT
 
 
 @pytest.mark.parametrize("forge", [garbage, push(30), push(1e6), negative_weight])
@@ -82,7 +83,7 @@ def test_an_impossible_sum_changes_nothing_and_robust_loses_only_its_group(forge
 @pytest.mark.parametrize("forged_marks", [0, -1 << 40, 1 << 62])
 def test_a_liar_in_every_round_cannot_run_the_bounds_up(forged_marks):
     def forge(path, figures, integers):
-        figures[[CLIP_VOTE, SIZE_VOTE]] = 150 * tally.UNIT
+        figures[[CLIP_VOTE, SIZE_VOTE]] = 150 * UNIT
         figures[-MARKS:] = forged_marks
 
     federation, rng, bounds = Federation(bare_plan(SIZE)), np.random.default_rng(0), []
@@ -104,7 +105,7 @@ def test_the_ceiling_is_never_below_a_unanimous_vote_and_mostly_close(devices, v
         lanes = sum(marks.write(vote, devices, stream) for _ in range(devices))
         levels.append(math.asinh(marks.ceiling(lanes)) - math.asinh(vote))
     assert min(levels) >= -1e-9 and np.median(levels) < 0.3
-    assert marks.ceiling(np.zeros(MARK_LANES, np.int64)) == math.inf
+    assert marks.ceiling(np.zeros(marks.LANES, np.int64)) == math.inf
 
 
 def test_a_possible_but_unusual_sum_moves_the_model_less_than_a_usual_one():
@@ -144,7 +145,7 @@ def test_false_statistics_move_no_further_than_honest_ones_could(lie):
     federation.round(noise(rng, buffers=np.float32([1, 1])))
 
     def forge(path, figures, integers):
-        figures[LOAD + 2 : -MARKS] = lie * tally.UNIT
+        figures[LOAD + 2 : -MARKS] = lie * UNIT
 
     corrupt(federation, forge)
     buffers = federation.round(noise(rng, buffers=np.float32([1.01, 1.01]), drift=0.01)).checkpoint.buffers
@@ -164,9 +165,8 @@ def test_buffers_within_their_drift_are_untouched_and_only_a_layers_variance_is_
     assert wild["spread"].min() >= 0 and np.abs(wild["log_var"]).max() == 1e9
 
 
-def means(rows):
-    figures = tally.Tally(10, 5.0, 1.0, 0.0, 0.0, 1.0, None, 0.5, (1,) * 10, np.empty(0, np.float32))
-    return [Mean(np.float32(row), figures) for row in rows]
+def combine(rule, rows):
+    return Strategy().combine(np.float32(rows), Settings().changed(combine=rule, cohort=50, groups=5))
 
 
 @pytest.mark.parametrize(
@@ -178,16 +178,17 @@ def test_each_rule_gives_its_textbook_value(rule, expected):
         [[1, 0], [2, 0], [4, 0], [0, 100], [9, 0]] if rule != "clipped" else [[1, 0], [2, 0], [2, 0], [0, 99], [9, 0]]
     )
     rows = [[0.5, 0], [1, 0], [2, 0], [0, 100], [9, 0]] if rule == "krum" else rows
-    np.testing.assert_allclose(combine(rule, means(rows)).delta, expected, rtol=1e-6)
+    np.testing.assert_allclose(combine(rule, rows), expected, rtol=1e-6)
 
 
 @pytest.mark.parametrize("rule", RULES)
 def test_a_bad_group_sets_neither_the_update_nor_the_votes(rule):
-    groups = means(1 + 0.01 * np.random.default_rng(0).normal(size=(5, 50)))
-    lying = dataclasses.replace(groups[0].tally, clip_vote=20.0, loss=1e6, most_drift=1e6)
-    combined = combine(rule, [Mean(np.full(50, -1e3, np.float32), lying), *groups[1:]])
-    assert np.abs(combined.delta - 1).max() < 0.5
-    assert (combined.tally.clip_vote, combined.tally.loss, combined.tally.count) == (0, 1, 50)
+    groups = 1 + 0.01 * np.random.default_rng(0).normal(size=(4, 50))
+    assert np.abs(combine(rule, [np.full(50, -1e3), *groups]) - 1).max() < 0.5
+    honest = tally.Tally(10, Measured(loss=1.0), 5.0, 1.0)
+    lying = dataclasses.replace(honest, clip_vote=20.0, measured=Measured(loss=1e6), most_drift=1e6)
+    combined = combine_tallies([lying, *[honest] * 4])
+    assert (combined.clip_vote, combined.measured.loss, combined.count) == (0, 1, 50)
 
 
 @pytest.mark.parametrize("rule", RULES)
@@ -217,11 +218,11 @@ def test_robust_refuses_a_cohort_that_does_not_split(cohort):
 
 def test_a_device_that_always_waits_is_in_under_a_third_of_rounds():
     rng, turns = random.Random(0), 0
-    lobby, others = Lobby(Settings().rounds, rng), [b"%d" % number for number in range(99)]
+    lobby, others = Lobby(Settings().rounds, Turns()), [b"%d" % number for number in range(99)]
     for _ in range(200):
         for device in [b"eager", *rng.sample(others, 40)]:
             lobby.enter(device, 0.0, round_running=True)
-        chosen = lobby.select()
+        chosen = lobby.select(rng.randbytes(8))
         # Every round has a gap, and it asks first.
         chosen += [b"eager"] * (b"eager" not in chosen and lobby.has_turn(b"eager"))
         for device in chosen:

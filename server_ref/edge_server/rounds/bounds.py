@@ -45,7 +45,9 @@ class Bounds:
     """No sum has been applied under bounds that were measured."""
 
     @classmethod
-    def of(cls, manifest: Manifest, clip_norm: float, weight_cap: float, memory: Weights, weights_norm: float) -> "Bounds":
+    def of(
+        cls, manifest: Manifest, clip_norm: float, weight_cap: float, memory: Weights, weights_norm: float
+    ) -> "Bounds":
         """The bounds for the round after a checkpoint with these values, under the plan's present settings."""
         privacy = manifest.settings.privacy
         if manifest.settings.noised:
