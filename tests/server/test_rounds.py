@@ -14,7 +14,7 @@ from edge_sdk.plan import Plan
 from edge_sdk.plan.model import Tensor
 from edge_sdk.privacy.terms import Terms
 from edge_sdk.wire import messages as m
-from edge_server.rounds.events import Revoked
+from edge_server.rounds.events import Requested, Revoked
 from tests.parties import FRAGMENTS, Federation, bare_plan, update
 
 PUSH = np.full(100, 0.01)
@@ -161,6 +161,15 @@ def test_a_revoked_device_is_not_waited_for():
         federation.send(index, next(steps[index]))
     report = complete_sum(federation, steps).report
     assert (report.contributors, report.dropped) == (3, {"revoked": 1})
+
+
+def test_a_waiting_device_fills_a_gap_within_seconds_however_long_the_silence():
+    federation = Federation(bare_plan(cohort=3, over_selection=1, silence=HOUR), devices=4)
+    assignment, check_in = federation.begin().announcement.assignment, m.CheckIn(federation.plan.manifest.sha256)
+    assert federation.handle(Requested(federation.key(3), check_in, ticket=-1)) == {}
+    federation.send(0, m.Leave("stopped"))
+    federation.now += 2
+    assert federation.handle() == {-1: assignment}
 
 
 def visits(federation, arrivals, until):

@@ -37,6 +37,7 @@ from edge_server.rounds.selection import MAX_RETRY, Lobby, Turns
 from edge_server.rounds.sums import Sums
 
 _SWEEPS_PER_SILENCE = 12
+_LONGEST_SWEEP_PERIOD = 2.0  # A gap in the running round stays open until the next sweep.
 _MAX_BACKOFF = 60.0
 _EVALUATION_TRIES = 3
 
@@ -274,7 +275,7 @@ class Coordinator:
             self._answer(device, m.Wait(), effects)
         if not due:
             return False
-        period = self._settings.rounds.silence / _SWEEPS_PER_SILENCE
+        period = min(self._settings.rounds.silence / _SWEEPS_PER_SILENCE, _LONGEST_SWEEP_PERIOD)
         self._next_sweep = (now // period + 1) * period
         self._lobby.forget_silent(now, present=self._held)
         if not (attempt := self._running):
