@@ -80,6 +80,8 @@ def serve(
                 for line in describe_settings(Operator(store).add(plan, settings, serving=True)):
                     event("settings", line, plan=plan.name)
             if strategy:
+                if not plan and len(store.plans.heads()) != 1:
+                    raise StateError("a strategy belongs to a plan: name the PLAN that it is for")
                 choose_strategy(folder, store.plans.head(plan.name if plan else None).name, strategy)
             if plan:  # Damage, or a strategy that is missing, is better found now than in a log.
                 strategy_for(folder, store.manifest(plan.name), store.checkpoint(plan.name))

@@ -173,7 +173,11 @@ class PlanRunner:
     async def _commit(self, close: Close) -> None:
         if close.spending:
             await self._insist(self._history.spend, self._lease.plan, close.spending)
-        result, attempt = await asyncio.to_thread(self._open, close), close.publication.announcement.context.attempt
+        try:
+            result = await asyncio.to_thread(self._open, close)
+        except StrategyError as error:
+            result = await self._pause_for(error, close)
+        attempt = close.publication.announcement.context.attempt
         await self._insist(self._history.commit, self._lease, attempt, result, self._rounds.rounds)
         self._log(result.report)
         self.uploads.clear()
@@ -185,12 +189,16 @@ class PlanRunner:
                 event("strategy_failed", f"{self._lease.plan}: {error}", logging.ERROR, plan=self._lease.plan)
 
     def _open(self, close: Close) -> Result:
-        try:
-            with single_threaded():
-                return close.open(self._strategy)
-        except StrategyError as error:
-            self._plans.set_state(self._lease.plan, "paused")  # More attempts would spend devices' work for nothing.
-            return Result(dataclasses.replace(close.report, abandoned=f"{error}; the plan is paused"))
+        with single_threaded():
+            return close.open(self._strategy)
+
+    async def _pause_for(self, error: StrategyError, close: Close) -> Result:
+        """More attempts would spend devices' work for nothing."""
+        if not self.coordinator.orders.stopped:
+            await self._insist(self._plans.set_state, self._lease.plan, "paused")
+            self.tell(dataclasses.replace(self.coordinator.orders, paused=True))
+        reason = f"{error}; to go on, mend it, restart the server and run `edgefed resume`"
+        return Result(dataclasses.replace(close.report, abandoned=reason))
 
     async def _insist(self, write: Callable[..., None], *arguments: object) -> None:
         """Try until the storage works again. Devices wait meanwhile, so nothing is lost and nothing more is spent."""

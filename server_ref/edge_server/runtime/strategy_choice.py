@@ -8,6 +8,7 @@ from edge_sdk.files import read_record, write_record
 from edge_sdk.keystream import digest
 from edge_sdk.plan import Manifest
 from edge_sdk.wire.records import root
+from edge_server.errors import StrategyError
 from edge_server.rounds import Checkpoint
 from edge_server.strategies import Strategy, built_in, load_strategy
 
@@ -39,4 +40,9 @@ def strategy_for(folder: Path, manifest: Manifest, checkpoint: Checkpoint) -> St
             f"{manifest.name!r} has trained with the strategy {checkpoint.strategy}: "
             f"serve it with --strategy FILE.py:{checkpoint.strategy}, or with --strategy {BUILT_IN} to leave that"
         )
-    return load_strategy(choice.strategy) if choice and choice.strategy != BUILT_IN else built_in(manifest.settings)
+    if choice is None or choice.strategy == BUILT_IN:
+        return built_in(manifest.settings)
+    try:
+        return load_strategy(choice.strategy)
+    except StrategyError as error:
+        raise StrategyError(f"{error}: mend that, or serve with --strategy {BUILT_IN}") from None
