@@ -10,13 +10,13 @@ from typing import Any, cast
 import torch
 
 from edge_sdk.errors import ExportError
-from edge_sdk.export.ir.graph import Value, beneath, placeholder
+from edge_sdk.export.ir.graph import beneath, placeholder
 from edge_sdk.export.ir.pooled_loss import pooled
 from edge_sdk.export.torch.accuracy import accuracy
 from edge_sdk.export.torch.capture import Capture, capture
-from edge_sdk.export.torch.check import Claim, disagreements
+from edge_sdk.export.torch.check import disagreements
 from edge_sdk.export.torch.columns import describe_columns, named_example
-from edge_sdk.export.torch.graphs import Learning, claimed, evaluation_rows, reading_graphs, training_graphs
+from edge_sdk.export.torch.graphs import evaluation_rows, reading_graphs, training_graphs
 from edge_sdk.export.torch.job import Job
 from edge_sdk.export.torch.optimizers import KINDS, base_rate, optimizer_problems
 from edge_sdk.export.torch.overwriting import overwriting_problems
@@ -73,40 +73,39 @@ def export_plan(
         _refuse(problems)
 
     groups = {id(parameter): group for group in getattr(optimizer, "param_groups", ()) for parameter in group["params"]}
-    trained = {e.name: groups[id(e.tensor)] for e in found if e.trainable and id(e.tensor) in groups}
+    trainable = [entry for entry in found if entry.tensor.requires_grad and not entry.frozen]
+    trained = {entry.name: groups[id(entry.tensor)] for entry in trainable if id(entry.tensor) in groups}
     originals = {entry.name: entry.tensor for entry in found}
     fixed = {alias for entry in found if entry.frozen for alias in entry.names}
     python = PythonState({"model": model, "loss": loss})
-    job = Job(model, loss, batch, targets, batch_size, originals, list(trained), fixed, python)
     weights = {e.name: placeholder(WEIGHT + e.name, e.tensor.shape, dtype_of(e.tensor.dtype)) for e in found}
-    training, reading, lengths = _capture_both(job, weights, varying)
+    job = Job(model, loss, batch, len(batch) - targets, batch_size, originals, weights, trained, fixed, python)
+    training, reading, lengths = _capture_both(job, varying)
     _refuse(problems + training.problems + reading.problems)
-    claim = claimed(training, weights)
-    _refuse([] if claim.slopes else [_NOTHING_TO_LEARN])
+    _refuse([] if training.slopes else [_NOTHING_TO_LEARN])
 
     shared = {entry.name for entry in found if not entry.local}
-    learning = Learning(trained, base_rate(optimizer), grad_clip, float(proximal), shared)
-    files, state = training_graphs(claim, weights, learning)
+    files, state = training_graphs(job, training, base_rate(optimizer), grad_clip, float(proximal), shared)
     evaluated = pooled(reading.loss, next(iter(reading.columns.values())).shape[0])
     files |= reading_graphs(reading, evaluated, *accuracy(job, reading, padding))
     files |= {ASSETS + key: content for key, content in assets.items()}
     columns = describe_columns(training, lengths, padding, batch)
-    variances = _variances(model, found, weights, [training, reading])
+    variances = _variances(job, [training, reading])
     description = Model(
-        tuple(_tensor(entry, claim, variances) for entry in found),
-        columns[: len(columns) - targets],
-        columns[len(columns) - targets :],
+        tuple(_tensor(entry, training, variances) for entry in found),
+        columns[: job.inputs],
+        columns[job.inputs :],
         int(batch_size),
         KINDS[type(optimizer)],
-        learning.base_rate,
+        base_rate(optimizer),
         optimizer_state=state,
-        proximal=learning.proximal,
+        proximal=float(proximal),
         evaluation_rows=evaluation_rows(reading, batch_size) if evaluated.exact else 0,
     )
     plan = Plan.assemble(name, description, chosen, {e.name: e.tensor.detach().cpu().numpy() for e in found}, files)
-    differences = disagreements(plan, job, claim, per_row=evaluated.grows)
+    differences = disagreements(plan, job, training, per_row=evaluated.grows)
     _refuse((overwriting_problems(job) if training.uses_data else []) or differences)
-    if unused := [key for key in trained if key not in claim.slopes]:
+    if unused := [key for key in trained if key not in training.slopes]:
         warnings.warn(f"no gradient reaches {', '.join(unused)}, so the plan freezes them", stacklevel=2)
     return plan
 
@@ -144,20 +143,18 @@ def _column_problems(
     return []
 
 
-def _capture_both(
-    job: Job, weights: Mapping[str, Value], varying: Mapping[str, int] | None
-) -> tuple[Capture, Capture, tuple[int, int | None]]:
+def _capture_both(job: Job, varying: Mapping[str, int] | None) -> tuple[Capture, Capture, tuple[int, int | None]]:
     """The training pass, the evaluation pass, and the lengths that both allow."""
     axes = _sequence_axes(job) if varying is None else varying
     example = next((job.example[name].shape[axis] for name, axis in axes.items()), 2)
     rows = max(2, job.batch_size)
-    training = capture(job, weights, axes, training=True)
+    training = capture(job, axes, training=True)
     if axes and varying is None and (training.problems or training.lengths(rows, example) == (example, example)):
-        return _capture_both(job, weights, {})
-    reading = capture(job, weights, axes, training=False)
+        return _capture_both(job, {})
+    reading = capture(job, axes, training=False)
     if training.problems or reading.problems:
         return training, reading, (1, None)
-    training.problems += repetition_problems(job, weights, axes, training, reading)
+    training.problems += repetition_problems(job, axes, training, reading)
     ranges = [each.lengths(rows, example) if axes else (1, None) for each in (training, reading)]
     lengths = max(low for low, _ in ranges), min((high for _, high in ranges if high), default=None)
     if lengths == (example, example):
@@ -172,26 +169,24 @@ def _capture_both(
 
 def _sequence_axes(job: Job) -> dict[str, int]:
     """Columns that may be sequences: those whose axis 1 is as long as that of the first input of tokens or vectors."""
-    inputs = list(job.example.values())[: len(job.example) - job.targets]
+    inputs = list(job.example.values())[: job.inputs]
     sequences = [x for x in inputs if x.ndim == (3 if x.is_floating_point() else 2) and x.shape[1] > 1]
     return {name: 1 for name, x in job.example.items() if sequences and x.shape[1:2] == sequences[0].shape[1:2]}
 
 
-def _variances(
-    model: torch.nn.Module, found: list[Entry], weights: Mapping[str, Value], passes: Iterable[Capture]
-) -> set[str]:
+def _variances(job: Job, passes: Iterable[Capture]) -> set[str]:
     """The tensors that a normalisation layer owns, or its operator takes whole, as a running variance."""
-    owned = set(map(id, running_variances(model)))
+    owned = set(map(id, running_variances(job.model)))
     taken = {beneath(value, "Alias", "Expand", "Reshape") for each in passes for value in each.findings.variances}
-    return {entry.name for entry in found if id(entry.tensor) in owned or weights[entry.name] in taken}
+    return {name for name, tensor in job.originals.items() if id(tensor) in owned or job.weights[name] in taken}
 
 
-def _tensor(entry: Entry, claim: Claim, variances: Collection[str]) -> Tensor:
+def _tensor(entry: Entry, training: Capture, variances: Collection[str]) -> Tensor:
     dtype = cast(DType, dtype_of(entry.tensor.dtype))
     role: Role = "frozen"
-    if entry.name in claim.slopes:
+    if entry.name in training.slopes:
         role = "local" if entry.local else "shared"
-    elif entry.name in claim.changed:
+    elif entry.name in training.changed:
         if entry.frozen:
             _refuse(
                 [f"{entry.name}: it is named as frozen, but the forward pass changes it; put its layer in eval mode"]

@@ -26,7 +26,7 @@ def accuracy(job: Job, call: Capture, padding: Mapping[str, int]) -> tuple[Value
         return fitting[0].correct, fitting[0].count
     found = [
         _top_1(call.output, axis, call.columns[name], padding.get(name))
-        for name in list(job.example)[len(job.example) - job.targets :]
+        for name in list(job.example)[job.inputs :]
         for axis in _class_axes(call.output, call.columns[name])
         if _rewards_the_label(job, name, axis, padding.get(name))
     ]
@@ -86,10 +86,10 @@ def _class_axes(output: Value, labels: Value) -> list[int]:
 
 def _rewards_the_label(job: Job, column: str, axis: int, padding: int | None) -> bool:
     """For a loss written by hand: whether, from a tie between all classes, it raises the label's score and no other."""
-    batch, split = {name: x.clone() for name, x in job.example.items()}, len(job.example) - job.targets
+    batch = {name: x.clone() for name, x in job.example.items()}
     with job.borrowed(), job.using(job.copied_state()):
         job.model.eval()
-        output = job.model(*list(batch.values())[:split])
+        output = job.model(*list(batch.values())[: job.inputs])
         first = prediction(output)
         assert first is not None
         classes = first.shape[axis]
@@ -97,7 +97,7 @@ def _rewards_the_label(job: Job, column: str, axis: int, padding: int | None) ->
         tie = torch.full_like(first, 1 / classes, requires_grad=True)
         for start in torch.linspace(0, len(choices) - 1, min(len(choices), _MOST_TRIALS)).long():
             labels = choices[(torch.arange(batch[column].numel()) + start) % len(choices)]
-            targets = list((batch | {column: labels.view(batch[column].shape)}).values())[split:]
+            targets = list((batch | {column: labels.view(batch[column].shape)}).values())[job.inputs :]
             try:
                 loss = job.loss_of(tree_map(lambda x: tie.clone() if x is first else x, output), targets)
                 (slopes,) = torch.autograd.grad(loss, tie, retain_graph=True)

@@ -11,7 +11,7 @@ import torch
 
 from edge_sdk.export.ir.arrange import number, reshape
 from edge_sdk.export.ir.gradients import gradients
-from edge_sdk.export.ir.graph import Value, extent, placeholder
+from edge_sdk.export.ir.graph import Value, beneath, extent, placeholder
 from edge_sdk.export.lowering.registry import Findings
 from edge_sdk.export.torch.job import Job, prediction
 from edge_sdk.export.torch.packing import padded_packing
@@ -23,11 +23,12 @@ from edge_sdk.training.names import BATCH
 
 LONGEST = 1 << 15
 _OWN_ATTRIBUTES = {"constant", "fake_device", "fake_mode", "pytype", "dispatch_keys", "real_tensor"}
+_SIZE_FUNCTIONS = {"FloorDiv": lambda a, b: a // b, "PythonMod": lambda a, b: a % b, "Mod": lambda a, b: a % b}
 
 
 @dataclass
 class Capture:
-    """`state` holds each tensor's value after the pass, and `slopes` the gradients of a training pass.
+    """`changed` holds the new value of each tensor that the pass changes, and `slopes` a training pass's gradients.
 
     `holds` says if the pass is the same for (rows, length). `left` describes what it changed in Python.
     """
@@ -36,7 +37,7 @@ class Capture:
     columns: dict[str, Value]
     output: Value
     loss: Value
-    state: dict[str, Value]
+    changed: dict[str, Value]
     slopes: dict[str, Value]
     findings: Findings
     problems: list[str]
@@ -50,9 +51,7 @@ class Capture:
         return shortest, next((n - 1 for n in range(example + 1, LONGEST) if not self.holds(rows, n)), None)
 
 
-def capture(
-    job: Job, weights: Mapping[str, Value], varying: Mapping[str, int], *, training: bool, after: bool | None = None
-) -> Capture:
+def capture(job: Job, varying: Mapping[str, int], *, training: bool, after: bool | None = None) -> Capture:
     """Trace a pass. `varying` gives the axis of each column whose length is left open.
 
     With `after`, a pass on another batch goes first, in training mode if it is true.
@@ -68,11 +67,11 @@ def capture(
             before = job.python.described(id)
             if after is not None:
                 tracer.findings.noise = _earlier({"": tracer.findings.noise})[""]
-                _call(job, tracer, _earlier(weights) if after else weights, _earlier(columns), after)
+                _call(job, tracer, _earlier(job.weights) if after else job.weights, _earlier(columns), after)
                 tracer.findings = Findings()
             if not training and after:
                 job.model.eval()
-            call = _call(job, tracer, weights, columns, training)
+            call = _call(job, tracer, job.weights, columns, training)
             now = job.python.described(tracer.described)
         call.left = {place: now.get(place) for place in now | before if now.get(place) != before.get(place)}
         return call
@@ -109,7 +108,7 @@ def _call(job: Job, tracer: Tracer, weights: Mapping[str, Value], columns: dict[
     batch = [tracer.tensor(columns[name], array.dtype) for name, array in job.example.items()]
     code = [getattr(job.loss, "forward", job.loss), *(layer.forward for layer in job.model.modules())]
     output = loss = placeholder("", ())
-    slopes, after = {}, dict(weights)
+    slopes, changed = {}, {}
     with tracer.guarded():
         with (
             naming_layers(job.model, tracer.layers),
@@ -137,8 +136,9 @@ def _call(job: Job, tracer: Tracer, weights: Mapping[str, Value], columns: dict[
                 if state[name] is not starting[name].tensor
             ]
         after = {name: tracer.value(tensor) for name, tensor in state.items()}
+        changed = {name: value for name, value in after.items() if beneath(value, "Alias") is not weights[name]}
     findings, problems, holds = tracer.findings, tracer.problems, _validity(tracer)
-    return Capture(training, columns, output, loss, after, slopes, findings, problems, tracer.uses_data, holds)
+    return Capture(training, columns, output, loss, changed, slopes, findings, problems, tracer.uses_data, holds)
 
 
 def _state_problems(job: Job, before: Mapping[str, Slot], after: Mapping[str, Slot]) -> list[str]:
@@ -174,6 +174,3 @@ def _validity(tracer: Tracer) -> Callable[[int, int], bool]:
     branches = sympy.lambdify(list(tracer.extents), guards, functions)
     sizes = sympy.lambdify(extents, list(tracer.seen_sizes), functions)
     return lambda rows, length: min(sizes(rows, length), default=1) > 0 and all(branches(rows, length))
-
-
-_SIZE_FUNCTIONS = {"FloorDiv": lambda a, b: a // b, "PythonMod": lambda a, b: a % b, "Mod": lambda a, b: a % b}

@@ -1,6 +1,5 @@
 """Export's own check: a plan's graphs against PyTorch, on the example and on batches of other shapes."""
 
-import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -11,8 +10,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from edge_sdk.arrays import Array
 from edge_sdk.errors import DataError
 from edge_sdk.export.ir.emit import to_onnx
-from edge_sdk.export.ir.graph import Dim, Value
 from edge_sdk.export.lowering.sampling import LOWEST_EXPONENTIAL
+from edge_sdk.export.torch.capture import Capture
 from edge_sdk.export.torch.job import Job, prediction
 from edge_sdk.plan.file import EVALUATION_GRAPH, INFERENCE_GRAPH, Plan
 from edge_sdk.training.examples import check_examples
@@ -48,17 +47,7 @@ class _LowestDraws(TorchDispatchMode):
         return result.fill_(_WHEN_LOWEST[name]) if name in _WHEN_LOWEST else result
 
 
-@dataclasses.dataclass(frozen=True)
-class Claim:
-    """What a graph computes in training: the loss, each parameter's gradient, and the other tensors that change."""
-
-    loss: Value
-    slopes: Mapping[str, Value]
-    changed: Mapping[str, Value]
-    drawn: Dim
-
-
-def disagreements(plan: Plan, job: Job, claim: Claim, *, per_row: bool) -> list[str]:
+def disagreements(plan: Plan, job: Job, traced: Capture, *, per_row: bool) -> list[str]:
     """How the plan differs from PyTorch. Gradients are compared themselves, since a small step would hide a fault.
 
     `per_row` says that evaluation divides the loss by the number of rows.
@@ -66,9 +55,9 @@ def disagreements(plan: Plan, job: Job, claim: Claim, *, per_row: bool) -> list[
     runner, weights = OnnxRunner(), plan.weights()
     for name, array in weights.items():
         runner.put(WEIGHT + name, array)
-    outputs = {"loss": claim.loss}
-    outputs |= {_GRADIENT + name: slope for name, slope in claim.slopes.items()}
-    outputs |= {_NEW_VALUE + name: value for name, value in claim.changed.items()}
+    outputs = {"loss": traced.loss}
+    outputs |= {_GRADIENT + name: slope for name, slope in traced.slopes.items()}
+    outputs |= {_NEW_VALUE + name: value for name, value in traced.changed.items()}
     training = runner.open(to_onnx(outputs))
     evaluation, inference = (runner.open(plan.part(name)) for name in (EVALUATION_GRAPH, INFERENCE_GRAPH))
     counters = [runner.open(plan.parts[name]) for name in (NOISE_GRAPH, READING_NOISE_GRAPH) if name in plan.parts]

@@ -37,17 +37,14 @@ def named_example(model: torch.nn.Module, example: Sequence[Any], targets: int) 
 
 
 def describe_columns(
-    capture: Capture,
-    lengths: tuple[int, int | None],
-    padding: Mapping[str, int],
-    example: Mapping[str, torch.Tensor] | None = None,
+    capture: Capture, lengths: tuple[int, int | None], padding: Mapping[str, int], example: Mapping[str, torch.Tensor]
 ) -> tuple[Column, ...]:
     columns = []
     for name, value in capture.columns.items():
         shape = tuple(dim if isinstance(dim, int) else -1 for dim in value.shape[1:])
         classes, found = _classes(capture, value)
         limits = lengths if -1 in shape else (1, None)
-        scale = scale_of(example[name].numpy()) if example else None
+        scale = scale_of(example[name].numpy())
         columns.append(Column(name, shape, cast(DType, value.dtype), classes, padding.get(name, found), *limits, scale))
     return tuple(columns)
 

@@ -1,16 +1,15 @@
 """A plan's graphs, from the captured passes of its model."""
 
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection
 
 from edge_sdk.export.ir import arithmetic as m
 from edge_sdk.export.ir.arrange import number
 from edge_sdk.export.ir.emit import to_onnx
-from edge_sdk.export.ir.graph import Dim, Value, beneath, ordered, placeholder, typical
+from edge_sdk.export.ir.graph import Dim, Value, ordered, placeholder, typical
 from edge_sdk.export.ir.pooled_loss import PooledLoss
 from edge_sdk.export.torch.capture import Capture
-from edge_sdk.export.torch.check import Claim
-from edge_sdk.export.torch.optimizers import Group, OptimizerStep, clipping_factor
+from edge_sdk.export.torch.job import Job
+from edge_sdk.export.torch.optimizers import OptimizerStep, clipping_factor
 from edge_sdk.plan.file import EVALUATION_GRAPH, INFERENCE_GRAPH, TRAINING_GRAPH
 from edge_sdk.plan.model import Tensor
 from edge_sdk.training.names import ANCHOR, NEXT, NOISE_GRAPH, READING_NOISE_GRAPH, STATE, WEIGHT
@@ -19,39 +18,23 @@ _EVALUATION_ROWS = 256
 _EVALUATION_VALUES = 1 << 20
 
 
-@dataclass(frozen=True)
-class Learning:
-    """The parameters to train, each with its optimiser group, and what happens to their gradients first."""
-
-    trained: Mapping[str, Group]
-    base_rate: float
-    grad_clip: float | None
-    proximal: float
-    anchored: Collection[str]
-
-
-def claimed(capture: Capture, weights: Mapping[str, Value]) -> Claim:
-    changed = {name: value for name, value in capture.state.items() if beneath(value, "Alias") is not weights[name]}
-    return Claim(capture.loss, capture.slopes, changed, capture.findings.drawn)
-
-
 def training_graphs(
-    claim: Claim, weights: Mapping[str, Value], learning: Learning
+    job: Job, capture: Capture, base_rate: float, grad_clip: float | None, proximal: float, anchored: Collection[str]
 ) -> tuple[dict[str, bytes], tuple[Tensor, ...]]:
-    """The graphs of a step, and the optimiser's state."""
-    slopes, after = dict(claim.slopes), dict(claim.changed)
+    """The graphs of a step, and the optimiser's state. FedProx pulls the `anchored` parameters back to their start."""
+    weights, slopes, after = job.weights, dict(capture.slopes), dict(capture.changed)
     for name in slopes:
-        if learning.proximal and name in learning.anchored:
+        if proximal and name in anchored:
             drift = m.sub(weights[name], placeholder(ANCHOR + name, weights[name].shape))
-            slopes[name] = m.accumulated(m.mul(drift, learning.proximal), slopes[name])
-    factor = clipping_factor(list(slopes.values()), learning.grad_clip) if learning.grad_clip else None
-    update = OptimizerStep(learning.base_rate)
+            slopes[name] = m.accumulated(m.mul(drift, proximal), slopes[name])
+    factor = clipping_factor(list(slopes.values()), grad_clip) if grad_clip else None
+    update = OptimizerStep(base_rate)
     for name, slope in slopes.items():
-        after[name] = update.next_value(name, after.get(name, weights[name]), slope, factor, learning.trained[name])
+        after[name] = update.next_value(name, after.get(name, weights[name]), slope, factor, job.trained[name])
 
-    outputs = {"loss": claim.loss} | {NEXT + WEIGHT + name: value for name, value in after.items()}
+    outputs = {"loss": capture.loss} | {NEXT + WEIGHT + name: value for name, value in after.items()}
     outputs |= {NEXT + slot.attributes["name"]: value for slot, value in update.state.items()}
-    files = {TRAINING_GRAPH: to_onnx(outputs, training=True)} | _noise_graph(NOISE_GRAPH, claim.drawn)
+    files = {TRAINING_GRAPH: to_onnx(outputs, training=True)} | _noise_graph(NOISE_GRAPH, capture.findings.drawn)
     state = tuple(Tensor(slot.attributes["name"].removeprefix(STATE), slot.shape) for slot in update.state)
     return files, state
 

@@ -9,25 +9,29 @@ import torch
 from torch.nn.utils.stateless import _reparametrize_module
 from torch.utils._pytree import tree_leaves
 
+from edge_sdk.export.ir.graph import Value
+from edge_sdk.export.torch.optimizers import Group
 from edge_sdk.export.torch.python_code import StandIns, plain_attention
 from edge_sdk.export.torch.python_state import PythonState
 
 
 @dataclass(frozen=True)
 class Job:
-    """A model, its loss, and an example batch by column name, whose last `targets` are targets.
+    """A model, its loss, and an example batch by column name, whose first `inputs` are the model's.
 
-    `originals` are the model's own tensors by name. The optimiser steps those in `trained`; `frozen` are the names that
-    the author froze. The model is not a copy, because a loss may read what `forward` has left on it.
+    `originals` are the model's own tensors by name, and `weights` stand for them in graphs. The optimiser steps those
+    in `trained`; `frozen` are the names that the author froze. The model is not a copy, because a loss may read what
+    `forward` has left on it.
     """
 
     model: torch.nn.Module
     loss: Callable[..., torch.Tensor]
     example: Mapping[str, torch.Tensor]
-    targets: int
+    inputs: int
     batch_size: int
     originals: Mapping[str, torch.Tensor]
-    trained: Sequence[str]
+    weights: Mapping[str, Value]
+    trained: Mapping[str, Group]
     frozen: Collection[str]
     python: PythonState
 
@@ -59,9 +63,8 @@ class Job:
 
     def run(self, batch: Sequence[torch.Tensor]) -> tuple[Any, torch.Tensor]:
         """The output and the loss."""
-        split = len(batch) - self.targets
-        output = self.model(*batch[:split])
-        return output, self.loss_of(output, batch[split:])
+        output = self.model(*batch[: self.inputs])
+        return output, self.loss_of(output, batch[self.inputs :])
 
     def loss_of(self, output: Any, targets: Sequence[torch.Tensor]) -> torch.Tensor:
         """The loss finds the model's own parameters in it, since it may look them up in a set or a dictionary."""

@@ -73,35 +73,33 @@ class OptimizerStep:
         direction = self._momentum if "momentum" in group else self._adam
         return m.sub(weight, direction(name, gradient, rate, group))
 
-    def _slot(self, name: str, like: Value) -> Value:
-        return placeholder(STATE + name, like.shape)
-
     def _step_number(self) -> Value:
         return self.state.setdefault(self._steps_taken, m.add(self._steps_taken, 1))
 
     def _momentum(self, name: str, gradient: Value, rate: Value, group: Group) -> Value:
-        previous, momentum, fresh = self._slot(f"momentum/{name}", gradient), float(group["momentum"]), gradient
+        previous = placeholder(f"{STATE}momentum/{name}", gradient.shape)
+        momentum, fresh = float(group["momentum"]), gradient
         if group["dampening"]:
             fresh = m.mul(gradient, m.where(m.compare("Equal", self._step_number(), 1), 1, 1 - group["dampening"]))
         velocity = self.state[previous] = m.add(m.mul(previous, momentum), fresh)
         return m.mul(m.add(gradient, m.mul(velocity, momentum)) if group["nesterov"] else velocity, rate)
 
     def _adam(self, name: str, gradient: Value, rate: Value, group: Group) -> Value:
-        moments, corrections = [], []
-        for kind, beta, sample in zip(
-            ("mean", "square"), group["betas"], (gradient, m.mul(gradient, gradient)), strict=True
-        ):
-            previous, beta = self._slot(f"{kind}/{name}", gradient), float(beta)
-            self.state[previous] = m.add(m.mul(previous, beta), m.mul(sample, 1 - beta))
-            moments.append(self.state[previous])
-            corrections.append(self._bias_correction(beta))
-        mean, square = moments
+        mean_beta, square_beta = map(float, group["betas"])
+        mean, mean_correction = self._moment(f"mean/{name}", gradient, mean_beta)
+        square, square_correction = self._moment(f"square/{name}", m.mul(gradient, gradient), square_beta)
         if group["amsgrad"]:
-            largest = self._slot(f"largest/{name}", gradient)
+            largest = placeholder(f"{STATE}largest/{name}", gradient.shape)
             square = self.state[largest] = m.binary("Max", largest, square)
-        root = m.sqrt(corrections[1])
+        root = m.sqrt(square_correction)
         spread = m.add(m.sqrt(square), m.mul(root, group["eps"]))
-        return m.mul(m.div(mean, spread), m.div(m.mul(rate, root), corrections[0]))
+        return m.mul(m.div(mean, spread), m.div(m.mul(rate, root), mean_correction))
+
+    def _moment(self, slot: str, sample: Value, beta: float) -> tuple[Value, Value]:
+        """A moving average, and its bias correction."""
+        previous = placeholder(STATE + slot, sample.shape)
+        self.state[previous] = m.add(m.mul(previous, beta), m.mul(sample, 1 - beta))
+        return self.state[previous], self._bias_correction(beta)
 
     def _bias_correction(self, beta: float) -> Value:
         """In float64, because 1 - 0.999 has few digits left in float32."""

@@ -6,8 +6,9 @@ import sys
 import types
 from collections import Counter, defaultdict, deque
 from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
 import torch
 
@@ -29,14 +30,6 @@ _SPECIAL_METHODS = (
 _IMPLICIT_CALLS = ("forward", "backward", "setup_context", *(f"__{name}__" for name in _SPECIAL_METHODS))
 _SCALARS = {str, bytes, int, float, bool, type(None)}
 _MANY_ITEMS = 1000
-
-
-class Holder(Protocol):
-    """Something whose contents code can change."""
-
-    def read(self) -> dict[Any, Any]: ...
-
-    def write(self, contents: dict[Any, Any]) -> None: ...
 
 
 @dataclass
@@ -73,7 +66,7 @@ class _Items:
 
 @dataclass
 class _Attributes:
-    """Attributes that lie in no writable dictionary: those of a class, slots, and a function's defaults."""
+    """Attributes that lie in no writable dictionary: those of a class or a closure's cell, slots, and defaults."""
 
     owner: Any
     names: Collection[str]
@@ -81,7 +74,11 @@ class _Attributes:
     def read(self) -> dict[Any, Any]:
         if isinstance(self.owner, type):
             return {name: value for name, value in vars(self.owner).items() if name in self.names}
-        return {name: getattr(self.owner, name) for name in self.names if hasattr(self.owner, name)}
+        contents = {}
+        for name in self.names:
+            with suppress(AttributeError, ValueError):  # A slot or a cell has no value yet.
+                contents[name] = getattr(self.owner, name)
+        return contents
 
     def write(self, contents: dict[Any, Any]) -> None:
         present = self.read()
@@ -92,21 +89,8 @@ class _Attributes:
                 setattr(self.owner, name, value)
 
 
-@dataclass
-class _Cell:
-    cell: types.CellType
-
-    def read(self) -> dict[Any, Any]:
-        try:
-            return {0: self.cell.cell_contents}
-        except ValueError:  # The variable has no value yet.
-            return {}
-
-    def write(self, contents: dict[Any, Any]) -> None:
-        if contents:
-            self.cell.cell_contents = contents[0]
-        else:
-            del self.cell.cell_contents
+Holder = _Entries | _Items | _Attributes
+"""Something whose contents code can change. They can be read as a dictionary, and written back."""
 
 
 @dataclass(frozen=True)
@@ -197,7 +181,8 @@ class Reachable:
     def _open_function(self, path: str, function: types.FunctionType) -> None:
         title, code, scope = function.__name__, function.__code__, function.__globals__
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-            self._queue.extend((f"{title}'s {name}", item) for item in self._hold(_Cell(cell)).values())
+            contents = self._hold(_Attributes(cell, ["cell_contents"]))
+            self._queue.extend((f"{title}'s {name}", item) for item in contents.values())
         if _package(scope.get("__name__")) in _LIBRARIES:
             return
         own = self._hold(_Entries(vars(function)))

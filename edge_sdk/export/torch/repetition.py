@@ -18,13 +18,11 @@ _MOST_NAMED = 4
 _LAYER_TABLE = re.compile(r"\._(?:modules|buffers|parameters)\['([^']*)'\]")
 
 
-def repetition_problems(
-    job: Job, weights: Mapping[str, Value], varying: Mapping[str, int], training: Capture, reading: Capture
-) -> list[str]:
+def repetition_problems(job: Job, varying: Mapping[str, int], training: Capture, reading: Capture) -> list[str]:
     for earlier, later in ((training, training), (training, reading), (reading, reading)):
         if not earlier.left:
             continue
-        again = capture(job, weights, varying, training=later.training, after=earlier.training)
+        again = capture(job, varying, training=later.training, after=earlier.training)
         left = earlier.left | again.left
         if earlier is later:
             first, second = _comparable(earlier.left), _comparable(again.left)
@@ -37,7 +35,7 @@ def repetition_problems(
 
 def _results(call: Capture) -> dict[Any, Value]:
     slopes = {("gradient", name): slope for name, slope in call.slopes.items()}
-    return {("output",): call.output, ("loss",): call.loss, **call.state, **slopes}
+    return {("output",): call.output, ("loss",): call.loss, **call.changed, **slopes}
 
 
 def _comparable(described: Mapping[Any, Any]) -> dict[Any, Any]:

@@ -21,10 +21,6 @@ class Entry:
     def name(self) -> str:
         return self.names[0]
 
-    @property
-    def trainable(self) -> bool:
-        return self.tensor.requires_grad and not self.frozen
-
 
 def layer_title(name: str, layer: torch.nn.Module) -> str:
     return f"{f'layer {name}' if name else 'the model'} ({type(layer).__name__})"

@@ -1,11 +1,11 @@
 """Where a traced tensor keeps its value, so that a write shows in every view of the same memory."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import torch
 
-from edge_sdk.export.ir.arrange import arange, put_elements, reshape
+from edge_sdk.export.ir.arrange import arange, flat, put_elements, reshape
 from edge_sdk.export.ir.graph import Value, in_place_of
 
 
@@ -20,7 +20,7 @@ class Slot:
     tensor: torch.Tensor
     value: Value
     parent: "Slot | None" = None
-    derive: Callable[[Value], Value] = field(default=lambda value: value)
+    derive: Callable[[Value], Value] = lambda value: value
     derived_from: Value | None = None
     reshapes: bool = False
     detached: bool = False
@@ -41,7 +41,7 @@ class Slot:
             changed = value
             if not self.reshapes:
                 places = reshape(self.derive(reshape(arange(whole.size), whole.shape)), (value.size,))
-                changed = put_elements(reshape(whole, (whole.size,)), 0, places, reshape(value, (value.size,)))
+                changed = put_elements(flat(whole), 0, places, flat(value))
             changed = reshape(changed, whole.shape)
             self.parent.write(in_place_of(whole, changed) if self.detached else changed)
             self.derived_from = self.parent.read()

@@ -1,6 +1,6 @@
 """What code does to a tensor besides operators: `.data`, `requires_grad`, hooks, and asking for gradients."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -74,7 +74,7 @@ def _grad(
     with _disable_current_modes(), torch.set_grad_enabled(create_graph):
         slopes = gradients(seeds, wanted)
     if create_graph and tracer.distinct:
-        _check_differentiable(tracer, filter(None, slopes))
+        _check_differentiable(tracer, list(filter(None, slopes)))
     results: list[torch.Tensor | None] = []
     for slope, value in zip(slopes, wanted, strict=True):
         if slope is None and allow_unused and not materialize_grads:
@@ -85,9 +85,8 @@ def _grad(
     return tuple(results)
 
 
-def _check_differentiable(tracer: "Tracer", slopes: Iterable[Value]) -> None:
+def _check_differentiable(tracer: "Tracer", slopes: Sequence[Value]) -> None:
     """An operator without a gradient rule would count as a constant in the second derivative."""
-    slopes = list(slopes)
     moving = set(tracer.leaves)
     for value in ordered(slopes, lambda value: value.inputs + value.sources):
         parents = value.sources if value.op in _FLAT else value.inputs + value.sources

@@ -36,6 +36,7 @@ _DECOMPOSITIONS = {**decomposition_table, **core_aten_decompositions()}
 _RESHAPES = ("view", "_unsafe_view", "unsqueeze", "squeeze", "alias", "detach")
 TRACING_SEED = 0x5EED_0F_7ACE
 """Every generator has this seed while code is traced, so a draw under another shows that the code set its own."""
+_NO_LOWERING = "the operator {} is not supported; build this step from other operators"
 _READS_DATA = (
     "it reads a tensor's values in Python (if, .item(), a mask as an index), which a graph cannot "
     "follow; use torch.where, or multiply by a mask"
@@ -206,7 +207,7 @@ class Tracer(TorchDispatchMode):
         name = func._schema.name.removeprefix("aten::")
         method = getattr(torch.Tensor, name.removeprefix("_foreach_"), None)
         if method is None or not name.startswith("_foreach_"):
-            self.refuse(f"the operator {name} is not supported; build this step from other operators")
+            self.refuse(_NO_LOWERING.format(name))
             return
         arguments, options = list(args), dict(kwargs)
         if name in ("_foreach_addcmul_", "_foreach_addcdiv_") and len(arguments) > 3:
@@ -224,9 +225,7 @@ class Tracer(TorchDispatchMode):
 
     def _decomposed(self, func: Any, args: Any, kwargs: Any) -> Any:
         with self:
-            return (
-                _DECOMPOSITIONS[func](*args, **kwargs) if func in _DECOMPOSITIONS else func.decompose(*args, **kwargs)
-            )
+            return _DECOMPOSITIONS.get(func, func.decompose)(*args, **kwargs)
 
     def _lower(
         self, name: str, func: Any, args: Any, arguments: Any, options: Any, result: Any, in_place: bool
@@ -234,9 +233,7 @@ class Tracer(TorchDispatchMode):
         if name not in OPERATORS:
             if torch.Tag.dynamic_output_shape in func.tags:
                 raise UnsupportedError(_READS_DATA)
-            raise UnsupportedError(
-                f"the operator {name.removeprefix('prims::')} is not supported; build this step from other operators"
-            )
+            raise UnsupportedError(_NO_LOWERING.format(name.removeprefix("prims::")))
         tensors = tree_leaves(result)
         shapes: list[tuple[Dim, ...]] = [tuple(map(self.translated, tensor.shape)) for tensor in tensors]
         if any(not isinstance(s, Extent) for shape in shapes for d in shape for s in getattr(d, "free_symbols", ())):
