@@ -6,6 +6,7 @@ import math
 import re
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, suppress
+from dataclasses import dataclass
 from functools import cached_property
 from operator import itemgetter
 from typing import Any
@@ -25,32 +26,29 @@ _THREE_DECIMALS = re.compile(r"\.\d{3}(?!\d)")
 _COMMAS_AND_GAPS = re.compile(r"\d,\d+[\s;]+[+-]?\d|\d[\s;]+[+-]?\d+,\d")
 
 
+@dataclass
 class Converter:
     """`reopen` gives the table again from its start, which only a number with two readings calls for."""
 
-    def __init__(
-        self,
-        model: Model,
-        layout: RowPlaces,
-        encode: Callable[[list[str]], Sequence[Array]] | None,
-        reopen: Callable[[], AbstractContextManager[Table]],
-    ) -> None:
-        self._model, self._layout, self._encode, self._reopen = model, layout, encode, reopen
+    model: Model
+    layout: RowPlaces
+    encode: Callable[[list[str]], Sequence[Array]] | None
+    reopen: Callable[[], AbstractContextManager[Table]]
 
     def chunk_rows(self, cells: int) -> int:
-        return max(cells // sum(abs(math.prod(column.shape)) for column in self._model.columns), 16)
+        return max(cells // sum(abs(math.prod(column.shape)) for column in self.model.columns), 16)
 
     def convert(self, rows: list[Row]) -> tuple[tuple[Array, ...], list[str]]:
         """The examples in these rows, and the owner of each if the layout has owners."""
-        layout = self._layout
+        layout = self.layout
         owners = [] if layout.owner is None else [self._owner(row, layout.owner) for row in rows]
         if layout.text is not None:
             return self._from_text(rows, layout.text, owners)
-        arrays = [self._column(*pair, rows) for pair in zip(self._model.columns, layout.sources, strict=True)]
+        arrays = [self._column(*pair, rows) for pair in zip(self.model.columns, layout.sources, strict=True)]
         try:
-            return check_examples(self._model, arrays), owners
+            return check_examples(self.model, arrays), owners
         except RowError as error:
-            places = layout.sources[[column.name for column in self._model.columns].index(error.column)]
+            places = layout.sources[[column.name for column in self.model.columns].index(error.column)]
             if error.position is None and len(places) > 1:
                 raise DataError(f"line {rows[error.row][0]}: {error.column} {error.problem}") from None
             place = places[min(error.position or 0, len(places) - 1)]
@@ -58,12 +56,12 @@ class Converter:
 
     @cached_property
     def _marks(self) -> DecimalMarks:
-        pairs = zip(self._model.columns, self._layout.sources, strict=True)
-        with self._reopen() as table:
+        pairs = zip(self.model.columns, self.layout.sources, strict=True)
+        with self.reopen() as table:
             return DecimalMarks(table, {places[0] for column, places in pairs if _is_list(column, places)})
 
     def _fault(self, line: int, place: int, problem: str) -> DataError:
-        return DataError(f"line {line}, column {self._layout.names[place].strip()!r:.60} {problem}")
+        return DataError(f"line {line}, column {self.layout.names[place].strip()!r:.60} {problem}")
 
     def _owner(self, row: Row, place: int) -> str:
         if row[1][place] is None or not (owner := str(row[1][place]).strip()):
@@ -71,7 +69,7 @@ class Converter:
         return owner
 
     def _from_text(self, rows: list[Row], place: int, owners: list[str]) -> tuple[tuple[Array, ...], list[str]]:
-        assert self._encode
+        assert self.encode
         pieces, repeated = [], []
         for owner, run in itertools.groupby(itertools.zip_longest(owners, rows), itemgetter(0)):
             texts: list[str] = []
@@ -80,9 +78,9 @@ class Converter:
                 if not all(isinstance(text, str) for text in said):
                     raise self._fault(line, place, f"holds {cells[place]!r:.40}, which is not text")
                 texts += said
-            pieces.append(check_examples(self._model, self._encode(texts)))
+            pieces.append(check_examples(self.model, self.encode(texts)))
             repeated += [owner] * len(pieces[-1][0]) if owners else []
-        return join_examples(self._model, pieces), repeated
+        return join_examples(self.model, pieces), repeated
 
     def _column(self, column: Column, places: Sequence[int], rows: list[Row]) -> Array | list[Array]:
         pick = itemgetter(*places)

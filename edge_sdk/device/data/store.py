@@ -86,10 +86,8 @@ class ExampleStore:
             boot, total = _note_boot(db, moment), _one(db, "SELECT coalesce(max(total), 0) FROM examples")
             for fields, rows in packed:
                 db.execute("INSERT OR IGNORE INTO layouts (fields) VALUES (?)", (fields,))
-                layout, step = (
-                    _one(db, "SELECT id FROM layouts WHERE fields = ?", fields),
-                    rows.itemsize + _ROW_OVERHEAD,
-                )
+                layout = _one(db, "SELECT id FROM layouts WHERE fields = ?", fields)
+                step = rows.itemsize + _ROW_OVERHEAD
                 db.executemany(
                     "INSERT INTO examples VALUES (?, ?, ?, ?, ?)",
                     ((total + step * n, boot, moment.uptime, layout, row.tobytes()) for n, row in enumerate(rows, 1)),

@@ -37,12 +37,10 @@ def delimited(lines: Iterator[str], request: Request, ending: Ending) -> Table:
             break
         above += bool(line.strip(f"{_SEPARATORS}\n"))
         for separator in _SEPARATORS if line.strip() else ():
-            if separator == " " and any(other in line for other in _SEPARATORS[:-1]):
+            if separator == " " and (request.text or any(other in line for other in _SEPARATORS[:-1])):
                 continue
             try:
                 names = next(csv.reader([line.lstrip("# ")], delimiter=separator, skipinitialspace=True))
-                if separator == " " and request.text:
-                    continue
                 layout = request.layout(names)
             except csv.Error:
                 continue
