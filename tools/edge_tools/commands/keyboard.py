@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 
 from edge_sdk.errors import EdgefedError, StateError
-from edge_tools.commands import Commands, Options, add_settings, add_state, changed_settings, command, load_plan
+from edge_tools.commands import Commands, Options, add_settings, add_state, changed_settings, command, read_plan
 
 
 def add_to(commands: Commands) -> None:
@@ -71,11 +71,12 @@ def train(options: Options) -> None:
     from edge_tools.progress import follow
 
     check_output(options.out, Release)
-    chosen = load_plan(options)
+    in_file, changes = read_plan(options), changed_settings(options)
+    chosen = in_file.with_settings(**changes)
     devices, test = fleet_text(chosen, options.text, options.devices)
-    reports = simulate(chosen, devices, seed=options.seed, workers=options.workers, masked=False)
-    last = follow(reports, chosen.settings.rounds.rounds, as_json=False)
-    release = Release.build(chosen, last.weights, round=last.round, int8=True)
+    run = simulate(in_file, devices, seed=options.seed, workers=options.workers, masked=False, **changes)
+    last = follow(run, chosen.settings.rounds.rounds, as_json=False)
+    release = Release.build(run.trained_plan(), last.weights, round=last.round, int8=True)
     release.save(options.out)
     score = keyboard.score(Trainer(release.plan, weights=release.weights()).predict, *test)
     print(
