@@ -27,16 +27,16 @@ class PieceSize:
     """The size of the next piece in one direction: what the link has just carried in the wanted time.
 
     Only one piece is under way at once. So a transfer cannot fill a deep queue, behind which heartbeats would wait,
-    and a piece that takes much longer than the last means a dead link.
+    and a piece that takes much longer than the last means a dead link. A pause never makes the next piece larger.
     """
 
-    def __init__(self, first: int) -> None:
-        self._first = self._size = first
+    def __init__(self, first: int, most_after_pause: int) -> None:
+        self._size, self._most_after_pause = first, most_after_pause
         self._measured_at = 0.0
 
     def next(self) -> int:
         if time.monotonic() - self._measured_at > _MEMORY_SECONDS:  # The device may be on another network by now.
-            self._size = self._first
+            self._size = min(self._size, self._most_after_pause)
         return self._size
 
     def carried(self, count: int, seconds: float, wanted_seconds: float) -> None:

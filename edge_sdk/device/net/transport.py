@@ -28,8 +28,9 @@ CONNECTION_OVERHEAD = 3000
 _SHORTEST_TIMEOUT, _USUAL_TIMEOUT = 1.0, 60.0
 _LONGEST_CONNECT_SECONDS = 10.0
 _LONGEST_PIECE_SECONDS = 2.0
-# The server sees an upload's bytes arrive, so its first piece can be large. It does not see a download's.
-_FIRST_UPLOAD_PIECE, _FIRST_DOWNLOAD_PIECE = 512 << 10, 32 << 10
+_FIRST_UPLOAD_PIECE, _FIRST_DOWNLOAD_PIECE = 16 << 10, 32 << 10
+# The server sees an upload's bytes arrive, so a link that was fast can be trusted with more. It sees no download's.
+_UPLOAD_PIECE_AFTER_PAUSE = 512 << 10
 _CHUNK_BYTES = 1 << 16
 _MAX_REFUSAL_BYTES = 4096
 _BUSY = (408, 429, 500, 502, 503, 504)
@@ -68,7 +69,8 @@ class Transport:
         self._headers = {**_UNWANTED_HEADERS, m.PROTOCOL_HEADER: str(m.PROTOCOL)}
         if secret:
             self._headers["Authorization"] = f"Bearer {secret.hex()}"
-        self._up, self._down = PieceSize(_FIRST_UPLOAD_PIECE), PieceSize(_FIRST_DOWNLOAD_PIECE)
+        self._up = PieceSize(_FIRST_UPLOAD_PIECE, _UPLOAD_PIECE_AFTER_PAUSE)
+        self._down = PieceSize(_FIRST_DOWNLOAD_PIECE, _FIRST_DOWNLOAD_PIECE)
 
     def reconnect_within(self, silence: float) -> None:
         """Notice a dead link in time for a server that waits `silence` seconds, and holds answers for half of that."""
