@@ -63,7 +63,7 @@ def test_noised_figures_of_the_first_revision_are_no_measurement(site, edgefed):
 def test_an_evaluation_of_the_first_revision_counts_only_if_the_holdout_cannot_have_changed(site, edgefed, changed):
     stored.start(site.state, PLAN)
     stored.train(site.state, 2, accuracy=0.9)
-    edgefed("release")
+    edgefed("release", "--round", 1)
     edgefed("revoke", "--device", stored.enrol(site.state).hex())
     if changed:
         stored.start(site.state, PLAN, rounds=7)

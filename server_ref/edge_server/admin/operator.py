@@ -188,7 +188,8 @@ class Operator:
         store = self._store
         loaded = store.plans.load(name := store.plans.head(plan).name)
         evaluations = store.history.evaluations(name)
-        round = choose_round(loaded.settings, evaluations, round, min_accuracy, max_loss)
+        live = next((release["round"] for release in store.releases.listed(name, 1)), 0)
+        round = choose_round(loaded.settings, evaluations, round, live, min_accuracy, max_loss)
         weights = store.history.checkpoint(name, round).weights(loaded.model)
         built = Release.build(loaded, weights, publisher=store.keys.publisher, round=round, int8=int8)
         figures = evaluation(evaluations, round)

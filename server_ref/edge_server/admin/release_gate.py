@@ -13,12 +13,13 @@ def choose_round(
     settings: Settings,
     evaluations: Mapping[int, Figures | None],
     asked: int | None,
+    live: int,
     min_accuracy: float | None,
     max_loss: float | None,
 ) -> int:
     """The round that is asked for, or the latest; with a gate, the latest that has been evaluated.
 
-    The gate never looks further back for one that passes.
+    By itself the gate goes back one round at most, and never behind round `live`, which devices have now.
     """
     if asked is None and not max(evaluations):
         raise StateError("no round has been committed yet, so there is nothing to release")
@@ -30,11 +31,16 @@ def choose_round(
             "serve a plan with --set holdout=0.1 from its first round, or drop the gate"
         )
     if asked is None:
-        asked = max((number for number, figures in evaluations.items() if figures and number), default=max(evaluations))
+        asked = max(evaluations)
+        if not evaluations[asked] and evaluations.get(asked - 1) and asked > max(live, 1):
+            asked -= 1
     if asked not in evaluations:
         return asked  # Loading it says which rounds have a checkpoint.
     if (figures := evaluation(evaluations, asked)) is None:
-        raise StateError(f"round {asked} has not been evaluated yet: devices do that in the round after it")
+        raise StateError(
+            f"round {asked} has not been evaluated yet: devices do that in the round after it, "
+            "so keep them and the server running, or name another with --round"
+        )
     if not figures["held_out"]:
         raise StateError(
             f"the evaluation of round {asked} is not known to be on held-out examples, so nothing is released: "

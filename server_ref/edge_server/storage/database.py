@@ -56,7 +56,13 @@ class Database:
             with engine.begin() as connection:
                 yield connection
         except (DBAPIError, TimeoutError) as error:
-            cause = str(getattr(error, "orig", error)).partition("\n")[0]
+            failure = getattr(error, "orig", error)
+            cause = str(failure).partition("\n")[0]
+            if getattr(failure, "sqlite_errorname", "").startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
+                cause += (
+                    "; stop the server, move that file and its -wal and -shm files away, "
+                    f"and run `edgefed recover --state {Path(str(engine.url.database)).parent}`"
+                )
             raise StorageError(f"the database {engine.url.database} has failed: {cause}") from None
 
 

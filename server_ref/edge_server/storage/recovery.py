@@ -150,9 +150,10 @@ def _restore(store: Store, manifest: Manifest, remains: Remains) -> None:
 
 
 def _list_checkpoints(connection: Connection, plan: str, blobs: dict[int, bytes]) -> None:
-    """Any of those that are new to the database may have been released, so all of them are kept."""
+    """Any of them may have been released since the database was copied, so all of them are kept."""
     of_plan = checkpoints.c.plan == plan
     connection.execute(delete(checkpoints).where(of_plan, checkpoints.c.blob.not_in(blobs.values())))
+    connection.execute(update(checkpoints).where(of_plan).values(kept=True))
     for number in blobs.keys() - set(connection.scalars(select(checkpoints.c.round).where(of_plan))):
         connection.execute(insert(checkpoints).values(plan=plan, round=number, blob=blobs[number], kept=True))
 
