@@ -266,7 +266,8 @@ class Settings:
     def mid_run(self) -> set[str]:
         """The settings that may change once a round has begun: no stored state or promise rests on their values."""
         fields = (field for group in vars(self).values() for field in dataclasses.fields(group))
-        return {field.name for field in fields if field.metadata.get("mid_run")}
+        members_clip = {"clip_norm", "adaptive_clip"} if self.exact else set()  # No round adapts it.
+        return {field.name for field in fields if field.metadata.get("mid_run")} | members_clip
 
     def _for_members(self, members: Any) -> dict[str, Any]:
         """What naming members implies: all take part, and settings that still suit phones come to suit servers."""
@@ -298,4 +299,8 @@ class Settings:
             title: dataclasses.replace(group, **{name: changes[name] for name in vars(group) if name in changes})
             for title, group in vars(self).items()
         }
-        return Settings(**groups)
+        settings = Settings(**groups)
+        asks_for_clip = "clip_norm" in changes or (not self.exact and self.privacy.clip_norm != Privacy.clip_norm)
+        if settings.exact and asks_for_clip and "adaptive_clip" not in changes:  # Members have a fixed clip or none.
+            return settings.changed(adaptive_clip=False)
+        return settings
