@@ -110,7 +110,7 @@ def test_an_upload_goes_on_from_what_the_server_has_and_not_for_ever(server):
     body, received = encode(upload), lambda size: answer(200, encode(m.Received(size)))
     server.script = [b"", received(15_000), answer(200, encode(m.Wait()))]
     assert server.transport.call(m.ROUND_PATH, upload, m.Wait) == m.Wait()
-    assert [content for content, _ in server.seen] == [body, body[:SMALLEST_PIECE], body[15_000:]]
+    assert [content for content, _ in server.seen] == [body[: 16 << 10], body[:SMALLEST_PIECE], body[15_000:]]
     for script, problem in ([received(0)] * 3, "keeps losing"), ([received(len(body))], "claims to have"):
         server.script = script
         with pytest.raises(ProtocolError, match=problem):

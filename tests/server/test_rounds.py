@@ -209,7 +209,7 @@ def test_a_large_fleet_that_arrives_at_once_comes_back_spread_out(paused):
 
 
 def silo(*members, **settings):
-    federation = Federation(bare_plan(members=members, clip_norm=0.01, **settings))
+    federation = Federation(bare_plan(members=members, clip_norm=0.01, adaptive_clip=True, **settings))
     federation.order(members={federation.key(index): name for index, name in enumerate(members)})
     return federation
 
