@@ -1,5 +1,6 @@
 """Where devices wait for a round, who is selected, and pace steering: when the others should come back."""
 
+import copy
 import math
 import random
 from collections.abc import Container
@@ -29,9 +30,14 @@ class Turns:
     last_slot: float = -math.inf
 
 
+class _Dice(random.Random):
+    def __deepcopy__(self, memo: object) -> "_Dice":
+        return copy.copy(self)  # A deep copy would visit each of its state's 625 numbers.
+
+
 class Lobby:
     def __init__(self, rounds: Rounds, turns: Turns) -> None:
-        self._rounds, self.turns, self._rng = rounds, turns, random.Random(0)
+        self._rounds, self.turns, self._rng = rounds, turns, _Dice(0)
         self._room = rounds.selected + min(rounds.selected, _MOST_IN_RESERVE)
         self._seen: dict[bytes, float] = {}
         self._arrived: dict[bytes, float] = {}
