@@ -13,12 +13,19 @@ from edge_sdk.secure_sum.rules import Abandoned
 
 BINS = 10
 MAX_LOSS = 1e6
+"""A device holds its loss to this. A mean with such a loss in it has no bound, and is reported as exactly this."""
+LOSS_ROUNDING = 0.5 / UNIT
 MAX_NOISED_LOSS = 10.0
 IMPOSSIBLE = "the sum's weights or metrics are not ones that honest devices could send"
 
 _NO_ACCURACY = math.floor(math.sqrt(2) * NOISED_UNIT) / NOISED_UNIT
 _DEVIATIONS = 1.96  # For 95% confidence.
 _WIDEST = 0.25  # A figure that is uncertain by more than this share of its range, either way, is mostly noise.
+
+# Four counts of devices share one slot, with 13 bits each, which is enough for the largest cohort.
+_COUNT_BITS = 13
+_COUNTED = ("loss too large", "evaluation too large", "evaluated", "buffers too large")
+ONE_DEVICE = {name: 2 ** (_COUNT_BITS * place) / UNIT for place, name in enumerate(_COUNTED)}
 
 Interval = tuple[float, float]
 
@@ -41,6 +48,14 @@ def within(value: float, low: float, high: float) -> float:
     return high if math.isnan(value) else float(min(max(value, low), high))
 
 
+def read_counts(sums: Mapping[str, Array], count: int) -> dict[str, int]:
+    packed = round(sums["counts"].item() * UNIT)
+    counts = {name: (packed >> _COUNT_BITS * place) % 2**_COUNT_BITS for place, name in enumerate(_COUNTED)}
+    if packed < 0 or max(counts.values()) > count:
+        raise Abandoned(IMPOSSIBLE)
+    return counts
+
+
 def _histogram(accuracy: float) -> Array:
     return np.asarray(np.eye(BINS)[min(int(within(accuracy, 0, 1) * BINS), BINS - 1)])
 
@@ -48,27 +63,30 @@ def _histogram(accuracy: float) -> Array:
 class ExactMetrics:
     unit = UNIT
     fields: tuple[TallyField, ...] = (
-        TallyField("evaluated", "its loss", 0, 1),
+        TallyField("counts", "its loss"),
         TallyField("evaluation_loss", "its loss", -MAX_LOSS, MAX_LOSS),
         TallyField("accuracy", "its accuracy", 0, 1),
         TallyField("histogram", "its accuracy", 0, 1, BINS),
     )
 
-    def write(self, loss: float | None, accuracy: float | None) -> dict[str, ArrayLike]:
-        figures: dict[str, ArrayLike] = {}
+    def write(self, loss: float | None, accuracy: float | None, counts: float = 0.0) -> dict[str, ArrayLike]:
+        figures: dict[str, ArrayLike] = {"counts": counts}
         if loss is not None:
-            figures |= {"evaluated": 1, "evaluation_loss": loss}
+            too_large = 0 if abs(loss) < MAX_LOSS else ONE_DEVICE["evaluation too large"]
+            figures |= {"counts": counts + ONE_DEVICE["evaluated"] + too_large, "evaluation_loss": loss}
         if accuracy is not None:
             figures |= {"accuracy": accuracy, "histogram": _histogram(accuracy)}
         return figures
 
     def read(self, sums: Mapping[str, Array], count: int, sigma: float) -> Measured:
-        evaluated, loss, accuracy = (sums[name].item() for name in ("evaluated", "evaluation_loss", "accuracy"))
-        scored = float(sums["histogram"].sum())
-        if not (0 <= evaluated <= count and sums["histogram"].min() >= 0 and 0 <= accuracy <= scored <= count):
+        counts, accuracy, scored = read_counts(sums, count), sums["accuracy"].item(), float(sums["histogram"].sum())
+        if not (sums["histogram"].min() >= 0 and 0 <= accuracy <= scored <= count):
             raise Abandoned(IMPOSSIBLE)
+        loss = sums["evaluation_loss"].item() / counts["evaluated"] if counts["evaluated"] else None
+        if counts["evaluation too large"]:
+            loss = MAX_LOSS
         histogram = tuple(round(devices) for devices in sums["histogram"])
-        return Measured(loss / evaluated if evaluated else None, accuracy / scored if scored else None, histogram)
+        return Measured(loss, accuracy / scored if scored else None, histogram)
 
 
 @dataclass(frozen=True)

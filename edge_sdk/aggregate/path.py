@@ -10,7 +10,7 @@ from edge_sdk.aggregate.layout import UNIT
 from edge_sdk.aggregate.metrics import IMPOSSIBLE
 from edge_sdk.aggregate.rotation import rotate, rotate_back
 from edge_sdk.aggregate.rounding import round_stochastically
-from edge_sdk.aggregate.tally import Tally, Update, Votes, buffer_limit
+from edge_sdk.aggregate.tally import Tally, Update, Votes
 from edge_sdk.arrays import Array, Floats
 from edge_sdk.keystream import Keystream
 from edge_sdk.secure_sum.ring import Vector
@@ -104,8 +104,7 @@ class UpdatePath:
         return Mean(values, tally)
 
     def _votes(self, update: Update, norm: float) -> Votes | None:
-        limit = buffer_limit(self.settings.group_size)
-        usable = update.buffers is None or bool(np.all(np.abs(update.buffers) <= limit))
+        usable = update.buffers is None or np.isfinite(update.buffers).all()
         if not (usable and update.examples > 0 and math.isfinite(norm) and math.isfinite(update.loss)):
             return None
         clip_norm, cap = self.context.clip_norm, self.context.weight_cap

@@ -13,10 +13,12 @@ from edge_sdk.aggregate.metrics import (
     IMPOSSIBLE,
     MAX_LOSS,
     MAX_NOISED_LOSS,
+    ONE_DEVICE,
     ExactMetrics,
     Measured,
     NoisedMetrics,
     noised_mean,
+    read_counts,
     within,
 )
 from edge_sdk.arrays import Array, Floats
@@ -80,16 +82,12 @@ class Tally:
     buffers: Array = dataclasses.field(default_factory=lambda: np.empty(0))
 
 
-def buffer_limit(devices: int) -> float:
-    """The largest value of which this many fit in a slot."""
-    return 2.0**62 / UNIT / devices
-
-
 class ExactTally:
     """`devices` and `fewest` are the sizes of the largest sum and the smallest."""
 
     def __init__(self, buffers: int, devices: int, fewest: int) -> None:
         self._devices, self._fewest = devices, fewest
+        self._buffer_limit = 2.0**62 / UNIT / devices  # The largest value of which that many fit in a slot.
         self.metrics = ExactMetrics()
         fields = (
             TallyField("weight", _SIZE, 0, _MAX_LOAD),
@@ -104,8 +102,9 @@ class ExactTally:
         self.layout = Layout(fields, UNIT, marked=tuple(_SLACK))
 
     def write(self, update: Update, votes: Votes | None, stream: Keystream) -> Array:
-        """Without `votes`, the device has nothing to add. `stream` must be secret."""
+        """Without `votes`, the device adds only its evaluation. `stream` must be secret."""
         figures: dict[str, ArrayLike] = {}
+        counts = 0.0
         marked: dict[str, float] = {}
         if votes:
             marked = {"clip_vote": votes.clip_vote, "size_vote": votes.size_vote}
@@ -114,12 +113,18 @@ class ExactTally:
                 drift = update.drift / min(votes.weight, 1)
                 marked["drift_vote"] = math.log2(within(drift, 2**-MAX_VOTE, 2**MAX_VOTE))
             weight, load = np.ceil(np.array([votes.weight, votes.load]) * UNIT) / UNIT
-            figures = self.metrics.write(update.evaluation_loss, update.accuracy) | marked
-            figures |= {"weight": weight, "load": load, "clip_vote_squared": votes.clip_vote**2}
+            figures |= marked | {"weight": weight, "load": load, "clip_vote_squared": votes.clip_vote**2}
             weight = min(weight, self._devices)  # A heavier one would wrap these products, and its sum is not used.
             figures["loss"] = weight * within(update.loss, -MAX_LOSS, MAX_LOSS)
+            if abs(update.loss) >= MAX_LOSS:
+                counts += ONE_DEVICE["loss too large"]
             if update.buffers is not None:
-                figures["buffers"] = weight * update.buffers.astype(np.float64)
+                buffers = weight * update.buffers.astype(np.float64)
+                if np.all(np.abs(buffers) <= self._buffer_limit):
+                    figures["buffers"] = buffers
+                else:
+                    counts += ONE_DEVICE["buffers too large"]
+        figures |= self.metrics.write(update.evaluation_loss, update.accuracy, counts)
         lanes = {name: marks.write(marked.get(name), self._fewest, stream) for name in self.layout.marked}
         return self.layout.write(figures, lanes)
 
@@ -134,10 +139,17 @@ class ExactTally:
             )
         if min(weight, load) < 0 or max(abs(clip_vote), abs(size_vote)) > MAX_VOTE:
             raise Abandoned(IMPOSSIBLE)
+        counts = read_counts(sums, count)
+        if counts["buffers too large"]:
+            raise Abandoned(
+                "a device's running statistics or counters grew by more than the sum can hold: scale the examples, "
+                "or run some through the model in training mode before export, so that they start near their values"
+            )
+        loss = MAX_LOSS if counts["loss too large"] else sums["loss"].item() / weight
         ceilings = {name: marks.ceiling(sums[f"{name} marks"]) + slack for name, slack in _SLACK.items()}
         return Tally(
             count,
-            dataclasses.replace(self.metrics.read(sums, count, sigma), loss=sums["loss"].item() / weight),
+            dataclasses.replace(self.metrics.read(sums, count, sigma), loss=loss),
             weight,
             load,
             clip_vote=min(clip_vote, ceilings["clip_vote"]),

@@ -11,6 +11,8 @@ from edge_sdk.plan.model import Model, Tensor
 from edge_sdk.tasks.download import unflatten
 
 _TINY = 1e-8
+_LARGEST = float(np.finfo(np.float32).max)
+_LARGEST_IN_UNITS = 2.0**16
 
 
 def buffers_of(model: Model) -> tuple[Tensor, ...]:
@@ -26,6 +28,11 @@ def _scale(values: Array) -> Array:
     return np.asarray(np.abs(values) + (np.sqrt(np.square(values).mean()) or 1.0))
 
 
+def _unit(before: Array) -> Array:
+    """What a statistic is sent in multiples of, so that one of any size has room to grow."""
+    return np.asarray(np.maximum(np.abs(before) / _LARGEST_IN_UNITS, 1))
+
+
 def to_sent(model: Model, old: Weights, trained: Array) -> tuple[Array, float]:
     """What a device sends of its `trained` buffers, which are flat and float64, and their furthest drift."""
     sent, furthest = trained.copy(), 0.0
@@ -39,11 +46,13 @@ def to_sent(model: Model, old: Weights, trained: Array) -> tuple[Array, float]:
         furthest = max(furthest, float(np.abs(moved).max()))
         if tensor.role == "counter":
             after -= before
+        else:
+            after /= _unit(before)
     return sent, furthest
 
 
-def from_mean(model: Model, old: Weights, mean: Array, most_drift: float, largest: float) -> Weights:
-    """The next buffers: no drift beyond `most_drift`, no statistic beyond `largest`, and no negative variance."""
+def from_mean(model: Model, old: Weights, mean: Array, most_drift: float) -> Weights:
+    """The next buffers: no drift beyond `most_drift`, no infinite statistic, and no negative variance."""
     new, views = dict(old), unflatten(buffers_of(model), mean)
     for tensor in (tensor for tensor in buffers_of(model) if tensor.size):
         before, value = old[tensor.name].astype(np.float64), views[tensor.name]
@@ -57,5 +66,6 @@ def from_mean(model: Model, old: Weights, mean: Array, most_drift: float, larges
             increase = np.rint(np.clip(value, np.floor(low - before), np.ceil(high - before))).astype(np.int64)
             new[tensor.name] = np.asarray(old[tensor.name] + increase).astype(tensor.dtype)
         else:
-            new[tensor.name] = np.asarray(np.clip(np.clip(value, low, high), -largest, largest), np.float32)
+            value = np.clip(value * _unit(before), low, high)
+            new[tensor.name] = np.asarray(np.clip(value, -_LARGEST, _LARGEST), np.float32)
     return new

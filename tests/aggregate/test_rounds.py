@@ -174,9 +174,9 @@ def test_buffers_bypass_the_clip_and_the_optimiser():
     extra = [Tensor("n", (), "int64", "counter"), Tensor("var", (2,), role="statistic")]
     federation = Federation(bare_plan(extra=extra, cohort=3, server_optimizer="adam"))
     for _ in range(3):
-        federation.round([update(np.full(100, 0.1), buffers=np.array([1e6 * k, 1e-3, 10 * k])) for k in (1, 2, 3)])
+        federation.round([update(np.full(100, 0.1), buffers=np.array([1e4 * k, 1e-3, 10 * k])) for k in (1, 2, 3)])
     checkpoint = federation.coordinator.checkpoint
-    np.testing.assert_allclose(checkpoint.buffers["var"], [2e6, 1e-3], rtol=1e-4)
+    np.testing.assert_allclose(checkpoint.buffers["var"], [2e4, 1e-3], rtol=1e-4)
     np.testing.assert_array_equal(checkpoint.buffers["n"], np.array(60), strict=True)
     assert checkpoint.clip_norm == pytest.approx(16, rel=0.01)
 

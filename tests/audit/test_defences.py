@@ -157,12 +157,12 @@ def test_buffers_within_their_drift_are_untouched_and_only_a_layers_variance_is_
     model = bare_plan(extra=[*extra, Tensor("seen", (), "int64", "counter")]).model
     old = {"log_var": np.zeros(3, np.float32), "spread": np.ones(3, np.float32), "seen": np.array(2**40)}
     sent, drift = to_sent(model, old, np.array([1000, -3, 0, 1e6, 1e-3, 1, 2**40 + 7]))
-    new = from_mean(model, old, sent, 1.001 * drift, 1e9)
+    new = from_mean(model, old, sent, 1.001 * drift)
     np.testing.assert_array_equal(new["log_var"], np.float32([1000, -3, 0]))
     np.testing.assert_array_equal(new["spread"], np.float32([1e6, 1e-3, 1]))
     assert new["seen"] == 2**40 + 7
-    wild = from_mean(model, old, sent * -1e9, math.inf, 1e9)
-    assert wild["spread"].min() >= 0 and np.abs(wild["log_var"]).max() == 1e9
+    wild = from_mean(model, old, sent * [*[-1e99] * 6, -1e9], math.inf)
+    assert wild["spread"].min() >= 0 and np.abs(wild["log_var"]).max() == np.finfo(np.float32).max
 
 
 def combine(rule, rows):

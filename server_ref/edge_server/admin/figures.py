@@ -3,17 +3,20 @@
 from collections.abc import Mapping
 
 from edge_sdk.aggregate.metrics import MAX_NOISED_LOSS
-from edge_server.rounds.report import is_measured
+from edge_server.rounds.report import is_measured, out_of_range
 from edge_server.storage.history import Figures
 
 _WHOLE_RANGES = {"accuracy": [0, 1], "loss": [0, MAX_NOISED_LOSS]}
 
 
 def measured(report: Figures) -> Figures:
-    """A figure that noise hides is None, and its interval is its whole range."""
+    """A figure that noise hides is None, and its interval is its whole range. A loss out of range is None too."""
     shown = {"accuracy_interval": None, "loss_interval": None, "held_out": False} | report
+    for name in ("loss", "evaluation_loss"):
+        if why := out_of_range(report, name):
+            shown |= {name: None, f"{name}_out_of_range": why}
     for name, whole_range in _WHOLE_RANGES.items():
-        if report[name] is not None and not is_measured(report, name):
+        if shown[name] is not None and not is_measured(report, name):
             shown |= {name: None, f"{name}_interval": whole_range}
     if shown["accuracy"] is None:
         shown["accuracy_histogram"] = []
@@ -28,4 +31,6 @@ def evaluation(evaluations: Mapping[int, Figures | None], round: int | None = No
         return None
     shown = measured(report)
     figures = {name: shown[name] for name in ("accuracy", "accuracy_interval", "held_out")}
+    if why := out_of_range(report, "evaluation_loss"):
+        figures["loss_out_of_range"] = why
     return {"round": round, "loss": shown["evaluation_loss"], **figures}

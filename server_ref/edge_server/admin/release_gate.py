@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping
 
+from edge_sdk.aggregate.metrics import LOSS_ROUNDING, MAX_LOSS
 from edge_sdk.errors import StateError
 from edge_sdk.plan import Settings
 from edge_server.admin.figures import evaluation
-from edge_server.rounds.report import shown_accuracy
+from edge_server.rounds.report import TOO_LARGE, shown_accuracy
 from edge_server.storage.history import Figures
 
 
@@ -49,7 +50,7 @@ def choose_round(
     if min_accuracy is not None:
         _check_accuracy(figures, min_accuracy)
     if max_loss is not None:
-        _check_loss(figures, max_loss)
+        _check_loss(asked, evaluations[asked] or {}, max_loss)
     return asked
 
 
@@ -68,11 +69,19 @@ def _check_accuracy(figures: Figures, least: float) -> None:
         raise StateError(f"round {number} has accuracy {accuracy:.4f}, below {least:g}, so nothing is released")
 
 
-def _check_loss(figures: Figures, most: float) -> None:
-    number, loss = figures["round"], figures["loss"]
+def _check_loss(number: int, report: Figures, most: float) -> None:
+    loss = report["evaluation_loss"]
     if loss is None:
         raise StateError(
             f"no held-out loss is known for round {number}, as under any plan with noise: gate on accuracy"
         )
-    if not loss <= most:
-        raise StateError(f"round {number} has held-out loss {loss:.4g}, above {most:g}, so nothing is released")
+    # Release 0.1.0, whose reports have no intervals, did not count the devices whose loss was too large.
+    if loss * (1 if "loss_interval" in report else report["contributors"]) >= MAX_LOSS:
+        raise StateError(
+            f"the held-out loss of round {number} is {TOO_LARGE}, so nothing is released: "
+            "scale the targets or the loss, or drop the gate"
+        )
+    if not (highest := loss + LOSS_ROUNDING) <= most:
+        raise StateError(
+            f"round {number} has held-out loss up to {highest:.4g}, above {most:g}, so nothing is released"
+        )

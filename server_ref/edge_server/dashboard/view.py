@@ -13,7 +13,7 @@ from edge_sdk.privacy.report import privacy_report
 from edge_server.dashboard import charts
 from edge_server.dashboard.page import card, row, table, tile
 from edge_server.rounds.activity import Activity, Doing
-from edge_server.rounds.report import HIDDEN, is_measured, shown_accuracy
+from edge_server.rounds.report import HIDDEN, is_measured, out_of_range, shown_accuracy
 
 Figures = Mapping[str, Any]
 
@@ -85,6 +85,8 @@ def _band(rounds: Sequence[Figures], name: str, shift: int = 0) -> charts.Band:
 def _figure(title: str, figures: Figures | None, name: str, show: charts.Format, note: str) -> Markup:
     if figures is None:
         return tile(title, "none yet", note)
+    if why := out_of_range(figures, name):
+        return tile(title, "out of range", why)
     if not is_measured(figures, name):
         return tile(title, HIDDEN, "it takes a larger cohort, or more epsilon a round")
     if interval := figures.get(f"{name}_interval"):

@@ -5,10 +5,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from edge_sdk.aggregate.metrics import MAX_NOISED_LOSS, Interval
+from edge_sdk.aggregate.metrics import MAX_LOSS, MAX_NOISED_LOSS, Interval
 from edge_server.rounds.checkpoint import Checkpoint
 
 HIDDEN = "hidden by noise"
+TOO_LARGE, TOO_SMALL = f"too large to measure (past {MAX_LOSS:g} on a device)", "too small to measure"
+_SMALLEST_LOSS = 1e-7  # Below this, the sum's rounding is much of a loss.
 
 
 @dataclass(frozen=True)
@@ -66,9 +68,19 @@ class Result:
     """The last checkpoint with other bounds, if those of this attempt did not suit its sum. It need not be stored."""
 
 
+def out_of_range(figures: Mapping[str, Any], name: str) -> str | None:
+    """Why a sum without noise could not show this loss, if it could not."""
+    loss = figures.get(name)
+    if loss is None or name not in ("loss", "evaluation_loss") or figures.get("epsilon") is not None:
+        return figures.get(f"{name}_out_of_range")
+    if abs(loss) >= MAX_LOSS:
+        return TOO_LARGE
+    return TOO_SMALL if abs(loss) < _SMALLEST_LOSS else None
+
+
 def is_measured(figures: Mapping[str, Any], name: str) -> bool:
     """Whether a figure of a stored report says anything. Release 0.1.0 kept no intervals for noised ones."""
-    if figures.get(name) is None:
+    if figures.get(name) is None or out_of_range(figures, name):
         return False
     if figures.get("epsilon") is None or name not in ("accuracy", "loss"):
         return True
@@ -81,8 +93,8 @@ def shown_accuracy(figures: Mapping[str, Any]) -> str | None:
     return _shown(figures, "accuracy", ".1%")
 
 
-def shown_loss(figures: Mapping[str, Any]) -> str | None:
-    return _shown(figures, "loss", ".4g")
+def shown_loss(figures: Mapping[str, Any], name: str = "loss") -> str | None:
+    return out_of_range(figures, name) or _shown(figures, name, ".4g")
 
 
 def _shown(figures: Mapping[str, Any], name: str, form: str) -> str | None:

@@ -5,7 +5,6 @@ import math
 import numpy as np
 
 from edge_sdk.aggregate.path import Mean
-from edge_sdk.aggregate.tally import buffer_limit
 from edge_sdk.arrays import Array
 from edge_sdk.plan import Manifest
 from edge_sdk.secure_sum.rules import Abandoned
@@ -35,9 +34,7 @@ def next_checkpoint(
     scale = last.memory["scale"] if "scale" in last.memory else np.array(weight_scale(last.shared), np.float32)
     buffers = last.buffers
     if len(tally.buffers):  # Under noise no buffer leaves a device.
-        # Devices give up on statistics beyond the limit, so a model that held such could never recover.
-        largest, most_drift = buffer_limit(settings.group_size) / 2, math.inf if settings.exact else tally.most_drift
-        buffers = from_mean(manifest.model, buffers, tally.buffers, most_drift, largest)
+        buffers = from_mean(manifest.model, buffers, tally.buffers, math.inf if settings.exact else tally.most_drift)
     bounds = last.bounds(manifest).next(manifest, number + 1, tally, float(scale))
     memory = coordinates | lengths | bounds.memory | {"scale": scale} | Checkpoint.labelled(strategy.name, state)
     return Checkpoint(number, shared, buffers, bounds.clip_norm, bounds.weight_cap, memory)

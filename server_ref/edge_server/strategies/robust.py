@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from edge_sdk.aggregate.metrics import Interval, Measured
+from edge_sdk.aggregate.metrics import MAX_LOSS, Interval, Measured
 from edge_sdk.aggregate.tally import Tally
 from edge_sdk.arrays import Array
 
@@ -52,11 +52,11 @@ def combine_tallies(tallies: Sequence[Tally]) -> Tally:
     accuracy_interval = _enclosing([group.accuracy_interval for group in groups])
     histograms = [group.accuracy_histogram for group in groups if group.accuracy_histogram]
     measured = Measured(
-        _median_of(groups, "evaluation_loss"),
+        _median_loss([group.evaluation_loss for group in groups]),
         None if accuracy_interval == (0, 1) else _median_of(groups, "accuracy"),
         tuple(map(sum, zip(*histograms, strict=True))),
         accuracy_interval,
-        _median_of(groups, "loss"),
+        _median_loss([group.loss for group in groups]),
         _enclosing([group.loss_interval for group in groups]),
     )
     load = count * float(np.median([tally.load / tally.count for tally in tallies]))
@@ -68,6 +68,12 @@ def combine_tallies(tallies: Sequence[Tally]) -> Tally:
 def _median_of(groups: Sequence[object], name: str) -> Any:
     values = [value for group in groups if (value := getattr(group, name)) is not None]
     return np.median(values, axis=0).tolist() if values else None
+
+
+def _median_loss(losses: Sequence[float | None]) -> float | None:
+    """A loss that was too large to measure has no bound, and nor has a median that rests on it."""
+    values = [loss if loss < MAX_LOSS else np.inf for loss in losses if loss is not None]
+    return min(float(np.median(values)), MAX_LOSS) if values else None
 
 
 def _enclosing(intervals: Sequence[Interval | None]) -> Interval | None:

@@ -15,7 +15,7 @@ from edge_sdk.plan.model import unpack_tensors
 from edge_sdk.tasks.holdout import held_out
 from edge_sdk.training import Trainer
 from edge_sdk.wire.records import root
-from edge_server.rounds.report import RoundReport, shown_accuracy
+from edge_server.rounds.report import RoundReport, shown_accuracy, shown_loss
 from edge_tools.emulator.emulation import Emulation
 from edge_tools.emulator.fleet.availability import DAY, HOUR
 from edge_tools.emulator.recorder import Report
@@ -160,10 +160,11 @@ def summarize(run: Run, *, name: str | None = None, central: tuple[Epoch, ...] =
 
 
 def _in_words(evaluation: RoundReport) -> str:
-    accuracy, loss, epsilon = shown_accuracy(vars(evaluation)), evaluation.evaluation_loss, evaluation.epsilon
+    figures, epsilon = vars(evaluation), evaluation.epsilon
+    accuracy, loss = shown_accuracy(figures), shown_loss(figures, "evaluation_loss")
     parts = [
         accuracy and f"accuracy {accuracy}",
-        loss is not None and f"loss {loss:.4g}",
+        loss and f"loss {loss}",
         f"{evaluation.contributors} devices",
         epsilon is not None and f"epsilon {epsilon:.3g} with this round",
     ]
