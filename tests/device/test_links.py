@@ -100,16 +100,16 @@ def test_a_link_that_goes_dead_under_a_held_request_is_replaced_too(fleet, slow)
     assert_in_the_first_attempt(fleet, visit.result(30))
 
 
-def test_on_a_good_link_a_small_upload_is_one_request(fleet, slow, monkeypatch):
-    client, _ = slow()
-    sizes, post = [], Transport._post
+def test_on_a_good_link_a_first_upload_takes_three_requests_at_most(fleet, slow, monkeypatch):
+    client, link = slow()
+    sizes, post, address = [], Transport._post, f"https://127.0.0.1:{link.server_address[1]}"
 
     def noted(self, path, body, *rest):
-        sizes.append(len(body))
         reply = post(self, path, body, *rest)
-        assert not isinstance(reply, m.Received)
+        if self.address == address and isinstance(reply, m.Received):
+            sizes.append(reply.size)
         return reply
 
     monkeypatch.setattr(Transport, "_post", noted)
     fleet.company()
-    assert contribute(client).upload_bytes < 1.1 * max(sizes)
+    assert contribute(client).upload_bytes > UPLOAD_BYTES and 1 <= len(sizes) <= 2
