@@ -136,8 +136,7 @@ class Client:
             self._state.count_traffic()
             self._state.journal.conclude(outcome, self._state.rows)
             if outcome.status in ("conditions", "opted_out") or outcome.retry_after > _MAX_BACKOFF:
-                self._work = None  # Before a long wait, give back the trainer's memory and the connection.
-                transport.close()
+                self._rest()
         return outcome
 
     def run(self, *, stay: bool = False) -> Iterator[Outcome]:
@@ -172,7 +171,7 @@ class Client:
 
     def close(self) -> None:
         """Let go of the state folder."""
-        self._transport.close()
+        self._rest()
         if self._state:
             if self._errand and self._errand.round:
                 self._errand.done.wait(_LONGEST_BATCH_SECONDS)  # A batch that was called off must not outlive the lock.
@@ -184,6 +183,12 @@ class Client:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _rest(self) -> None:
+        """Give back the trainer's memory and the connection, before a long wait."""
+        self._transport.close()
+        if self._work:
+            self._work.rest()
 
     def _visit(self) -> Outcome:
         while not (stopped := self._unwilling()) and self._errand and not self._errand.done.wait(_TICK):

@@ -81,6 +81,10 @@ class LocalWork:
                 save_local(self._folder.path, plan.model, trainer.weights())
         return scheme_of(plan.settings).contribute(task.rules(identity.publisher), identity, vector)
 
+    def rest(self) -> None:
+        """Give back the trainer's memory. It refers to this object, so dropping that would not free it at once."""
+        self._plan = self._trainer = None
+
     def _check_interrupted(self) -> bool:
         if self.interrupted:
             raise Declined(Outcome.declined("stopped"))

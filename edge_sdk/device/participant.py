@@ -135,8 +135,9 @@ class Participant:
             del model
             while True:
                 if isinstance(step, m.Upload) and mechanism.noised:
-                    self.ledger = self.ledger.debited(mechanism.cost)
-                    yield Persist(self.ledger)
+                    debited = self.ledger.debited(mechanism.cost)
+                    yield Persist(debited)
+                    self.ledger = debited  # Only now: if it could not be stored, nothing is sent and nothing spent.
                 reply = yield from _ask(step, m.Poll(attempt))
                 if not isinstance(reply, m.Instruction):
                     break

@@ -38,5 +38,5 @@ def test_an_arm_device_completes_a_secure_round_with_x86_devices(site):
     [opened] = seen.glob("1-*-opened.npy")
     parts = [np.load(str(opened).replace("opened", str(device.pid))) for device in (arm, *others)]
     np.testing.assert_array_equal(np.load(opened), np.sum(parts, axis=0))
-    tally = plan.manifest.encoding.tally_slots
+    tally = plan.manifest.encoding.ring.tally_slots
     assert np.corrcoef(parts[0][tally:], parts[1][tally:])[0, 1] > 0.5

@@ -1,6 +1,7 @@
 """A real client against a real server."""
 
 import dataclasses
+import gc
 import itertools
 import json
 import os
@@ -9,6 +10,7 @@ import sqlite3
 import subprocess
 import sys
 import threading
+import weakref
 from contextlib import closing
 from unittest.mock import Mock
 
@@ -319,3 +321,24 @@ def test_enrolling_says_at_once_that_the_plan_is_weaker_than_the_invite(fleet):
     with pytest.raises(InviteError, match="weaker than the terms"):
         (client := fleet.client(invite=stricter)).enrol()
     assert client.run_once().status == "refused" and not (client.folder / "offer").exists()
+
+
+@pytest.mark.parametrize("ending", ["close", "conditions"])
+def test_the_trainers_memory_is_given_back_without_the_garbage_collector(fleet, ending):
+    fleet.serve(toy.plan(), "--uses", 3)
+    fleet.company()
+    runners, readings = weakref.WeakSet(), [Readings()]
+
+    def new_runner():
+        runners.add(runner := OnnxRunner())
+        return runner
+
+    gc.disable()
+    try:
+        contribute(client := fleet.client(runner=new_runner, sensors=lambda: readings[-1]))
+        assert runners
+        readings.append(Readings(powered=False))
+        client.close() if ending == "close" else client.run_once()
+        assert not runners
+    finally:
+        gc.enable()

@@ -66,7 +66,9 @@ def test_killed_at_each_point_of_a_round(fleet, tmp_path):
     assert_clean(folder, plan, examples)
     assert not list(temporary.iterdir())
     spent = ledger_in(folder)
-    assert spent.uploads > len(POINTS) and spent.rho == pytest.approx(spent.uploads * plan.manifest.encoding.cost)
+    assert spent.uploads > len(POINTS) and spent.rho == pytest.approx(
+        spent.uploads * plan.manifest.encoding.mechanism.cost
+    )
 
 
 @pytest.fixture

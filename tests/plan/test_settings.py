@@ -70,4 +70,4 @@ def test_the_manual_says_which_settings_may_change_mid_run():
 @pytest.mark.parametrize("cohort", [3, 10, 100, 5000])
 @pytest.mark.parametrize("size", [1000, 199_210, 2**21 - 1])
 def test_the_default_ring_has_16_bits_for_any_cohort(cohort, size):
-    assert bare_plan(size, cohort=cohort).manifest.encoding.bits == 16
+    assert bare_plan(size, cohort=cohort).manifest.encoding.ring.bits == 16

@@ -282,7 +282,7 @@ def an_unsigned_plan_is_refused():
         read_offer(m.Offer(manifest.encoded, Signer().sign("plan", manifest.sha256)), PUBLISHER.public)
 
 
-@guard(PARTICIPANT, "yield Persist(self.ledger)")
+@guard(PARTICIPANT, "yield Persist(debited)")
 @guard("device/visit.py", "self._folder.persist(record)")
 def the_ledger_is_on_disk_before_the_upload_leaves():
     federation = Federation(bare_plan(cohort=3, epsilon=8, **FRAGMENTS))
@@ -522,13 +522,18 @@ def an_evaluation_stays_within_its_accounted_norm():
         assert 0 < np.linalg.norm(evaluation_slots("central", accuracy, 1)[0]) <= math.sqrt(2) * 256
 
 
-@guard(PARTICIPANT, "self.ledger = self.ledger.debited(mechanism.cost)")
+@guard(PARTICIPANT, "self.ledger.debited(mechanism.cost)", "self.ledger")
+@guard(PARTICIPANT, "self.ledger = debited")
 def an_evaluation_is_debited_like_a_training_round():
     federation = Federation(bare_plan(cohort=3, epsilon=8, **FRAGMENTS))
     assignment = evaluation_of(federation).assignment
     steps = federation.steps(0, update([], 0, accuracy=0.5), assignment=assignment)
     assert len(next(steps).vector) == 8 * 13
-    assert federation.persisted.get(0) == Ledger(1, federation.plan.manifest.encoding.mechanism.cost)
+    assert (
+        federation.persisted.get(0)
+        == federation.devices[0].ledger
+        == Ledger(1, federation.plan.manifest.encoding.mechanism.cost)
+    )
 
 
 def batch_for(shuffler, devices, *, minimum=5, publisher=PUBLISHER):
