@@ -94,9 +94,8 @@ def serve(
                 text = f"listening on {url}, with no plan yet: `edgefed add PLAN --state {folder}` gives it one"
             else:
                 text = f"listening on {url}; `edgefed invite --state {folder}` prints an invite"
-            event(
-                "listening", f"{text}; `edgefed dashboard --state {folder}` shows the dashboard", address=url, own=own
-            )
+            text += f"; `edgefed dashboard --state {folder}` shows the dashboard"
+            event("listening", text, address=url, own=own)
             asyncio.run(_serve(Supervisor(store, own, lease_seconds), listener, exit_when_done))
 
 
@@ -121,7 +120,7 @@ async def _serve(supervisor: Supervisor, listener: socket.socket, exit_when_done
             stack.push_async_callback(relay.close)
         access, metrics = Access(supervisor), Metrics(supervisor)
         routes = DeviceRoutes(supervisor, access, relay).routes + OperatorRoutes(supervisor, access, metrics).routes
-        server = TlsServer(metrics.counting(application(routes)), supervisor.store.keys, supervisor.release_all)
+        server = TlsServer(metrics.counting(application(routes)), supervisor.store.keys)
         metrics.connections = lambda: len(server.server_state.connections)
 
         async def until_done() -> None:

@@ -2,6 +2,7 @@
 
 import socket
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import uvicorn
 from starlette.applications import Starlette
@@ -11,6 +12,15 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
 
 from edge_sdk.errors import EdgefedError, NetworkError
+
+QUIET_HTTP: dict[str, Any] = {
+    "ws": "none",
+    "lifespan": "off",
+    "log_config": None,
+    "log_level": "error",
+    "access_log": False,
+    "proxy_headers": False,
+}
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -28,17 +38,8 @@ def listen(host: str, port: int) -> socket.socket:
 def loopback_server(routes: Sequence[Route], headers: Mapping[str, str]) -> uvicorn.Server:
     """Every answer carries `headers`. Run it on a socket that listens on loopback."""
     handlers = dict.fromkeys((HTTPException, ClientDisconnect, EdgefedError, OSError), _refuse)
-    config = uvicorn.Config(
-        Starlette(routes=routes, exception_handlers=handlers),
-        ws="none",
-        lifespan="off",
-        log_config=None,
-        log_level="error",
-        access_log=False,
-        proxy_headers=False,
-        headers=list(headers.items()),
-        timeout_graceful_shutdown=2,
-    )
+    app = Starlette(routes=routes, exception_handlers=handlers)
+    config = uvicorn.Config(app, headers=list(headers.items()), timeout_graceful_shutdown=2, **QUIET_HTTP)
     return uvicorn.Server(config)
 
 

@@ -4,6 +4,7 @@ import json
 import shutil
 import socket
 import sys
+from contextlib import closing
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -11,11 +12,14 @@ import numpy as np
 import psutil
 import pytest
 import urllib3
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
 
 from edge_sdk import Predictor
 from edge_sdk.wire.codec import decode
 from edge_sdk.wire.messages import FragmentSum
 from edge_server.keys import ServiceKeys
+from edge_server.storage import Store, tables
 from tests.processes import wait_for
 from tests.released import forwarding
 from tests.released.compare import assert_close, assert_holds
@@ -97,6 +101,13 @@ def test_the_folders_read_as_they_did(unpack, name):
     assert_close(found, expected["server"])
     for device, reading in expected["devices"].items():
         assert_close(read_device(Path(device), PLAN, expected["x"]), reading)
+
+
+def test_the_migrations_bring_its_tables_to_those_that_the_code_uses(unpack):
+    unpack("plain")
+    with closing(Store(SERVER)) as store, store.database.read() as connection:
+        context = MigrationContext.configure(connection, opts={"compare_server_default": True})
+        assert compare_metadata(context, tables.metadata) == []
 
 
 def test_old_devices_train_on_from_the_servers_weights_and_optimizer(unpack, site):

@@ -4,17 +4,21 @@ import dataclasses
 import os
 import shutil
 from contextlib import closing
-from pathlib import Path
 
 import numpy as np
-from alembic import command, config
-from sqlalchemy import MetaData, select
+from sqlalchemy import select, text
 
 from edge_sdk.privacy.invite import Invite
 from edge_sdk.wire.lines import from_line
 from edge_server.admin.operator import Operator
 from edge_server.rounds import Checkpoint, Result, RoundReport
-from edge_server.storage import Store, database
+from edge_server.storage import Store, tables
+
+ADDED_SINCE_FIRST_REVISION = {
+    "plans": ("doing", "begun", "unaccounted", "files"),
+    "releases": ("accuracy_interval",),
+    "invites": ("terms",),
+}
 
 
 def start(folder, plan, services=None, **named):
@@ -47,26 +51,21 @@ def train(folder, rounds=1, memory=None, **figures):
 def to_first_revision(folder):
     """Leave what release 0.1.0 would have stored: its tables, its reports' fields, and no notes."""
 
-    def old(value):
+    def old(report):
         added = ("held_out", "accuracy_interval", "loss_interval")
-        return {name: one for name, one in value.items() if name not in added} if isinstance(value, dict) else value
+        return report and {name: value for name, value in report.items() if name not in added}
 
     with closing(Store(folder)) as store, store.database.write() as connection:
-        tables = MetaData()
-        tables.reflect(connection)
-        rows = {name: connection.execute(select(table)).mappings().all() for name, table in tables.tables.items()}
         for name in store.blobs.names("progress"):
             store.blobs.delete("progress", name)
-        tables.drop_all(connection)
-        settings = config.Config(attributes={"connection": connection})
-        settings.set_main_option("script_location", str(Path(database.__file__).with_name("migrations")))
-        command.upgrade(settings, "1")
-        tables = MetaData()
-        tables.reflect(connection)
-        for table in tables.sorted_tables:
-            for row in rows[table.name] if table.name != "alembic_version" else ():
-                given = {name: old(row[name]) for name in table.c.keys() if row[name] is not None}  # noqa: SIM118
-                connection.execute(table.insert().values(given))
+        for column in (tables.attempts.c.report, tables.checkpoints.c.evaluation):
+            for row in connection.execute(select(column.table)).mappings().all():
+                this = (key == row[key.name] for key in column.table.primary_key)
+                connection.execute(column.table.update().where(*this).values({column: old(row[column.name])}))
+        for table, columns in ADDED_SINCE_FIRST_REVISION.items():
+            for column in columns:
+                connection.execute(text(f"ALTER TABLE {table} DROP COLUMN {column}"))
+        connection.execute(text("UPDATE alembic_version SET version_num = '1'"))
 
 
 def copy(source, target):

@@ -8,12 +8,14 @@ from contextlib import closing
 import psutil
 import pytest
 
+from edge_sdk.wire import messages as m
+from edge_sdk.wire.codec import encode
 from edge_server.storage import Store
 from tests import toy
 from tests.processes import assert_one_line, run, wait_for
 from tests.server import exactly_once
 from tests.server.exactly_once import rounds_logged
-from tests.server.helpers import Caller, invite, operating, status, told
+from tests.server.helpers import Caller, RawDevice, invite, operating, status, told
 
 KILLS = int(os.environ.get("EDGEFED_SOAK_KILLS", 5))
 
@@ -86,3 +88,15 @@ def test_a_damaged_checkpoint_is_named_and_a_folder_has_one_server(site):
     [blob] = site.state.glob("blobs/checkpoints/*/*")
     blob.write_bytes(blob.read_bytes()[:-1])
     assert_one_line(run("serve", site.folder / "served.plan", "--state", site.state), blob.name, "damaged")
+
+
+def test_requests_that_are_being_held_do_not_keep_the_server_from_stopping(site):
+    plan = toy.plan(silence=600)
+    server = site.serve(plan)
+    for device in (devices := [RawDevice(invite(site.state)) for _ in range(3)]):
+        headers = {"Authorization": f"Bearer {device.token}", m.PROTOCOL_HEADER: str(m.PROTOCOL)}
+        device.connection.request("POST", m.ROUND_PATH, encode(m.CheckIn(plan.manifest.sha256)), headers)
+    wait_for(lambda: f"{len(devices)} of the" in status(site.state)["activity"])
+    log = server.log
+    server.terminate()
+    assert (server.wait(10), server.log) == (0, log)

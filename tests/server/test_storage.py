@@ -27,6 +27,7 @@ from tests.parties import bare_plan
 from tests.processes import run, wait_for
 from tests.server.helpers import renamed
 from tests.server.services import free_ports
+from tests.server.stored import to_first_revision
 
 PLAN = bare_plan(rounds=200)
 
@@ -62,7 +63,11 @@ def at_once(count, job):
     return [future.exception() or future.result() for future in futures]
 
 
-def test_the_migrations_make_the_tables_that_the_code_uses(store):
+@pytest.mark.parametrize("upgraded", [False, True])
+def test_the_migrations_make_the_tables_that_the_code_uses(store, upgraded):
+    if upgraded:
+        to_first_revision(store.folder)
+        Store(store.folder).close()
     with store.database.read() as connection:
         assert compare_metadata(MigrationContext.configure(connection), metadata) == []
 

@@ -63,9 +63,11 @@ class Access:
         # A read of SQLite is quicker than the way to a thread and back.
         shared = self._store.database.shared
         device = await asyncio.to_thread(fleet.device, access_hash) if shared else fleet.device(access_hash)
-        if device is None or not (device.arrived or await asyncio.to_thread(fleet.arrive, device)):
+        if device is None:
             self.count_failure(request)
             raise HTTPException(401, "this device is not enrolled here")
+        if not device.arrived:
+            await asyncio.to_thread(fleet.arrive, device)
         if len(self._known) >= _REMEMBERED_DEVICES:
             self._known.clear()
         self._known[access_hash] = device

@@ -31,12 +31,8 @@ _KINDS = {str: "text", int: "a whole number", float: "a number", bool: "true or 
 
 class OperatorRoutes:
     def __init__(self, supervisor: Supervisor, access: Access, metrics: Metrics) -> None:
-        self._supervisor, self._access, self._metrics, self._operator = (
-            supervisor,
-            access,
-            metrics,
-            Operator(supervisor.store),
-        )
+        self._supervisor, self._access, self._metrics = supervisor, access, metrics
+        self._store, self._operator = supervisor.store, Operator(supervisor.store)
         self.routes = [
             Route("/", self.login),
             Route("/healthz", self.health),
@@ -63,14 +59,12 @@ class OperatorRoutes:
     async def dashboard(self, request: Request) -> Response:
         await self._access.operator(request)
         activities = {name: hosted.run.activity for name, hosted in self._supervisor.plans.items() if hosted.run}
-        view = await asyncio.to_thread(
-            stored_view, self._supervisor.store, request.query_params.get("plan"), activities
-        )
+        view = await asyncio.to_thread(stored_view, self._store, request.query_params.get("plan"), activities)
         return HTMLResponse(view, headers=page.HEADERS)
 
     async def weights(self, request: Request) -> Response:
         def npz(plan: str | None = None, round: int | None = None) -> bytes:
-            return to_npz(state_dict(self._supervisor.store, plan, round))
+            return to_npz(state_dict(self._store, plan, round))
 
         await self._access.operator(request)
         content = await asyncio.to_thread(npz, **_checked(npz, _from_query(request)))
@@ -79,9 +73,8 @@ class OperatorRoutes:
     async def query(self, request: Request) -> Response:
         await self._access.operator(request)
         method = getattr(self._operator, request.scope["path"].rpartition("/")[2])
-        return JSONResponse(
-            await asyncio.to_thread(method, **_checked(method, _from_query(request))), 200, page.HEADERS
-        )
+        answer = await asyncio.to_thread(method, **_checked(method, _from_query(request)))
+        return JSONResponse(answer, 200, page.HEADERS)
 
     async def command(self, request: Request) -> Response:
         await self._access.operator(request)

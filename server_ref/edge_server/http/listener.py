@@ -6,7 +6,6 @@ import logging
 import resource
 import socket
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -19,6 +18,7 @@ from edge_sdk.wire.messages import Refusal
 from edge_server import limits
 from edge_server.http.web import CHUNK_BYTES, reply
 from edge_server.keys import ServiceKeys
+from edge_server.serving import QUIET_HTTP
 
 _SPARE_FILES = 256
 _TICKS_A_SWEEP = 10
@@ -112,9 +112,7 @@ class _Connection(HttpToolsProtocol):
 
 
 class TlsServer(uvicorn.Server):
-    """`on_shutdown` lets held requests go, so that stopping does not wait for them."""
-
-    def __init__(self, app: ASGIApp, keys: ServiceKeys, on_shutdown: Callable[[], None] = lambda: None) -> None:
+    def __init__(self, app: ASGIApp, keys: ServiceKeys) -> None:
         # asyncio gives every TLS connection a buffer of this size; at its own 256 KiB, 5,000 would take 1.2 GiB.
         asyncio.sslproto.SSLProtocol.max_size = CHUNK_BYTES
         logging.getLogger("asyncio").setLevel(logging.ERROR)  # It warns of every write to a device that has gone.
@@ -123,25 +121,19 @@ class TlsServer(uvicorn.Server):
             app,
             ssl_certfile=keys.tls_file,
             http=_Connection,
-            ws="none",
             loop="asyncio",
             interface="asgi3",
-            lifespan="off",
-            log_config=None,
-            log_level="error",
-            access_log=False,
-            proxy_headers=False,
             server_header=False,
             date_header=False,
             backlog=4096,
             timeout_keep_alive=round(2 * limits.STALL_SECONDS),  # `stalled` comes first.
             timeout_graceful_shutdown=1,
+            **QUIET_HTTP,
         )
         config.load()
         assert config.ssl
         config.ssl.num_tickets = 0  # Devices resume no sessions, and tickets cost every handshake time and bytes.
         super().__init__(config)
-        self._on_shutdown = on_shutdown
 
     async def on_tick(self, counter: int) -> bool:
         if counter % _TICKS_A_SWEEP == 0:
@@ -152,8 +144,8 @@ class TlsServer(uvicorn.Server):
         return await super().on_tick(counter)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        self._on_shutdown()
         # An idle TLS connection would otherwise wait for a goodbye that its sleeping peer never sends.
+        # A request that is being held ends with its connection.
         for connection in list(self.server_state.connections):
             connection.transport.abort()
         await super().shutdown(sockets)

@@ -60,7 +60,7 @@ class DeviceRoutes:
         check_protocol(request)
         self._access.check_failures(request)
         try:
-            message, _ = await read_message(request, m.Enrol, limits.SMALL_BODY_BYTES)
+            message = await read_message(request, m.Enrol, limits.SMALL_BODY_BYTES)
             token, identity, access_hash = message.token, message.identity, message.access_hash
             verify(identity, message.signature, "request to enrol", token, access_hash)
             if len(access_hash) != 32:
@@ -79,7 +79,7 @@ class DeviceRoutes:
 
     async def release(self, request: Request) -> Response:
         _, hosted = await self._access.device(request)
-        query, _ = await read_message(request, m.ReleaseQuery, limits.SMALL_BODY_BYTES)
+        query = await read_message(request, m.ReleaseQuery, limits.SMALL_BODY_BYTES)
         await self._supervisor.refresh()
         return reply(release.answer(query, hosted.facts.release, hosted.facts.release_order))
 

@@ -47,9 +47,8 @@ class Download(Response):
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         await send({"type": "http.response.start", "status": self.status_code, "headers": self.raw_headers})
         for count, start in enumerate(range(0, len(self.body), CHUNK_BYTES), 1):
-            await send(
-                {"type": "http.response.body", "body": self.body[start : start + CHUNK_BYTES], "more_body": True}
-            )
+            chunk = self.body[start : start + CHUNK_BYTES]
+            await send({"type": "http.response.body", "body": chunk, "more_body": True})
             if count % _CHUNKS_A_TURN == 0:
                 await asyncio.sleep(0)
         await send({"type": "http.response.body"})
@@ -85,10 +84,8 @@ async def read_body(request: Request, limit: int) -> bytes:
     return b"".join([chunk async for chunk in request.stream()])
 
 
-async def read_message(request: Request, expected: object, limit: int) -> tuple[Any, int]:
-    """The message and its size."""
-    body = await read_body(request, limit)
-    return decode(body, expected), len(body)
+async def read_message(request: Request, expected: object, limit: int) -> Any:
+    return decode(await read_body(request, limit), expected)
 
 
 async def _refuse(request: Request, error: Exception) -> Response:

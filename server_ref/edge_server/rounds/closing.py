@@ -3,7 +3,6 @@
 import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -56,11 +55,8 @@ class Close:
         except Abandoned as error:
             return Result(dataclasses.replace(self.report, abandoned=str(error)))
         upload_bytes = round(sum(self.sent[device] for device in contributors) / len(contributors))
-        figures: dict[str, Any] = vars(tally.measured) | {
-            "contributors": len(contributors),
-            "upload_bytes": upload_bytes,
-        }
-        return Result(dataclasses.replace(self.report, **figures), checkpoint, contributors)
+        report = dataclasses.replace(self.report, contributors=len(contributors), upload_bytes=upload_bytes)
+        return Result(dataclasses.replace(report, **vars(tally.measured)), checkpoint, contributors)
 
     def _means(self) -> tuple[list[Mean], frozenset[bytes]]:
         failure, minimum = Abandoned(self.failure) if self.failure else None, self.manifest.settings.rounds.minimum

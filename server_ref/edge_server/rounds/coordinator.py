@@ -348,5 +348,5 @@ class Coordinator:
             elif reason or device not in attempt.gone:
                 farewells[device] = m.Dismissed("abandoned", delay, reason or "this device's group was left out")
             if not delay and attempt.gone.get(device, LATE) == LATE:
-                self._lobby.expect(device)
+                self._lobby.turns.expected.add(device)
         self._farewells.append((publication.announcement.context.attempt, farewells))

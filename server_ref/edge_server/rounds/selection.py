@@ -109,9 +109,6 @@ class Lobby:
         self.leave(device)
         self.turns.recent[-1].add(device)
 
-    def expect(self, device: bytes) -> None:
-        self.turns.expected.add(device)
-
     def has_turn(self, device: bytes) -> bool:
         """Whether a device may fill a gap in the running round: not if a quarter of the spares have rested longer."""
         return self._last_turn(device) <= self._spares_turn

@@ -98,8 +98,12 @@ class PlanRunner:
         for effect in self.coordinator.handle(clock(), *events):
             if isinstance(effect, Close):
                 self._closes.put_nowait(effect)
-            elif (answer := self._answers.pop(effect.ticket, None)) and not answer.done():
-                answer.set_result(effect.reply)
+            else:
+                self._answer(effect.ticket, effect.reply)
+
+    def _answer(self, ticket: int, reply: m.Reply) -> None:
+        if (answer := self._answers.pop(ticket, None)) and not answer.done():
+            answer.set_result(reply)
 
     def submit(self, device: bytes, request: m.Request, size: int, began: float) -> HeldRequest:
         # A device can tell a held request from a dead link only by time, and must reconnect within `silence`.
@@ -115,20 +119,14 @@ class PlanRunner:
         return HeldRequest(ticket, answer)
 
     def hang_up(self, device: bytes, ticket: int) -> None:
-        if answer := self._answers.pop(ticket, None):
+        if ticket in self._answers:
+            self._answer(ticket, m.Wait())
             self.tell(HungUp(device, ticket))
-            if not answer.done():
-                answer.set_result(m.Wait())
 
     def dismissal(self, device: bytes, attempt: bytes) -> m.Dismissed | None:
         """What to tell a device whose messages for this attempt are no longer wanted."""
         reply = self.submit(device, m.Heartbeat(attempt), 0, clock()).answer.result()
         return reply if isinstance(reply, m.Dismissed) else None
-
-    def release_all(self) -> None:
-        while self._answers:
-            if not (answer := self._answers.popitem()[1]).done():
-                answer.set_result(m.Wait())
 
     async def serve(self) -> None:
         """Until the coordinator has drained, or another replica has taken over, which raises `Fenced`."""
@@ -136,7 +134,8 @@ class PlanRunner:
             await first_of(self._keep_time(), self._keep_status(), self._sweep_uploads(), self._close_rounds())
         finally:
             self.uploads.clear()
-            self.release_all()
+            for ticket in list(self._answers):
+                self._answer(ticket, m.Wait())
 
     async def _keep_time(self) -> None:
         begun = False

@@ -50,9 +50,8 @@ class PlanFacts:
             description = describe(release, store.keys.publisher.public)
             parts, order = parts + description.manifest.parts, Order.of(release, description)
         members = store.fleet.members(name) if manifest.settings.rounds.members else {}
-        return cls(
-            manifest, store.fleet.revoked(name), members, release, order, frozenset(part.sha256 for part in parts)
-        )
+        hashes = frozenset(part.sha256 for part in parts)
+        return cls(manifest, store.fleet.revoked(name), members, release, order, hashes)
 
 
 class ServedPlan:
@@ -97,10 +96,8 @@ class ServedPlan:
     def _steer(self, revoked: frozenset[bytes]) -> None:
         if self._run:
             head, draining = self.head, self._run.coordinator.manifest.sha256 != self.facts.manifest.sha256
-            orders = Orders(
-                head.devices, self.facts.members, head.state == "paused", head.state == "finished", draining
-            )
-            self._run.tell(orders, *map(Revoked, revoked))
+            paused, stopped = head.state == "paused", head.state == "finished"
+            self._run.tell(Orders(head.devices, self.facts.members, paused, stopped, draining), *map(Revoked, revoked))
 
 
 class Supervisor:
@@ -131,11 +128,6 @@ class Supervisor:
             return self._shared and hosted.head.owner is not None and hosted.head.doing == Doing.FINISHED
 
         return bool(self.plans) and all(map(finished, self.plans.values()))
-
-    def release_all(self) -> None:
-        for hosted in self.plans.values():
-            if hosted.run:
-                hosted.run.release_all()
 
     async def refresh(self) -> None:
         """Return once all that was committed before this call is known here, or reading it has failed."""

@@ -107,14 +107,11 @@ class PartialUploads:
         if not (upload and known and (upload.accepted or not upload.body.closed)):
             if piece.start:
                 return None
-            self.discard(device)
+            if upload:
+                upload.body.close()
             upload = self._by_device[device] = PartialUpload(piece.sha256, spool.reserve(piece.size))
         upload.requests += 1
         return upload
-
-    def discard(self, device: bytes) -> None:
-        if upload := self._by_device.pop(device, None):
-            upload.body.close()
 
     def discard_idle(self, seconds: float) -> None:
         oldest = time.monotonic() - seconds
@@ -123,5 +120,5 @@ class PartialUploads:
                 upload.body.close()
 
     def clear(self) -> None:
-        for device in list(self._by_device):
-            self.discard(device)
+        while self._by_device:
+            self._by_device.popitem()[1].body.close()

@@ -25,7 +25,7 @@ def serve(folder: Path, publisher: bytes, *, host: str, port: int, address: str 
     state = ShufflerState(folder, publisher)
 
     async def fragments(request: Request) -> Response:
-        batch, _ = await read_message(request, m.FragmentBatch, MAX_COHORT * FRAGMENT_BYTES + 1024)
+        batch = await read_message(request, m.FragmentBatch, MAX_COHORT * FRAGMENT_BYTES + 1024)
         return reply(await asyncio.to_thread(state.answer, batch))
 
     with lock_folder(folder), listen(host, port) as listener:

@@ -1,17 +1,17 @@
 """SQLite or PostgreSQL: opening it, bringing it up to this version's tables, and transactions."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import URL, Connection, Engine, create_engine, event, inspect, make_url, text
+from sqlalchemy import URL, Connection, Engine, Executable, create_engine, event, inspect, make_url, text
 from sqlalchemy.exc import ArgumentError, DBAPIError, TimeoutError
 
 from edge_sdk.errors import StateError
 from edge_server.errors import StorageError
-from edge_server.storage.tables import REVISION
+from edge_server.storage.tables import REVISION, metadata
 
 _WRITERS_LOCK = 0x65646765666564
 
@@ -35,6 +35,13 @@ class Database:
 
     def read(self) -> AbstractContextManager[Connection]:
         return self._transaction(self._reader)
+
+    def rows(self, query: Executable, **parameters: object) -> Sequence[Any]:
+        with self.read() as connection:
+            return connection.execute(query, parameters).all()
+
+    def column(self, query: Executable) -> list[Any]:
+        return [row[0] for row in self.rows(query)]
 
     @contextmanager
     def write(self, *, alone: bool = False) -> Iterator[Connection]:
@@ -122,6 +129,9 @@ def _migrate(connection: Connection) -> None:
 
     settings = config.Config(attributes={"connection": connection})
     settings.set_main_option("script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%"))
+    if _revision(connection) is None:
+        metadata.create_all(connection)
+        command.stamp(settings, "head")
     try:
         command.upgrade(settings, "head")
     except util.CommandError:

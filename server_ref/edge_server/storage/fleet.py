@@ -92,23 +92,20 @@ class Fleet:
 
     def device(self, access_hash: bytes) -> Device | None:
         """Who calls with this secret, revoked or not."""
-        with self._database.read() as connection:
-            row = connection.execute(self._by_access, {"hash": access_hash}).first()
-        return Device(*row) if row else None
+        rows = self._database.rows(self._by_access, hash=access_hash)
+        return Device(*rows[0]) if rows else None
 
-    def arrive(self, device: Device) -> bool:
-        """Make an enrolment final, and say so. One whose place has been given away is revoked, and is told that."""
+    def arrive(self, device: Device) -> None:
+        """Make an enrolment final. One whose place has been given away is revoked, and is told that."""
         with self._database.write() as connection:
             lock(connection, device.plan)
             still_wanted = (devices.c.identity == device.identity) & ~devices.c.revoked
             if not connection.execute(update(devices).where(still_wanted).values(arrived=True)).rowcount:
                 raise InviteError("this device has been revoked")
-        return True
 
     def revoked(self, plan: str) -> frozenset[bytes]:
         theirs = (devices.c.plan == plan) & devices.c.revoked.is_(True)
-        with self._database.read() as connection:
-            return frozenset(connection.scalars(select(devices.c.identity).where(theirs)))
+        return frozenset(self._database.column(select(devices.c.identity).where(theirs)))
 
     def members(self, plan: str) -> dict[bytes, str]:
         with self._database.read() as connection:
@@ -139,8 +136,7 @@ class Fleet:
         return count
 
     def invites(self, plan: str) -> list[dict[str, Any]]:
-        with self._database.read() as connection:
-            rows = connection.execute(select(invites).where(invites.c.plan == plan).order_by(invites.c.created)).all()
+        rows = self._database.rows(select(invites).where(invites.c.plan == plan).order_by(invites.c.created))
         shown = ("used", "uses", "expires", "member")
         return [
             {"id": short_id(row.token_hash), "state": _state(row)} | {name: getattr(row, name) for name in shown}
@@ -151,13 +147,11 @@ class Fleet:
         """One page, in the order of their ids."""
         following = devices.c.identity > (b"" if after is None else _id_range("device", after)[1])
         page = select(devices).where(devices.c.plan == plan, following).order_by(devices.c.identity).limit(limit)
-        with self._database.read() as connection:
-            rows = connection.execute(page).all()
         shown = ("enrolled", "participations", "revoked", "member")
         return [
             {"id": short_id(row.identity), "invite": short_id(row.invite)}
             | {name: getattr(row, name) for name in shown}
-            for row in rows
+            for row in self._database.rows(page)
         ]
 
 

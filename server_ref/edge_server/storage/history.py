@@ -49,9 +49,8 @@ class History:
 
     def participations(self, plan: str) -> dict[bytes, int]:
         counted = (devices.c.plan == plan) & (devices.c.participations > 0)
-        with self._database.read() as connection:
-            rows = connection.execute(select(devices.c.identity, devices.c.participations).where(counted))
-            return {row.identity: row.participations for row in rows}
+        rows = self._database.rows(select(devices.c.identity, devices.c.participations).where(counted))
+        return {row.identity: row.participations for row in rows}
 
     def commit(self, lease: Lease, attempt: bytes, result: Result, planned_rounds: int) -> None:
         """Record an attempt, all or nothing, and prune. After a failure of any kind, call it again.
@@ -116,14 +115,12 @@ class History:
     def evaluations(self, plan: str) -> dict[int, Figures | None]:
         """Each checkpoint that is kept, by round, with the report of the attempt that evaluated it."""
         kept = select(checkpoints).where(checkpoints.c.plan == plan).order_by(checkpoints.c.round)
-        with self._database.read() as connection:
-            return {row.round: row.evaluation for row in connection.execute(kept)}
+        return {row.round: row.evaluation for row in self._database.rows(kept)}
 
     def checkpoint(self, plan: str, round: int | None = None) -> Checkpoint:
         """The checkpoint after a round, or the latest."""
         kept = select(checkpoints.c.round, checkpoints.c.blob).where(checkpoints.c.plan == plan)
-        with self._database.read() as connection:
-            blobs = {row.round: row.blob for row in connection.execute(kept)}
+        blobs = {row.round: row.blob for row in self._database.rows(kept)}
         if round is not None and round not in blobs:
             rounds = ", ".join(map(str, sorted(blobs)))
             raise StateError(f"there is no checkpoint of round {round}; these rounds have one: {rounds}")
@@ -132,11 +129,9 @@ class History:
     def latest(self, plan: str, count: int) -> list[Figures]:
         """The last attempts, newest first."""
         reports = select(attempts.c.report).where(attempts.c.plan == plan).order_by(attempts.c.id.desc()).limit(count)
-        with self._database.read() as connection:
-            return list(connection.scalars(reports))
+        return self._database.column(reports)
 
     def rounds(self, plan: str, numbers: range) -> list[Figures]:
         """The reports of those of these rounds that are committed, in order."""
         wanted = (attempts.c.plan == plan) & attempts.c.committed.is_(True) & attempts.c.round.in_(numbers)
-        with self._database.read() as connection:
-            return list(connection.scalars(select(attempts.c.report).where(wanted).order_by(attempts.c.round)))
+        return self._database.column(select(attempts.c.report).where(wanted).order_by(attempts.c.round))

@@ -17,18 +17,11 @@ from edge_server.rounds.activity import STARTING, Activity
 from edge_server.storage import checkpoint_format, terms
 from edge_server.storage.blobs import PARTS, Blobs
 from edge_server.storage.database import Database
-from edge_server.storage.settings_change import (
-    PlanFiles,
-    Values,
-    check_members,
-    check_mid_run,
-    check_model,
-    check_terms,
-    values,
-)
+from edge_server.storage.settings_change import PlanFiles, Values, check_change, check_model, values
 from edge_server.storage.tables import checkpoints, plans
 
 State = Literal["running", "paused", "finished"]
+STARTING_COLUMNS = {"doing": STARTING.doing.value, "activity": STARTING.text}
 
 
 @dataclass(frozen=True)
@@ -81,13 +74,9 @@ def revise(connection: Connection, plan: str, **values: Any) -> None:
     change(connection, plan, revision=plans.c.revision + 1, **values)
 
 
-def as_columns(activity: Activity) -> dict[str, str]:
-    return {"doing": activity.doing.value, "activity": activity.text}
-
-
 def insert_plan(connection: Connection, manifest: Manifest, files: PlanFiles) -> None:
     zeros = dict.fromkeys(("revision", "round", "devices", "most_participations", "fence", "lease_until"), 0)
-    start = {"manifest": manifest.encoded, "state": "running", "totals": {}, **as_columns(STARTING)}
+    start = {"manifest": manifest.encoded, "state": "running", "totals": {}, **STARTING_COLUMNS}
     connection.execute(insert(plans).values(name=manifest.name, files=asdict(files), **start, **zeros))
 
 
@@ -116,8 +105,7 @@ class Plans:
         return matches[0]
 
     def manifest(self, name: str) -> Manifest:
-        with self._database.read() as connection:
-            encoded = connection.execute(select(plans.c.manifest).where(plans.c.name == name)).scalar_one()
+        [encoded] = self._database.column(select(plans.c.manifest).where(plans.c.name == name))
         return Manifest.from_bytes(encoded)
 
     def load(self, name: str) -> Plan:
@@ -167,7 +155,8 @@ class Plans:
                 return False
             change(connection, plan.name, files=asdict(files.after(in_file, serving=serving)))
             if new != old:
-                _check_change(connection, row, old, new)
+                enrolled = terms.of_enrolled_devices(connection, plan.name)
+                check_change(old, new, enrolled, terms.of_open_invites(connection, plan.name), begun=row.begun)
                 revise(connection, plan.name, manifest=new.encoded)
             if first:
                 connection.execute(update(checkpoints).where(checkpoints.c.plan == plan.name).values(blob=first))
@@ -196,9 +185,7 @@ class Plans:
             row, now = lock(connection, name), self._database.now(connection)
             if row.lease_until > now and not force:
                 return None
-            change(
-                connection, name, fence=row.fence + 1, owner=owner, lease_until=now + seconds, **as_columns(STARTING)
-            )
+            change(connection, name, fence=row.fence + 1, owner=owner, lease_until=now + seconds, **STARTING_COLUMNS)
         return Lease(name, row.fence + 1)
 
     def renew(self, lease: Lease, seconds: float) -> None:
@@ -210,18 +197,9 @@ class Plans:
     def note_activity(self, lease: Lease, activity: Activity) -> None:
         with self._database.write() as connection:
             lock_owned(connection, lease)
-            change(connection, lease.plan, **as_columns(activity))
+            change(connection, lease.plan, doing=activity.doing.value, activity=activity.text)
 
 
 def _check_shufflers(manifest: Manifest) -> None:
     for line in manifest.settings.aggregation.shufflers:
         from_line(line, ShufflerAddress)
-
-
-def _check_change(connection: Connection, row: Row[Any], old: Manifest, new: Manifest) -> None:
-    enrolled, invited = terms.of_enrolled_devices(connection, row.name), terms.of_open_invites(connection, row.name)
-    if row.begun:
-        check_mid_run(old, new)
-    check_terms(new, enrolled, invited)
-    if enrolled or invited:
-        check_members(old, new)

@@ -67,9 +67,8 @@ class Progress:
         return sorted({name for name in names if re.fullmatch("[0-9a-f]{32}", name)})
 
     def row(self, key: str) -> Row[Any] | None:
-        with self._database.read() as connection:
-            named = [name for name in connection.scalars(select(plans.c.name)) if plan_key(name) == key]
-            return connection.execute(select(plans).where(plans.c.name.in_(named))).first()
+        named = [name for name in self._database.column(select(plans.c.name)) if plan_key(name) == key]
+        return next(iter(self._database.rows(select(plans).where(plans.c.name.in_(named)))), None)
 
     def note(self, key: str) -> ProgressNote | None:
         stored = self._blobs.get_note(_NOTES, key)
@@ -102,8 +101,7 @@ class Progress:
         # The database is read last, so a server that commits meanwhile cannot make it seem old.
         note, names = self.note(key), self._blobs.names(f"{CHECKPOINTS}/{key}")
         row = self.row(key)
-        with self._database.read() as connection:
-            known = {blob.hex() for blob in connection.scalars(select(checkpoints.c.blob))}
+        known = {blob.hex() for blob in self._database.column(select(checkpoints.c.blob))}
         strays = self.rounds(key, set(names) - known)
         newest = max(strays.values(), default=0)
         if row is None and newest:

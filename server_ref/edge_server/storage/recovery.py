@@ -14,11 +14,10 @@ from edge_sdk.wire.codec import decode
 from edge_sdk.wire.messages import SignedRelease
 from edge_server.errors import OutdatedDatabase
 from edge_server.rounds import Checkpoint
-from edge_server.rounds.activity import STARTING
 from edge_server.storage import checkpoint_format, terms
 from edge_server.storage.blobs import PARTS
 from edge_server.storage.checkpoint_format import CHECKPOINTS, plan_key, shelf
-from edge_server.storage.plans import as_columns, change, insert_plan, lock
+from edge_server.storage.plans import STARTING_COLUMNS, change, insert_plan, lock
 from edge_server.storage.progress import ProgressNote
 from edge_server.storage.settings_change import PlanFiles
 from edge_server.storage.store import Store
@@ -135,7 +134,7 @@ def _restore(store: Store, manifest: Manifest, remains: Remains) -> None:
             most_participations=spent,
             begun=bool(remains.round or remains.most("begun")),
             unaccounted=bool(unaccounted or remains.most("unaccounted")),
-            **as_columns(STARTING),
+            **STARTING_COLUMNS,
             fence=row.fence + 1,
             lease_until=0,
         )

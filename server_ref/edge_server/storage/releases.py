@@ -17,6 +17,7 @@ from edge_server.storage.plans import lock, revise
 from edge_server.storage.tables import checkpoints, releases
 
 _LISTED = ("sequence", "round", "int8", "accuracy", "accuracy_interval", "created", "restores")
+_RESTORED = ("round", "int8", "accuracy", "accuracy_interval", "previous")
 
 
 class Releases:
@@ -62,9 +63,7 @@ class Releases:
             earlier = _entry(connection, plan, to or last.previous)
             if earlier is None:
                 raise StateError(f"release {to} was lost with a database: `edgefed releases` lists the others")
-            facts = {
-                name: getattr(earlier, name) for name in ("round", "int8", "accuracy", "accuracy_interval", "previous")
-            }
+            facts = {name: getattr(earlier, name) for name in _RESTORED}
             signed = decode(earlier.signed, SignedRelease)
             made = self._append(connection, plan, signed, restores=earlier.restores or earlier.sequence, **facts)
         self._note_progress(plan)
@@ -97,8 +96,7 @@ class Releases:
     def listed(self, plan: str, limit: int | None = None) -> list[dict[str, Any]]:
         """Newest first."""
         entries = select(*(releases.c[name] for name in _LISTED)).where(releases.c.plan == plan).limit(limit)
-        with self._database.read() as connection:
-            return [_listed(row._asdict()) for row in connection.execute(entries.order_by(releases.c.sequence.desc()))]
+        return [_listed(row._asdict()) for row in self._database.rows(entries.order_by(releases.c.sequence.desc()))]
 
 
 def _listed(facts: dict[str, Any]) -> dict[str, Any]:

@@ -1,7 +1,6 @@
 """What it means to give a server a plan that it has already: which settings then hold, and which are refused."""
 
 import math
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -62,7 +61,7 @@ def fixed_changes(old: Manifest, new: Manifest) -> Values:
     return {name: before[name] for name in differences(before, after) if name not in old.settings.mid_run()}
 
 
-def check_mid_run(old: Manifest, new: Manifest) -> None:
+def _check_mid_run(old: Manifest, new: Manifest) -> None:
     fixed = fixed_changes(old, new)
     if "epsilon" in fixed and fixed["epsilon"] is None:
         raise StateError(f"a round has begun without noise, so no epsilon would hold for this model: {ANOTHER_PLAN}")
@@ -73,7 +72,10 @@ def check_mid_run(old: Manifest, new: Manifest) -> None:
         raise StateError(f"privacy has been spent, and these settings change what an upload costs: {ANOTHER_PLAN}")
 
 
-def check_terms(new: Manifest, enrolled: Iterable[Terms], invited: Iterable[Terms]) -> None:
+def check_change(old: Manifest, new: Manifest, enrolled: list[Terms], invited: list[Terms], *, begun: bool) -> None:
+    """`enrolled` and `invited` are the terms that devices and open invites hold."""
+    if begun:
+        _check_mid_run(old, new)
     for terms in enrolled:
         if objection := terms.objection(new):
             raise StateError(f"enrolled devices would refuse these settings, because {objection}: {ANOTHER_PLAN}")
@@ -81,11 +83,8 @@ def check_terms(new: Manifest, enrolled: Iterable[Terms], invited: Iterable[Term
         if objection := terms.objection(new):
             advice = "first close them, with `edgefed revoke --open-invites`"
             raise StateError(f"devices with open invites would refuse these settings, because {objection}: {advice}")
-
-
-def check_members(old: Manifest, new: Manifest) -> None:
     before, after = set(old.settings.rounds.members), set(new.settings.rounds.members)
-    if bool(before) != bool(after) or not before <= after:
+    if (enrolled or invited) and (bool(before) != bool(after) or not before <= after):
         raise StateError(
             f"once devices are enrolled or invited, members can only be added to those that a plan has: {ANOTHER_PLAN}"
         )

@@ -96,9 +96,7 @@ class Store:
         return self.history.checkpoint(self.plans.head(plan).name, round)
 
     def setting(self, key: str) -> str | None:
-        with self.database.read() as connection:
-            value: str | None = connection.scalar(select(server.c.value).where(server.c.key == key))
-        return value
+        return next(iter(self.database.column(select(server.c.value).where(server.c.key == key))), None)
 
     def remember(self, **values: str) -> None:
         with self.database.write(alone=True) as connection:
