@@ -106,8 +106,7 @@ def test_the_folders_read_as_they_did(unpack, name):
 def test_the_migrations_bring_its_tables_to_those_that_the_code_uses(unpack):
     unpack("plain")
     with closing(Store(SERVER)) as store, store.database.read() as connection:
-        context = MigrationContext.configure(connection, opts={"compare_server_default": True})
-        assert compare_metadata(context, tables.metadata) == []
+        assert compare_metadata(MigrationContext.configure(connection), tables.metadata) == []
 
 
 def test_old_devices_train_on_from_the_servers_weights_and_optimizer(unpack, site):

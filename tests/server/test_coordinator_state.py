@@ -4,6 +4,7 @@ import ast
 import copy
 import dataclasses
 import random
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -107,7 +108,10 @@ def test_a_copy_from_any_moment_gives_the_same_effects_and_shares_nothing_that_c
     run = RandomRun(PLANS[kind], seed)
     closes = [at for at, (_, opened, _, _) in enumerate(run.effects) if opened]
     assert any(report.committed for at in closes for report, _, _ in run.effects[at][1])
-    moments = sorted({0, closes[0], closes[0] + 1, *random.Random(seed).sample(range(len(run.calls)), 8)})
+    turns = [shown[-1].recent for *_, shown in run.effects]
+    gaps_filled = [at for at, (was, now) in enumerate(pairwise(turns)) if was != now and len(was) == len(now)]
+    anywhere = random.Random(seed).sample(range(len(run.calls)), 8)
+    moments = sorted({0, closes[0], closes[0] + 1, *gaps_filled[:2], *anywhere})
     original, done, kept = run.new_coordinator(), 0, []
     for moment in moments:
         run.replay(original, done, moment)
