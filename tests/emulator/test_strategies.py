@@ -74,4 +74,4 @@ def test_the_command_takes_a_file_and_a_class(tmp_path):
     result = edgefed(*command, "--json", "--workers", 1, "--strategy", YOGI, cwd=tmp_path)
     assert json.loads(result.stdout.splitlines()[-1])["test_accuracy"] > 0.95
     assert_one_line(edgefed(*command, "--strategy", "missing.py:Yogi", cwd=tmp_path), "missing.py")
-    assert_one_line(edgefed(*command, "--strategy", YOGI + "x", cwd=tmp_path), "Yogix", "not a subclass")
+    assert_one_line(edgefed(*command, "--strategy", YOGI + "x", cwd=tmp_path), "has no Yogix", ": Yogi")
