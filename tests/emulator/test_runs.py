@@ -10,7 +10,8 @@ import pytest
 
 from edge_sdk import Trainer
 from edge_sdk.errors import DataError, EdgefedError, PlanError, StateError
-from edge_tools.emulator import Conduct, Population, partition, summarize, train_centrally
+from edge_tools.emulator import Conduct, Kind, Population, Profile, partition, summarize, train_centrally
+from edge_tools.emulator.results.findings import as_text
 from edge_tools.emulator.snapshot import SNAPSHOT
 from tests import toy
 from tests.emulator.helpers import ROUGH, assert_same, flat, personal_plan, population, run
@@ -144,6 +145,62 @@ def test_a_spent_budget_ends_the_run_within_epsilon():
     assert summarize(spending).ended == "the privacy budget is spent"
 
 
+class Away(Conduct):
+    def __init__(self, since=1):
+        self.since = since
+
+    def joins(self, round):
+        return False if round >= self.since else None
+
+
+class Vanishing(Conduct):
+    """It uploads from round 2 on, but is gone before the sum can be opened."""
+
+    def messages(self, round):
+        return 3 if round > 1 else 99
+
+
+def test_uploads_after_the_last_round_count_in_epsilon(tmp_path):
+    options = {"devices": population(4), "cohort": 4, "epsilon": 8, "participations": 3, "test": TEST}
+    options |= {"conduct": dict.fromkeys(range(4), Vanishing()), "masked": False}
+    [last] = spending = run(**options)
+    assert last.epsilon < 5 and 7.99 < spending.epsilon <= 8
+    assert "Epsilon              8.00" in as_text(summarize(spending))
+
+    del options["test"]
+    first = run(state=tmp_path, **options)
+    assert next(first).round == 1
+    first.close()
+    assert [report.round for report in run(state=tmp_path, **options)] == [1]
+
+
+def test_a_rounds_epsilon_counts_uploads_that_came_too_late():
+    fleet = Profile((Kind(upload_mbps=0.1, spread=2),))
+    options = {"aggregation": "plain", "noise": "central", "epsilon": 8, "participations": 30, "rounds": 12}
+    for _ in (spending := run(None, population(6), fleet=fleet, cohort=3, over_selection=2, dropout=0.2, **options)):
+        assert spending.history[-1]["epsilon"] == spending.epsilon
+
+
+def test_a_run_ends_when_only_absent_devices_have_budget_left():
+    absent = dict.fromkeys(range(4), Away())
+    spending = run(None, population(8), cohort=4, epsilon=8, participations=2, conduct=absent, test=TEST)
+    reports = list(spending)
+    assert len(reports) == 2 and reports[-1].test_accuracy is not None
+    assert "with privacy budget left" in summarize(spending).ended
+
+
+def test_a_trained_model_is_kept_if_nobody_comes_to_evaluate_it():
+    training = run(None, population(4), cohort=4, rounds=2, holdout=0.3, conduct=dict.fromkeys(range(4), Away(3)))
+    assert len(list(training)) == 2 and training.evaluation is None
+    assert "too few devices met to evaluate" in summarize(training).ended
+
+
+def test_devices_that_go_during_the_selection_window_are_waited_for_again():
+    hours = Profile((Kind("brief", online=(1,) + (0,) * 11 + (1,) * 12), Kind("never", online=0)), start_hour=0.4)
+    [report] = run(None, population(12), fleet=hours, cohort=4, over_selection=3, selection_window=7200, rounds=1)
+    assert report.started > 11 * 3600
+
+
 def test_a_round_that_never_commits_ends_with_its_reason():
     with pytest.raises(EdgefedError, match=r"round 1 was abandoned 30 times: only \d devices"):
         list(run(dropout=0.95, masked=False))
@@ -192,7 +249,7 @@ def test_a_resumed_run_is_the_uninterrupted_one(settings, tmp_path):
     first = list(islice(run(state=tmp_path, **options), 2))
     second, whole = run(state=tmp_path, masked=False, **options), run(**options)
     assert_same([*first, *second], reports := list(whole))
-    assert summarize(second) == summarize(whole)
+    assert summarize(second) == summarize(whole) and second.history == whole.history
     assert_same(run(state=tmp_path, **options), reports[-1:])
 
 

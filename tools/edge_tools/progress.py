@@ -48,7 +48,7 @@ def follow(reports: Iterable[Report], rounds: int, *, as_json: bool) -> Report:
     return report
 
 
-def summary(report: Report, parameters: int) -> str:
+def summary(report: Report, parameters: int, epsilon: float | None) -> str:
     parts = ["1 round" if report.round == 1 else f"{report.round} rounds"]
     if report.test_accuracy is not None:
         parts.append(f"test accuracy {report.test_accuracy:.1%}")
@@ -57,5 +57,5 @@ def summary(report: Report, parameters: int) -> str:
     parts.append(
         f"{report.upload_bytes:,} bytes up a device and round ({report.upload_bytes / parameters:.2f} a parameter)"
     )
-    parts.append("no noise" if report.epsilon is None else f"epsilon {report.epsilon:.2f}")
+    parts.append("no noise" if epsilon is None else f"epsilon {epsilon:.2f}")
     return ", ".join(parts)

@@ -54,4 +54,4 @@ def demo(options: Options) -> None:
         f"\nThe first suggestion is right for {last.test_accuracy:.1%} of held-out words, up from {start:.1%}.",
         file=out,
     )
-    print(summary(last, plan.model.size("shared")), file=out)
+    print(summary(last, plan.model.size("shared"), reports.epsilon), file=out)

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 import random
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property, lru_cache
 
 import numpy as np
@@ -66,6 +66,7 @@ class Emulation:
         self.pool = check_examples(plan.model, population.pool) if isinstance(population, Dealt) else ()
         self.rows = np.minimum(population.sizes, plan.settings.training.max_examples or np.iinfo(np.int64).max)
         """How many rows each device trains on."""
+        self._given_up: str | None = None
         self.adopt(State.first(plan, len(population.sizes), len(profile.kinds)))
 
     def adopt(self, state: State) -> None:
@@ -88,9 +89,19 @@ class Emulation:
         self._able = np.flatnonzero((self.rows > 0) & (self.state.uploads < self.plan.settings.participations))
 
     @property
+    def finished(self) -> str | None:
+        """Why no more attempts will run, if none will."""
+        return self.coordinator.finished or self._given_up
+
+    @property
     def trained(self) -> bool:
         """Whether no more rounds will commit. The last may still have to be evaluated."""
-        return self.state.checkpoint.round >= self.plan.settings.rounds.rounds or bool(self.coordinator.finished)
+        return self.state.checkpoint.round >= self.plan.settings.rounds.rounds or bool(self.finished)
+
+    @property
+    def epsilon(self) -> float | None:
+        """By the devices' own ledgers, which also count uploads that the server never took."""
+        return self._mechanism.epsilon_after(int(self.state.uploads.max())) if self._mechanism.noised else None
 
     def examples(self, device: int) -> tuple[Array, ...]:
         try:
@@ -101,9 +112,27 @@ class Emulation:
             raise DataError(f"device {device}: {error}") from None
         return arrays
 
-    def attempt(self, workers: Workers, *, observed: bool) -> Seen:
-        seed = derive(self.seed, b"attempt %d" % self.state.attempts)
-        numbers, first, now = self._gather(np.random.default_rng(list(seed)))
+    def attempt(self, workers: Workers, *, observed: bool) -> Seen | None:
+        """None if the run ends instead, because the devices that it still needs never meet."""
+        seed, rounds = derive(self.seed, b"attempt %d" % self.state.attempts), self.plan.settings.rounds
+        for numbers, first, now in self._meetings(np.random.default_rng(list(seed))):
+            if seen := self._play(workers, numbers, first, now, seed, observed=observed):
+                return seen
+        if self.trained:
+            self._given_up = f"all {rounds.rounds} rounds are done, but too few devices met to evaluate the last"
+        elif self.state.checkpoint.round and len(self._able) < np.count_nonzero(self.rows):
+            self._given_up = "too few of the devices with privacy budget left meet the conditions"
+        else:
+            raise EdgefedError(
+                f"in {MAX_WAIT_DAYS} emulated days, the {rounds.minimum} devices that a round needs never met the "
+                "plan's conditions at the same time: add devices, lower the cohort, or relax the conditions"
+            )
+        return None
+
+    def _play(
+        self, workers: Workers, numbers: Array, first: int, now: float, seed: bytes, *, observed: bool
+    ) -> Seen | None:
+        """None, with nothing changed, if too few of these devices stay for an attempt to begin."""
         for _ in range(MAX_LOSSES):
             backup, devices = self.coordinator.copy(), self._devices(numbers, now)
             backlog = Backlog(self._scheme, workers, self.rows, self._wake, observed=observed)
@@ -114,14 +143,20 @@ class Emulation:
             except WorkerLost as error:
                 self.coordinator, reason = backup, str(error)
                 continue
+            if not result:
+                self.coordinator = backup
+                return None
             selected = [device for device in devices if device.selected]
             self._record(timeline, selected, result)
+            result = dataclasses.replace(result, report=dataclasses.replace(result.report, epsilon=self.epsilon))
+            if result.report.committed:
+                self.strategy.round_finished(result.report)
             outcomes = {device.number: device.outcome for device in selected if device.outcome}
             return Seen(backlog.publication, backlog.uploads, backlog.opened(), result, outcomes)
         raise EdgefedError(f"one round lost a worker {MAX_LOSSES} times: {reason}")
 
-    def _gather(self, rng: np.random.Generator) -> tuple[Array, int, float]:
-        """Who checks in, how many of them come first, and when: a random few, as soon as enough meet the conditions."""
+    def _meetings(self, rng: np.random.Generator) -> Iterator[tuple[Array, int, float]]:
+        """Who checks in, how many of them come first, and when: a random few, whenever enough meet the conditions."""
         rounds, state = self.plan.settings.rounds, self.state
         wishes = {
             device: wish
@@ -140,11 +175,7 @@ class Emulation:
             if len(found) >= rounds.minimum:
                 if forced:
                     rng.shuffle(found[: rounds.cohort])
-                return found[:wanted], rounds.selected if forced else wanted, now
-        raise EdgefedError(
-            f"in {MAX_WAIT_DAYS} emulated days, the {rounds.minimum} devices that a round needs never met the plan's "
-            "conditions at the same time: add devices, lower the cohort, or relax the conditions"
-        )
+                yield found[:wanted], rounds.selected if forced else wanted, now
 
     @cached_property
     def _flops_per_row(self) -> float:
@@ -196,5 +227,3 @@ class Emulation:
                 self.coordinator.handle(timeline.now, Requested(device.key, m.CheckIn(b"", uploads), device.number))
         if state.uploads[numbers].max() >= self.plan.settings.participations:
             self._find_able()
-        if result.report.committed:
-            self.strategy.round_finished(result.report)

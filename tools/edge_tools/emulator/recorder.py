@@ -104,23 +104,20 @@ class Recorder:
         emulation = self.emulation
         with ExitStack() as stack:
             save = self._resume(stack, self._path) if self._path else lambda: None
-            if emulation.trained and self.history:
-                yield self._tested(Report.of(self.history[-1], self.weights))
-                if emulation.coordinator.finished:
-                    return
-            workers = Workers(emulation.plan, emulation.pool, self._source(), emulation.conduct)
-            yield from self._rounds(stack.enter_context(closing(workers)), save)
+            source = None if emulation.finished else self._source()
+            workers = stack.enter_context(closing(Workers(emulation.plan, emulation.pool, source, emulation.conduct)))
+            yield from self._rounds(workers, save)
             # A folder keeps the state before this, so that a run that is made longer goes on as if it had not ended.
-            while not emulation.coordinator.finished:
-                report = emulation.attempt(workers, observed=False).result.report
-                self.evaluation = None if report.abandoned else report
+            while not emulation.finished and (seen := emulation.attempt(workers, observed=False)):
+                self.evaluation = None if seen.result.report.abandoned else seen.result.report
 
     def _rounds(self, workers: Workers, save: Callable[[], None]) -> Generator[Report, None, None]:
         """Under noise, abandoned attempts can spend the last of the budget.
 
-        So an untested report is held back until it is known not to be the last.
+        So an untested report is held back until it is known not to be the last. A resumed run that adds no round
+        repeats its last.
         """
-        held, next_save = None, 0.0
+        held, next_save, resumed_at = None, 0.0, len(self.history)
         while report := self._commit(workers):
             self.history.append(report.figures())
             due = self.emulation.trained or report.round % self._test_every == 0
@@ -135,16 +132,17 @@ class Recorder:
             except GeneratorExit:
                 save()
                 raise
-        if held:
-            held = self._tested(held)
+        if held or len(self.history) == resumed_at:
+            last = self._tested(Report.of(self.history[-1], self.weights))
             save()
-            yield held
+            yield last
 
     def _commit(self, workers: Workers) -> Report | None:
         """Attempt the next round until it commits. None if the run is over."""
         emulation, retries, reason = self.emulation, 0, None
         while not emulation.trained and retries < MAX_RETRIES:
-            seen = emulation.attempt(workers, observed=self._observe is not None)
+            if not (seen := emulation.attempt(workers, observed=self._observe is not None)):
+                break
             if self._observe:
                 self._observe(seen)
             report, state = seen.result.report, emulation.state
@@ -167,7 +165,8 @@ class Recorder:
         from edge_tools.emulator.snapshot import RunFolder
 
         folder = stack.enter_context(closing(RunFolder(path, self._identity())))
-        state, self.history = folder.load(self.emulation.state)
+        state, stored = folder.load(self.emulation.state)
+        self.history = [Report.of(figures, {}).figures() for figures in stored]
         if state.checkpoint.round > self.plan.settings.rounds.rounds:
             raise StateError(f"{path} already holds {state.checkpoint.round} rounds: ask for at least as many")
         self.emulation.adopt(state)

@@ -113,6 +113,11 @@ class Run(Iterator[Report]):
         """The last model on devices' held-out rows, once a run with a `holdout` has ended."""
         return self.recorder.evaluation
 
+    @property
+    def epsilon(self) -> float | None:
+        """The most that any device has spent, with what was uploaded after the last committed round."""
+        return self.recorder.emulation.epsilon
+
     def trained_plan(self) -> Plan:
         """The plan, starting from the latest round's weights. An epsilon that was given only for this run is left out.
 

@@ -38,8 +38,11 @@ class Timeline:
         self._close: Close | None = None
         self._attempt = b""
 
-    def run(self, arrivals: Sequence[Sequence[EmulatedDevice]], strategy: Strategy) -> Result:
-        """Each group of `arrivals` checks in at one moment. Those who are not selected stand by until the end."""
+    def run(self, arrivals: Sequence[Sequence[EmulatedDevice]], strategy: Strategy) -> Result | None:
+        """Each group of `arrivals` checks in at one moment. Those who are not selected stand by until the end.
+
+        None if so many go during the selection window that no attempt begins.
+        """
         rounds = self._coordinator.manifest.settings.rounds
         period = min(rounds.silence, rounds.training_deadline, rounds.phase_deadline) / 2
         window_ends = self.now + rounds.selection_window + 1e-3
@@ -54,6 +57,8 @@ class Timeline:
             else:
                 self.now, tick = tick, tick + period
                 self._beat(self._working())
+                if not self._coordinator.publication:
+                    return None
         self._backlog.flush()
         result = self._close.open(strategy)
         spares = [device for device in self._present.values() if not device.selected]

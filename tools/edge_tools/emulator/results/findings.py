@@ -25,6 +25,7 @@ def time_unit(days: float) -> tuple[str, float]:
 def findings(summary: Summary) -> list[SummaryLine]:
     last, (unit, per_day) = summary.last, time_unit(summary.last.days)
     abandoned, each = summary.attempts - last.round - bool(summary.evaluation), last.upload_bytes / summary.parameters
+    epsilon = summary.epsilon or last.epsilon
     never = f"; {percent(summary.never_eligible)} never meet the conditions in a week" if summary.never_eligible else ""
     empty = f"; {summary.without_examples:,} have no examples" if summary.without_examples else ""
     return [
@@ -42,8 +43,8 @@ def findings(summary: Summary) -> list[SummaryLine]:
             f"in all: {size(last.total_upload_bytes)} up, {size(last.total_download_bytes)} down",
         ),
         SummaryLine("Epsilon", "none", "no noise is added")
-        if last.epsilon is None
-        else SummaryLine("Epsilon", f"{last.epsilon:.2f}", "on real devices, for the one that uploads most often"),
+        if epsilon is None
+        else SummaryLine("Epsilon", f"{epsilon:.2f}", "on real devices, for the one that uploads most often"),
         SummaryLine("Devices reached", f"{summary.reached:,}", f"of {summary.devices:,}{never}{empty}"),
     ]
 

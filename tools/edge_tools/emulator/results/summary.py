@@ -98,6 +98,8 @@ class Summary:
     central: tuple[Epoch, ...]
     evaluation: str = ""
     """What the server's own evaluation of the last model found, in words."""
+    epsilon: float | None = None
+    """At the very end, so with the evaluation and any attempts after the last round. Release 0.1.0 kept none."""
 
     @property
     def last(self) -> Point:
@@ -133,11 +135,8 @@ def summarize(run: Run, *, name: str | None = None, central: tuple[Epoch, ...] =
     """The run as it stands. `central` is what `train_centrally` returned."""
     if not run.history:
         raise StateError("the run has no round yet: iterate over it first")
-    emulation, plan, rng = (
-        run.recorder.emulation,
-        run.recorder.plan,
-        np.random.default_rng(list(run.recorder.emulation.seed)),
-    )
+    emulation, plan = run.recorder.emulation, run.recorder.plan
+    rng = np.random.default_rng(list(emulation.seed))
     settings = plan.settings.flat() | {"dropout": emulation.dropout, "strategy": emulation.strategy.name or None}
     return Summary(
         name or plan.name,
@@ -146,7 +145,7 @@ def summarize(run: Run, *, name: str | None = None, central: tuple[Epoch, ...] =
         emulation.fleet.profile.name,
         len(emulation.rows),
         int(np.count_nonzero(emulation.rows == 0)),
-        emulation.coordinator.finished or "stopped early",
+        emulation.finished or "stopped early",
         emulation.state.attempts,
         tuple(settings),
         tuple(map(str, settings.values())),
@@ -156,18 +155,13 @@ def summarize(run: Run, *, name: str | None = None, central: tuple[Epoch, ...] =
         bool(plan.settings.training.holdout),
         central,
         _in_words(run.evaluation) if run.evaluation else "",
+        run.epsilon,
     )
 
 
 def _in_words(evaluation: RoundReport) -> str:
-    figures, epsilon = vars(evaluation), evaluation.epsilon
-    accuracy, loss = shown_accuracy(figures), shown_loss(figures, "evaluation_loss")
-    parts = [
-        accuracy and f"accuracy {accuracy}",
-        loss and f"loss {loss}",
-        f"{evaluation.contributors} devices",
-        epsilon is not None and f"epsilon {epsilon:.3g} with this round",
-    ]
+    accuracy, loss = shown_accuracy(vars(evaluation)), shown_loss(vars(evaluation), "evaluation_loss")
+    parts = [accuracy and f"accuracy {accuracy}", loss and f"loss {loss}", f"{evaluation.contributors} devices"]
     return ", ".join(part for part in parts if part)
 
 
@@ -190,10 +184,8 @@ def _turnout(emulation: Emulation, rng: np.random.Generator) -> tuple[Turnout, .
         count = min(len(devices), math.ceil(_SURVEYED_DEVICES / len(fleet.profile.kinds)))
         sample = rng.choice(devices, count, replace=False)
         met = fleet.meets(np.tile(sample, len(times)), np.repeat(times, count)).reshape(-1, _SURVEYED_DAYS, 24, count)
-        eligible, (offline, on_battery, metered, in_use, off_hours) = (
-            met.all(axis=0),
-            (1 - met.mean(axis=(1, 2, 3))).tolist(),
-        )
+        eligible = met.all(axis=0)
+        offline, on_battery, metered, in_use, off_hours = (1 - met.mean(axis=(1, 2, 3))).tolist()
         turnout.append(
             Turnout(
                 kind.name,
