@@ -110,9 +110,6 @@ class NoisedMetrics:
         return Measured(None, accuracy, tuple(round(within(devices, 0, count)) for devices in bins), interval)
 
 
-Metrics = ExactMetrics | NoisedMetrics
-
-
 def noised_mean(total: float, absent: float, mark: float, count: int, sigma: float) -> tuple[float, Interval]:
     """The mean, from 0 to 1, over the devices that had a figure. Its interval is (0, 1) if it is mostly noise.
 

@@ -10,7 +10,7 @@ import weakref
 from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from pathlib import Path
-from typing import Self
+from typing import Self, TypeVar, cast
 
 from edge_sdk.device import consent
 from edge_sdk.device.conditions import METERED, Policy, Sensors, stored_policy, unmet
@@ -35,6 +35,8 @@ from edge_sdk.wire import messages as m
 from edge_sdk.wire.lines import from_line
 
 log = logging.getLogger("edgefed.device")
+
+T = TypeVar("T")
 
 _TICK = 0.2
 _QUIET_TICKS = 5
@@ -101,7 +103,7 @@ class Client:
         if self._enrolment and not self._moved:
             return
         if stopped := self._unwilling() or self._enrol():
-            raise InviteError(str(self._named(stopped)))
+            raise InviteError(str(stopped))
         if self._moved:
             self._transport.call(m.RELEASE_PATH, m.ReleaseQuery(0), m.ReleaseReply)
             write_record(self.folder / ENROLMENT, self._enrolment)
@@ -127,7 +129,7 @@ class Client:
         self._failures = self._failures + 1 if outcome.status in ("unreachable", "failed") else 0
         self._too_few = outcome.status == "too_few"
         outcome = dataclasses.replace(
-            self._named(outcome),
+            outcome,
             round=errand.round if errand else None,
             upload_bytes=transport.sent - sent,
             download_bytes=transport.received - received,
@@ -201,22 +203,16 @@ class Client:
             return obstacle
         self._work = self._work or LocalWork(state, self.examples, self._runner)
         visit = Visit(state, self._work, self._obstacle)
-        outcome = self._watch(visit, visit.run)
-        assert outcome
-        return outcome
+        return self._watch(visit, visit.run)
 
     def _enrol(self) -> Outcome | None:
         """Enrol if need be, or say why not. The folder is made only once the server has accepted the invite."""
         if self._enrolment:
             return None
-        answers: list[tuple[Enrolment, m.Offer | None]] = []
-
-        def ask() -> None:
-            answers.append(enrol(self._transport, self._invite, self._signer))
-
-        if stopped := self._watch(Errand(self._transport), ask):
-            return stopped
-        enrolment, offer = answers[0]
+        answer = self._watch(Errand(self._transport), lambda: enrol(self._transport, self._invite, self._signer))
+        if isinstance(answer, Outcome):
+            return answer
+        enrolment, offer = answer
         if offer:
             read_offer(offer, self._invite.publisher)  # A device that cannot read the plan stores nothing.
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -244,7 +240,7 @@ class Client:
         weakref.finalize(self, state.lock.close)  # For a client that is dropped without `close`.
         return state
 
-    def _watch(self, errand: Errand, job: Callable[[], Outcome | None]) -> Outcome | None:
+    def _watch(self, errand: Errand, job: Callable[[], T]) -> T | Outcome:
         """Run an errand, and call it off as soon as it should not go on."""
         self._errand = errand
         started = sensed = time.monotonic()
@@ -265,7 +261,7 @@ class Client:
             errand.call_off(Outcome.declined("stopped"))
             raise
         errand.done.wait(_PARTING_SECONDS)
-        return errand.result()
+        return cast("T | Outcome", errand.result())
 
     def _report(self, state: DeviceFolder, errand: Errand) -> None:
         activity = f"round {errand.round}: {errand.stage}" if errand.round else str(errand.stage)
@@ -278,13 +274,9 @@ class Client:
         state.journal.note(activity, pause=0.0)
 
     def _unwilling(self) -> Outcome | None:
-        return Outcome.declined("stopped") if self._stopped or has_opted_out(self.folder) else None
-
-    def _named(self, outcome: Outcome) -> Outcome:
-        """The server is only told that a device has stopped, and its owner also why."""
-        return (
-            Outcome("opted_out", MAX_RETRY) if outcome.status == "stopped" and has_opted_out(self.folder) else outcome
-        )
+        if has_opted_out(self.folder):
+            return Outcome("opted_out", MAX_RETRY)
+        return Outcome.declined("stopped") if self._stopped else None
 
     def _obstacle(self) -> Outcome | None:
         return self._unmet_conditions() or self._open().over_daily_cap()

@@ -39,28 +39,20 @@ class LocalWork:
 
     def __init__(self, folder: DeviceFolder, source: Examples, runner: Callable[[], Runner] | None) -> None:
         self._folder, self._source, self._runner = folder, source, runner
-        self._parts: CachedParts | None = None
-        self._plan: Plan | None = None
         self._trainer: Trainer | None = None
         self.interrupted = False
 
     def prepare(self, manifest: Manifest) -> tuple[Array, ...]:
         """This visit's examples. Once it returns, a task needs nothing more than the round's model."""
-        if not (self._parts and self._plan and self._plan.manifest is manifest):
-            self._parts = CachedParts(manifest, self._folder.path / PARTS, self._folder.stream)
-            self._plan, self._trainer = Plan(manifest, self._parts), None
-        plan, source = self._plan, self._source
-        examples = source.read(plan) if isinstance(source, ExampleSource) else check_examples(plan.model, source)
-        if not len(examples[0]):
-            raise Declined(Outcome.declined("no_examples"))
-        # Under noise this is no excuse: by varying the share, a server could read the rows' hashes from it.
-        if not plan.settings.noised and held_out(plan.model, examples, plan.settings.training.holdout).all():
-            raise Declined(Outcome.declined("no_examples", f"all {len(examples[0])} are held out for evaluation"))
-        if self._trainer is None:
-            self._parts.fetch_graphs()
-            threads = self._folder.policy.threads
-            runner = self._runner() if self._runner else OnnxRunner(threads)
-            self._trainer = blank_trainer(plan, threads, _Stoppable(runner, self._check_interrupted))
+        if self._trainer and self._trainer.plan.manifest is manifest:
+            return self._read_examples(self._trainer.plan)
+        self.rest()
+        parts = CachedParts(manifest, self._folder.path / PARTS, self._folder.stream)
+        examples = self._read_examples(plan := Plan(manifest, parts))
+        parts.fetch_graphs()
+        threads = self._folder.policy.threads
+        runner = self._runner() if self._runner else OnnxRunner(threads)
+        self._trainer = blank_trainer(plan, threads, _Stoppable(runner, self._check_interrupted))
         return examples
 
     def contribute(self, examples: Sequence[Array], announcement: Announcement, model: bytes) -> Steps:
@@ -83,7 +75,17 @@ class LocalWork:
 
     def rest(self) -> None:
         """Give back the trainer's memory. It refers to this object, so dropping that would not free it at once."""
-        self._plan = self._trainer = None
+        self._trainer = None
+
+    def _read_examples(self, plan: Plan) -> tuple[Array, ...]:
+        source = self._source
+        examples = source.read(plan) if isinstance(source, ExampleSource) else check_examples(plan.model, source)
+        if not len(examples[0]):
+            raise Declined(Outcome.declined("no_examples"))
+        # Under noise this is no excuse: by varying the share, a server could read the rows' hashes from it.
+        if not plan.settings.noised and held_out(plan.model, examples, plan.settings.training.holdout).all():
+            raise Declined(Outcome.declined("no_examples", f"all {len(examples[0])} are held out for evaluation"))
+        return examples
 
     def _check_interrupted(self) -> bool:
         if self.interrupted:

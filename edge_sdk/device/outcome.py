@@ -52,8 +52,9 @@ class Outcome:
 
     @property
     def excuse(self) -> Excuse | None:
-        """What to tell the server, if the device left of its own accord."""
-        return cast(Excuse, self.status) if self.status in get_args(Excuse) else None
+        """What to tell the server, if the device left of its own accord. It is not told of an opt-out."""
+        status = "stopped" if self.status == "opted_out" else self.status
+        return cast(Excuse, status) if status in get_args(Excuse) else None
 
     @property
     def contributed(self) -> bool:

@@ -129,22 +129,20 @@ class Participant:
         attempt, mechanism = announcement.context.attempt, manifest.encoding.mechanism
         model = yield Fetch(announcement)
         if model is None:  # A model expires with its round.
-            reply = yield Send(m.Heartbeat(attempt))
-        else:
-            step = yield Compute(announcement, model)
-            del model
-            while True:
-                if isinstance(step, m.Upload) and mechanism.noised:
-                    debited = self.ledger.debited(mechanism.cost)
-                    yield Persist(debited)
-                    self.ledger = debited  # Only now: if it could not be stored, nothing is sent and nothing spent.
-                reply = yield from _ask(step, m.Poll(attempt))
-                if not isinstance(reply, m.Instruction):
-                    break
-                step = yield Respond(reply)
-        if not isinstance(reply, m.Dismissed):
-            raise ProtocolError(f"the server sent {type(reply).__name__} in the middle of a round")
-        return Outcome.dismissed(reply)
+            if isinstance(reply := (yield Send(m.Heartbeat(attempt))), m.Dismissed):
+                return Outcome.dismissed(reply)
+            raise ProtocolError("the server refuses the model of a round that is still running")
+        step = yield Compute(announcement, model)
+        del model
+        while True:
+            if isinstance(step, m.Upload) and mechanism.noised:
+                debited = self.ledger.debited(mechanism.cost)
+                yield Persist(debited)
+                self.ledger = debited  # Only now: if it could not be stored, nothing is sent and nothing spent.
+            reply = yield from _ask(step, m.Poll(attempt))
+            if not isinstance(reply, m.Instruction):
+                return Outcome.dismissed(m.expect(reply, m.Dismissed))
+            step = yield Respond(reply)
 
 
 def _ask(request: m.Request, again: m.Request) -> Effects[m.Reply]:

@@ -46,10 +46,10 @@ class Errand:
         self.round: int | None = None
         self.done = threading.Event()
         self.over = self.called_off = False
-        self._endings: list[Outcome | BaseException | None] = []
+        self._endings: list[object] = []
         transport.reopen()
 
-    def start(self, job: Callable[[], Outcome | None]) -> None:
+    def start(self, job: Callable[[], object]) -> None:
         threading.Thread(target=self._run, args=(job,), name="edgefed", daemon=True).start()
 
     def call_off(self, outcome: Outcome) -> None:
@@ -60,13 +60,13 @@ class Errand:
     def keep_alive(self) -> None:
         """Called often by the watching thread."""
 
-    def result(self) -> Outcome | None:
+    def result(self) -> object:
         """An error is raised and not kept, since its traceback holds the round's model and the examples."""
         if isinstance(self._endings[0], BaseException):
             raise self._endings.pop(0)  # type: ignore[misc]
         return self._endings[0]
 
-    def _run(self, job: Callable[[], Outcome | None]) -> None:
+    def _run(self, job: Callable[[], object]) -> None:
         try:
             lower_priority()
             self._end(job())
@@ -77,7 +77,7 @@ class Errand:
         finally:
             self.done.set()
 
-    def _end(self, ending: Outcome | BaseException | None) -> bool:
+    def _end(self, ending: object) -> bool:
         if first := not self.over:
             self._endings.append(ending)
             self.over = True

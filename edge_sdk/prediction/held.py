@@ -44,15 +44,12 @@ class HeldRelease:
 
     def order(self) -> Order:
         """What a release must exceed. For a damaged one it is a little less, so that it can be fetched again."""
-        try:
-            found = self._signed()
-        except StateError:
-            return Order()
-        if found is None:
-            return Order()
-        signed, description = found
-        whole = all(_stored(self._folder, part) is not None for part in description.manifest.parts)
-        return Order(description.issued, signed.sequence - (not whole))
+        with suppress(StateError):
+            if found := self._signed():
+                signed, description = found
+                whole = all(_stored(self._folder, part) is not None for part in description.manifest.parts)
+                return Order(description.issued, signed.sequence - (not whole))
+        return Order()
 
     def replace(self, signed: SignedRelease, stream: Stream, check: Callable[[Release], None]) -> bool:
         """Hold `signed` from now on, unless it is held already. `check` may refuse it by raising."""

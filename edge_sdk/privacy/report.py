@@ -77,16 +77,15 @@ def _sent(manifest: "Manifest") -> list[str]:
 def _seen(manifest: "Manifest") -> list[str]:
     settings = manifest.settings
     adding, privacy = settings.aggregation, settings.privacy
-    noised = settings.noised
     if adding.aggregation == "plain":
         view = "The server sees each device's own update."
-        if not noised or privacy.noise == "central":
+        if not settings.noised or privacy.noise == "central":
             view += " Examples can be rebuilt from one."
     else:
         sums = "one sum a round" if settings.groups == 1 else f"{settings.groups} sums a round, each"
         view = f"The server opens {sums} of at least {settings.group_minimum:,} participants, and knows who is in it."
     shufflers = "Each shuffler sees who took part, and random seeds that say nothing about any update."
-    if not noised:
+    if not settings.noised:
         limit = (
             "A sum can still show every word that its devices typed, and some examples if they hold few, "
             "and the trained model can memorise examples."
@@ -162,8 +161,7 @@ def _sample(manifest: "Manifest") -> list[str]:
         "idle": conditions.require_idle,
     }
     needed = [need for need, required in needs.items() if required]
-    noised = settings.noised
-    if cap == 1 or (noised and not cap):
+    if cap == 1 or (settings.noised and not cap):
         weights = "Each participant counts the same, however many examples it has."
     elif settings.exact and not cap:
         weights = "A participant counts by its number of examples."
@@ -178,7 +176,7 @@ def _sample(manifest: "Manifest") -> list[str]:
         else "",
         f"A dropout's update is left out. With fewer than {rounds.minimum:,} left, the round is abandoned.",
         weights,
-        "Epsilon allows for the most dropouts, and takes no credit for random selection." if noised else "",
+        "Epsilon allows for the most dropouts, and takes no credit for random selection." if settings.noised else "",
     ]
 
 

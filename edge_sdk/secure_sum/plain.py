@@ -3,7 +3,6 @@
 import random
 from collections.abc import Generator
 
-from edge_sdk.errors import ProtocolError
 from edge_sdk.identity import Identity, Signer
 from edge_sdk.secure_sum.ring import Vector
 from edge_sdk.secure_sum.rules import Abandoned, Rules
@@ -47,9 +46,7 @@ class Collector:
         self.total = rules.ring.zeros()
 
     def join(self, device: bytes, message: m.Step) -> None:
-        if not isinstance(message, m.Upload):
-            raise ProtocolError(f"expected Upload, got {type(message).__name__}")
-        self._add(device, message)
+        self._add(device, m.expect(message, m.Upload))
         self.members.append(device)
 
     def receive(self, device: bytes, message: m.Step) -> None:

@@ -1,41 +1,35 @@
 """What a `Trainer` needs from an engine, and the default engine, whose training step is one plain ONNX graph."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Any, Protocol
 
 import numpy as np
 
 from edge_sdk.arrays import Array
 from edge_sdk.plan.file import TRAINING_GRAPH, Plan
 from edge_sdk.plan.model import FEDERATED
-from edge_sdk.training.inference import Evaluation, Inference
+from edge_sdk.training.inference import Inference
 from edge_sdk.training.names import ANCHOR, BATCH, NOISE_GRAPH, RATE, STATE, WEIGHT
 from edge_sdk.training.runner import Runner
 
 
-class Engine(Protocol):
+class Engine(Inference, ABC):
     """Holds a model's weights and trains them. Weights and the batches of `step` arrive checked."""
 
-    def put(self, weights: Mapping[str, Array]) -> None:
-        """Replace some weights with copies of these."""
-
-    def get(self, name: str) -> Array:
-        """One tensor, possibly as a view that is valid until the next call."""
-
+    @abstractmethod
     def restart(self, seed: int | None) -> None:
         """Begin training anew from the weights held."""
 
-    def clear(self) -> None:
-        """Overwrite the federated weights and everything derived from them."""
-
+    @abstractmethod
     def step(self, batch: Sequence[Array], rate: float) -> float: ...
 
-    def evaluate(self, *arrays: Any) -> Evaluation: ...
+    def clear(self) -> None:
+        """Overwrite the federated weights and everything derived from them."""
+        for tensor in self._plan.model.having(*FEDERATED):
+            self._runner.erase(WEIGHT + tensor.name)
 
-    def predict(self, *inputs: Any) -> Array: ...
 
-
-class GraphEngine(Inference):
+class GraphEngine(Engine):
     def __init__(self, plan: Plan, runner: Runner, weights: Mapping[str, Array]) -> None:
         super().__init__(plan, runner, weights)
         model = plan.model
@@ -52,9 +46,8 @@ class GraphEngine(Inference):
         self._random = np.random.PCG64(seed)
 
     def clear(self) -> None:
+        super().clear()
         self._erase_state()
-        for tensor in self._plan.model.having(*FEDERATED):
-            self._runner.erase(WEIGHT + tensor.name)
         for name in self._anchored:
             self._runner.erase(ANCHOR + name)
 

@@ -69,6 +69,7 @@ class Inference:
             self._runner.put(WEIGHT + name, value)
 
     def get(self, name: str) -> Array:
+        """One tensor, possibly as a view that is valid until the next call."""
         return self._runner.get(WEIGHT + name)
 
     @np.errstate(all="ignore")

@@ -18,8 +18,7 @@ from edge_sdk.arrays import Array
 from edge_sdk.errors import PlanError
 from edge_sdk.plan.file import Plan
 from edge_sdk.plan.model import FEDERATED
-from edge_sdk.training.inference import Evaluation, Inference
-from edge_sdk.training.names import WEIGHT
+from edge_sdk.training.engine import Engine
 from edge_sdk.training.runner import Runner, attempt, import_onnxruntime, reason, session_options
 
 TRAINING_MODEL = "training_model.onnx"
@@ -65,7 +64,7 @@ class _Session:
         self.module.copy_buffer_to_parameters(buffer._ortvalue, trainable_only=False)
 
 
-class OrtTrainingEngine(Inference):
+class OrtTrainingEngine(Engine):
     """The runner holds the weights. The first step opens a session from them, and reading copies its results back."""
 
     def __init__(self, plan: Plan, runner: Runner, weights: Mapping[str, Array], threads: int) -> None:
@@ -84,14 +83,6 @@ class OrtTrainingEngine(Inference):
         self._catch_up()
         return super().get(name)
 
-    def evaluate(self, *arrays: Any) -> Evaluation:
-        self._catch_up()
-        return super().evaluate(*arrays)
-
-    def predict(self, *inputs: Any) -> Array:
-        self._catch_up()
-        return super().predict(*inputs)
-
     def restart(self, seed: int | None) -> None:
         # The API can neither reset Adam's moments nor reseed dropout in an open session.
         self._catch_up()
@@ -102,8 +93,7 @@ class OrtTrainingEngine(Inference):
         if self._session:
             self._session.write(np.zeros(sum(tensor.size for tensor in self._plan.model.tensors), np.float32))
         self._session = None
-        for tensor in self._plan.model.having(*FEDERATED):
-            self._runner.erase(WEIGHT + tensor.name)
+        super().clear()
 
     def step(self, batch: Sequence[Array], rate: float) -> float:
         if self._session is None:
@@ -118,6 +108,10 @@ class OrtTrainingEngine(Inference):
         session.optimizer.step()
         self._runner_behind = True
         return float((outputs[0] if isinstance(outputs, tuple) else outputs).item())
+
+    def _run(self, graph: str, noise_graph: str, feeds: dict[str, Array]) -> list[Array]:
+        self._catch_up()
+        return super()._run(graph, noise_graph, feeds)
 
     def _catch_up(self) -> None:
         if self._session and self._runner_behind:

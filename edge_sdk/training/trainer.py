@@ -40,7 +40,7 @@ class Trainer:
         self.plan = plan
         self._model = plan.model
         self._learning_rate = plan.model.learning_rate
-        self._engine = _open_engine(plan, threads, runner, starting_weights(plan, weights))
+        self._engine = _open_engine(plan, threads, runner or OnnxRunner(threads), starting_weights(plan, weights))
         self._engine.restart(seed)
 
     @property
@@ -117,7 +117,7 @@ class Trainer:
         self._engine.clear()
 
 
-def _open_engine(plan: Plan, threads: int, runner: Runner | None, weights: Weights) -> Engine:
+def _open_engine(plan: Plan, threads: int, runner: Runner, weights: Weights) -> Engine:
     if plan.model.engine == "onnxruntime-training":
-        return OrtTrainingEngine(plan, runner or OnnxRunner(threads), weights, threads)
-    return GraphEngine(plan, runner or OnnxRunner(threads), weights)
+        return OrtTrainingEngine(plan, runner, weights, threads)
+    return GraphEngine(plan, runner, weights)

@@ -1,10 +1,13 @@
 """What devices, servers and shufflers say to each other. docs/protocol.md gives the order and the byte layouts."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, TypeVar
 
+from edge_sdk.errors import ProtocolError
 from edge_sdk.wire.part import Part
 from edge_sdk.wire.records import root
+
+T = TypeVar("T")
 
 PROTOCOL = 2
 """Rises whenever a round's bytes change their meaning. A device and its server must have the same."""
@@ -295,6 +298,12 @@ Step = Keys | Shares | Upload | Confirmation | Reveal
 Instruction = Roster | Inbox | Survivors | Confirmations
 Request = CheckIn | Step | Poll | Heartbeat | Leave
 Reply = Offer | Assignment | Instruction | Wait | Dismissed
+
+
+def expect(message: object, kind: type[T]) -> T:
+    if not isinstance(message, kind):
+        raise ProtocolError(f"expected {kind.__name__}, got {type(message).__name__}")
+    return message
 
 
 def printable(text: str) -> str:

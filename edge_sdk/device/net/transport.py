@@ -77,9 +77,9 @@ class Transport:
         self._timeout = min(max(2 / 3 * silence, _SHORTEST_TIMEOUT), _USUAL_TIMEOUT)
 
     def call(self, path: str, request: object, expected: Any, limit: int = MAX_REPLY_BYTES) -> Any:
-        body, retries = encode(request), self._retries()
+        body, retries = encode(request), Retries(self._tries, self.patience)
         if isinstance(request, m.Step) and len(body) > SMALLEST_PIECE:
-            return self._upload(path, request.attempt, body, expected, limit)
+            return self._upload(path, request.attempt, body, expected, limit, retries)
         timeout = self._timeout / 2 if isinstance(request, m.Heartbeat) else self._timeout
         while True:
             try:
@@ -100,7 +100,7 @@ class Transport:
 
     def stream(self, part: Part, start: int, write: Callable[[bytes], object], stop: int | None = None) -> None:
         """Pass on a part's bytes from `start` to `stop`, unchecked. After a cut, it goes on from where it was."""
-        retries, stop = self._retries(), part.size if stop is None else stop
+        retries, stop = Retries(self._tries, self.patience), part.size if stop is None else stop
         while start < stop:
             first, count, began = start, min(self._down.next(), stop - start), time.monotonic()
             try:
@@ -129,9 +129,9 @@ class Transport:
     def _piece_seconds(self) -> float:
         return min(self._timeout / 6, _LONGEST_PIECE_SECONDS)
 
-    def _upload(self, path: str, attempt: bytes, body: bytes, expected: Any, limit: int) -> Any:
+    def _upload(self, path: str, attempt: bytes, body: bytes, expected: Any, limit: int, retries: Retries) -> Any:
         """Each piece is answered with how much the server has, until it has all and answers the message itself."""
-        sha256, retries = hashlib.sha256(body).digest(), self._retries()
+        sha256 = hashlib.sha256(body).digest()
         start = setbacks = 0
         while setbacks < self._tries:
             content, began = body[start : start + self._up.next()], time.monotonic()
@@ -182,9 +182,6 @@ class Transport:
                 yield chunk
                 if time.monotonic() > overdue:  # The link has slowed down, and the rest would keep its queue full.
                     return
-
-    def _retries(self) -> Retries:
-        return Retries(self._tries, self.patience)
 
     def _back_off(self, error: NetworkError, retries: Retries, under_way: int = 0) -> None:
         self.close()  # What ended one connection has probably ended the idle ones too.

@@ -38,6 +38,8 @@ class DeviceFolder:
         self.participant, self.journal = Participant(enrolment.identity, enrolment.invite.terms, ledger), Journal(path)
         self.rows = self.journal.entry.rows
         self._counted = (0, 0, 0)
+        self._cap = f"the daily cap of {policy.daily_mb:g} MB"
+        self._used_up = Outcome.declined("conditions", f"{self._cap} is used up")
         with suppress(EdgefedError):  # The server will offer it again.
             if offer := read_record(path / names.OFFER, m.Offer):
                 self.participant.accept(offer)
@@ -74,14 +76,6 @@ class DeviceFolder:
         self.count_traffic()
         self.journal.save()
         self.lock.close()
-
-    @property
-    def _cap(self) -> str:
-        return f"the daily cap of {self.policy.daily_mb:g} MB"
-
-    @property
-    def _used_up(self) -> Outcome:
-        return Outcome.declined("conditions", f"{self._cap} is used up")
 
     @property
     def _allowance(self) -> int:

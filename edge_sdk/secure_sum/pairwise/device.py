@@ -1,7 +1,6 @@
 """A device's side of the pairwise secure sum. It checks each instruction before it gives anything away."""
 
 import os
-from typing import TypeVar
 
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import ChaCha20Poly1305
@@ -19,8 +18,6 @@ from edge_sdk.secure_sum.rules import NONCE, Rules, agree, exchange_key
 from edge_sdk.wire import messages as m
 from edge_sdk.wire.bits import from_bitmap, split
 
-T = TypeVar("T")
-
 
 def contribute(rules: Rules, identity: Identity, update: Vector) -> Steps:
     """Yield each message and be sent the answer. Every step runs once, so nothing can be asked for twice.
@@ -28,18 +25,12 @@ def contribute(rules: Rules, identity: Identity, update: Vector) -> Steps:
     Keys and masks come from the operating system, whoever calls this.
     """
     member = _Member(rules, identity)
-    roster = _expect((yield m.Keys(rules.attempt, b"".join(member.card))), m.Roster)
-    inbox = _expect((yield member.share(roster)), m.Inbox)
+    roster = m.expect((yield m.Keys(rules.attempt, b"".join(member.card))), m.Roster)
+    inbox = m.expect((yield member.share(roster)), m.Inbox)
     member.receive(inbox)
-    survivors = _expect((yield member.mask(update)), m.Survivors)
-    confirmations = _expect((yield member.confirm(survivors)), m.Confirmations)
+    survivors = m.expect((yield member.mask(update)), m.Survivors)
+    confirmations = m.expect((yield member.confirm(survivors)), m.Confirmations)
     yield member.reveal(confirmations)
-
-
-def _expect(message: object, kind: type[T]) -> T:
-    if not isinstance(message, kind):
-        raise ProtocolError(f"the server sent {type(message).__name__} instead of {kind.__name__}")
-    return message
 
 
 def _require(holds: bool, problem: str) -> None:

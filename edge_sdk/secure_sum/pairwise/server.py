@@ -33,9 +33,7 @@ class PairwiseCollector(Collector):
         self._shares: dict[int, dict[int, bytes]] = defaultdict(dict)  # By the secret's owner, then holder.
 
     def join(self, device: bytes, message: m.Step) -> None:
-        if not isinstance(message, m.Keys):
-            raise ProtocolError(f"expected Keys, got {type(message).__name__}")
-        card = Card.read(message.card, self.rules, verify)
+        card = Card.read(m.expect(message, m.Keys).card, self.rules, verify)
         if card.identity != device:
             raise ProtocolError("these keys belong to another device")
         for key in (card.sealing_key, card.masking_key):
