@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from edge_sdk.device.net import pacing, transport
+from edge_sdk.device.net.pacing import Retries
 from edge_sdk.errors import NetworkError
 from edge_sdk.plan import Settings
 from edge_sdk.wire import messages as m
@@ -33,7 +34,7 @@ def upload(monkeypatch):
 
         monkeypatch.setattr(link, "_post", post)
         clock.now += 600
-        link._upload(m.ROUND_PATH, b"attempt", bytes(400_000), m.Reply, 1000)
+        link._upload(m.ROUND_PATH, b"attempt", bytes(400_000), m.Reply, 1000, Retries(4, 0.0))
         return sizes
 
     return send

@@ -162,7 +162,7 @@ def evaluation(loss, accuracy, noised):
     else:
         slots = [0.0] * 14
         if loss is not None:
-            slots[1:3] = 1, max(-1e6, min(1e6, loss))
+            slots[1:3] = 1 + (abs(loss) >= 1e6) * 2**-13, max(-1e6, min(1e6, loss))
         if accuracy is not None:
             slots[3], slots[4 + min(int(10 * accuracy), 9)] = accuracy, 1
     return joined([1, *(round(slot * (256 if noised else 2**26)) for slot in slots[1:])], 8)

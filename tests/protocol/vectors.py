@@ -255,7 +255,7 @@ def cases():
         ],
         "evaluation": [
             ("", {"loss": loss, "accuracy": accuracy, "noised": noised})
-            for loss, accuracy in ((2.5, 0.75), (2.5, None), (None, None))
+            for loss, accuracy in ((2.5, 0.75), (-3e7, None), (None, None))
             for noised in (False, True)
         ],
         "evaluation_sigma": [("", {"shared": 100_000, "settings": noise | more}) for more in ({}, {"noise": "local"})],

@@ -61,7 +61,8 @@ def beside_flower(folder: Path, shares: int) -> None:
 
 def at_scale(devices: int) -> str:
     """One round in which a tenth of the devices share their keys and never upload, the costliest way to drop out."""
-    federation = Federation(bare_plan(SCALE_PARAMETERS, cohort=devices))
+    # A clip norm that suits the updates, or the first attempt would only find their scale.
+    federation = Federation(bare_plan(SCALE_PARAMETERS, cohort=devices, clip_norm=SCALE_PARAMETERS**0.5))
     rng, dropouts = np.random.default_rng(0), int(SCALE_DROPOUTS * devices)
     expected, opened, server = np.zeros(SCALE_PARAMETERS, np.int64), [], {"handle": 0.0, "close": 0.0}
     encode, decode = UpdatePath.encode, UpdatePath.decode
