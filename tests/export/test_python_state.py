@@ -12,9 +12,11 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torch.nn.utils.stateless import _reparametrize_module
 
 from edge_sdk import Trainer
 from edge_sdk.errors import ExportError
+from edge_sdk.export.torch.job import Job
 from edge_sdk.export.torch.reachable import Reachable
 from tests.export.helpers import Wrapped, assert_trains_alike, export, labelled
 
@@ -290,6 +292,32 @@ def test_forward_reads_the_type_and_the_marks_of_a_parameter():
     assert_trains_alike(model, labelled((4,)))
 
 
+def chosen_by_identity():
+    def forward(self, x):
+        return self.linear(x) * (1 + sum(t.mean() for t in (*self.parameters(), *self.buffers()) if t in self.chosen))
+
+    model = Wrapped(forward, linear=nn.Linear(4, 3))
+    model.register_buffer("gain", torch.ones(2))
+    model.chosen = {model.linear.bias, model.gain}
+    return model
+
+
+def test_forward_looks_its_tensors_up_in_a_set():
+    assert_trains_alike(chosen_by_identity(), labelled((4,)))
+
+
+def test_the_check_against_pytorch_notices_a_fault_of_the_stand_ins(monkeypatch):
+    monkeypatch.setattr(Job, "using", lambda job, state: _reparametrize_module(job.model, state))
+    refused("the graph differs from PyTorch in loss", chosen_by_identity())
+
+
+def test_another_tensor_on_a_parameters_memory():
+    model = Wrapped(lambda self, x: self.linear(x) + nn.Parameter(self.linear.bias), linear=nn.Linear(4, 3))
+    refused(r"linear\.bias: .* shares its memory", model)
+    layer, row = model.linear, model.linear.weight.detach()[0]
+    refused("weight: .* shares its memory", layer, lambda scores, y: F.cross_entropy(scores, y) * row.norm())
+
+
 def test_a_counter_on_a_parameter():
     def count(layer):
         layer.weight.calls += 1
@@ -350,4 +378,4 @@ def squares(weight):
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
 def test_a_parameter_that_the_loss_gives_to_torchscript():
     model, scripted = nn.Linear(4, 3), torch.jit.script(squares)
-    refused("gives weight to .*TorchScript", model, lambda o, y: F.cross_entropy(o, y) + scripted(model.weight))
+    assert_trains_alike(model, labelled((4,)), lambda o, y: F.cross_entropy(o, y) + scripted(model.weight))

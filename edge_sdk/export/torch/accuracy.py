@@ -87,7 +87,7 @@ def _class_axes(output: Value, labels: Value) -> list[int]:
 def _rewards_the_label(job: Job, column: str, axis: int, padding: int | None) -> bool:
     """For a loss written by hand: whether, from a tie between all classes, it raises the label's score and no other."""
     batch = {name: x.clone() for name, x in job.example.items()}
-    with job.borrowed(), job.using(job.copied_state()):
+    with job.untraced():
         job.model.eval()
         output = job.model(*list(batch.values())[: job.inputs])
         first = prediction(output)
@@ -99,7 +99,7 @@ def _rewards_the_label(job: Job, column: str, axis: int, padding: int | None) ->
             labels = choices[(torch.arange(batch[column].numel()) + start) % len(choices)]
             targets = list((batch | {column: labels.view(batch[column].shape)}).values())[job.inputs :]
             try:
-                loss = job.loss_of(tree_map(lambda x: tie.clone() if x is first else x, output), targets)
+                loss = job.loss(tree_map(lambda x: tie.clone() if x is first else x, output), *targets)
                 (slopes,) = torch.autograd.grad(loss, tie, retain_graph=True)
             except (RuntimeError, IndexError, ValueError):  # The loss takes other labels, or not the prediction.
                 return False

@@ -22,7 +22,6 @@ from edge_sdk.export.torch.tracing import TRACING_SEED, Tracer, dtype_of
 from edge_sdk.training.names import BATCH
 
 LONGEST = 1 << 15
-_OWN_ATTRIBUTES = {"constant", "fake_device", "fake_mode", "pytype", "dispatch_keys", "real_tensor"}
 _SIZE_FUNCTIONS = {"FloorDiv": lambda a, b: a // b, "PythonMod": lambda a, b: a % b, "Mod": lambda a, b: a % b}
 
 
@@ -103,7 +102,7 @@ def _columns(job: Job, tracer: Tracer, varying: Mapping[str, int]) -> dict[str, 
 def _call(job: Job, tracer: Tracer, weights: Mapping[str, Value], columns: dict[str, Value], training: bool) -> Capture:
     state = {name: tracer.tensor(value, job.originals[name].dtype) for name, value in weights.items()}
     starting = {name: tracer.slot(tensor) for name, tensor in state.items()}
-    tracer.stood_in_for = {id(tensor): name for name, tensor in job.originals.items()}
+    tracer.stand_ins = {id(job.originals[name]): tensor for name, tensor in state.items()}
     tracer.leaves.update(value for name, value in weights.items() if job.originals[name].requires_grad)
     batch = [tracer.tensor(columns[name], array.dtype) for name, array in job.example.items()]
     code = [getattr(job.loss, "forward", job.loss), *(layer.forward for layer in job.model.modules())]
@@ -137,6 +136,12 @@ def _call(job: Job, tracer: Tracer, weights: Mapping[str, Value], columns: dict[
             ]
         after = {name: tracer.value(tensor) for name, tensor in state.items()}
         changed = {name: value for name, value in after.items() if beneath(value, "Alias") is not weights[name]}
+        tracer.problems += [
+            f"{name}: the code uses another tensor that shares its memory, which a graph cannot follow; "
+            f"use {name} itself, or a clone() for its starting value"
+            for name in slopes | changed
+            if job.originals[name].untyped_storage() in tracer.constant_memory
+        ]
     findings, problems, holds = tracer.findings, tracer.problems, _validity(tracer)
     return Capture(training, columns, output, loss, changed, slopes, findings, problems, tracer.uses_data, holds)
 
@@ -148,13 +153,6 @@ def _state_problems(job: Job, before: Mapping[str, Slot], after: Mapping[str, Sl
         sharing[slot.root].append(name)
         if slot.read().shape != tuple(job.originals[name].shape):
             problems.append(f"{name}: the forward pass gives it another shape; create it with that shape")
-        marks = vars(job.originals[name])
-        problems += [
-            f"{name}.{attribute}: it is state kept in Python, on a tensor; keep it in a buffer of the model"
-            for attribute, value in vars(slot.tensor).items()
-            if attribute not in _OWN_ATTRIBUTES and not attribute.startswith("_")
-            if attribute not in marks or marks[attribute] is not value
-        ]
     for names in sharing.values():
         if len(names) > 1 and any(name in job.trained or before[name].written for name in names):
             problems.append(

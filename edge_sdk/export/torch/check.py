@@ -109,24 +109,23 @@ def _batches(plan: Plan, job: Job) -> Iterator[tuple[Array, ...]]:
 
 
 def _pytorch_training(job: Job, batch: Sequence[Array]) -> dict[str, Array]:
-    state, trained = job.copied_state(), job.trained
-    parameters = [state[name] for name in trained]
-    with job.borrowed(), _LowestDraws(), job.using(state):
+    with job.untraced(), _LowestDraws():
         _, loss = job.run([torch.tensor(array) for array in batch])
-        slopes = torch.autograd.grad(loss, parameters, materialize_grads=True)
+        slopes = torch.autograd.grad(loss, [job.originals[name] for name in job.trained], materialize_grads=True)
+        state = job.model.state_dict()
     results = {"loss": loss.reshape(())}
-    results |= {_GRADIENT + name: slope.to_dense() for name, slope in zip(trained, slopes, strict=True)}
-    results |= {_NEW_VALUE + name: tensor for name, tensor in state.items()}
+    results |= {_GRADIENT + name: slope.to_dense() for name, slope in zip(job.trained, slopes, strict=True)}
+    results |= {_NEW_VALUE + name: state[name] for name in job.originals}
     return {name: tensor.detach().numpy() for name, tensor in results.items()}
 
 
 def _pytorch_reading(job: Job, batch: Sequence[Array]) -> dict[str, Array]:
-    with job.borrowed(), _LowestDraws(), job.using(job.copied_state()):
+    with job.untraced(), _LowestDraws():
         job.model.eval()
         output, loss = job.run([torch.tensor(array) for array in batch])
-    first = prediction(output)
-    assert first is not None
-    return {"prediction": first.detach().numpy(), "evaluation loss": loss.detach().reshape(()).numpy()}
+        first = prediction(output)
+        assert first is not None
+        return {"prediction": first.detach().numpy(), "evaluation loss": loss.detach().reshape(()).numpy()}
 
 
 def _differing(actual: Mapping[str, Array], expected: Mapping[str, Array]) -> list[str]:

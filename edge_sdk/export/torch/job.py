@@ -51,42 +51,35 @@ class Job:
 
     @contextmanager
     def using(self, state: dict[str, torch.Tensor]) -> Iterator[None]:
-        """`state` takes the place of the model's tensors. Afterwards it holds the buffers that were assigned."""
-        for name, stand_in in state.items():
-            _take_attributes(stand_in, self.originals[name])
-        stand_ins = StandIns(self.originals, state)
-        with plain_attention(), _reparametrize_module(self.model, state, True), stand_ins.everywhere():
-            yield
+        """Operators get `state` for the model's tensors. Afterwards it holds the tensors that were assigned.
 
-    def copied_state(self) -> dict[str, torch.Tensor]:
-        return {name: x.detach().cpu().clone().requires_grad_(x.requires_grad) for name, x in self.originals.items()}
+        The model keeps its own, since code may look them up in a set, or read a mark that the author has put on them.
+        """
+        held, stand_ins = dict(self.originals), StandIns(self.originals, state)
+        with plain_attention(), _reparametrize_module(self.model, held, True), stand_ins.everywhere():
+            yield
+        state |= {name: stand_ins.of(tensor) for name, tensor in held.items()}
+
+    @contextmanager
+    def untraced(self) -> Iterator[None]:
+        """The model as PyTorch runs it, on a copy of its memory.
+
+        It has no stand-ins, so that what they would get wrong shows in a comparison.
+        """
+        memories = [(tensor, tensor.data) for tensor in self.originals.values()]
+        with self.borrowed(), plain_attention():
+            try:
+                for tensor, memory in memories:
+                    tensor.data = memory.to("cpu", copy=True)
+                yield
+            finally:
+                for tensor, memory in memories:
+                    tensor.data = memory
 
     def run(self, batch: Sequence[torch.Tensor]) -> tuple[Any, torch.Tensor]:
         """The output and the loss."""
         output = self.model(*batch[: self.inputs])
-        return output, self.loss_of(output, batch[self.inputs :])
-
-    def loss_of(self, output: Any, targets: Sequence[torch.Tensor]) -> torch.Tensor:
-        """The loss finds the model's own parameters in it, since it may look them up in a set or a dictionary."""
-        held = self.model.named_parameters(remove_duplicate=False)
-        own = {id(tensor): self.originals[name] for name, tensor in held if name in self.originals}
-        tables: list[dict[str, Any]] = [layer._parameters for layer in self.model.modules()]
-        places = [(table, key, tensor) for table in tables for key, tensor in table.items() if id(tensor) in own]
-        for table, key, tensor in places:
-            table[key] = own[id(tensor)]
-        try:
-            return self.loss(output, *targets)
-        finally:
-            for table, key, tensor in places:
-                if table.get(key) is own[id(tensor)]:
-                    table[key] = tensor
-
-
-def _take_attributes(stand_in: torch.Tensor, original: torch.Tensor) -> None:
-    """Code may ask whether a tensor is a parameter, or read a mark that the author has put on it."""
-    marks = {"_is_param": True} if isinstance(original, torch.nn.Parameter) else {}
-    for name, value in (vars(original) | marks).items():
-        vars(stand_in).setdefault(name, value)
+        return output, self.loss(output, *batch[self.inputs :])
 
 
 def prediction(output: Any) -> torch.Tensor | None:

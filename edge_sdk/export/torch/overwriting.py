@@ -31,9 +31,7 @@ class _VisibleWrites(TorchFunctionMode):
 
 
 def overwriting_problems(job: Job) -> list[str]:
-    state, writes = job.copied_state(), _VisibleWrites()
-    names = {tensor.untyped_storage().data_ptr(): name for name, tensor in state.items()}
-    starting = dict(state)  # Holding these keeps their addresses from being used again.
+    writes = _VisibleWrites()
     overwritten: list[str] = []
 
     def save(tensor: torch.Tensor) -> Any:
@@ -46,15 +44,11 @@ def overwriting_problems(job: Job) -> list[str]:
         return content
 
     # Code that PyTorch cannot train at all is reported by the comparison with PyTorch.
-    with (
-        suppress(Exception),
-        job.borrowed(),
-        writes,
-        job.using(state),
-        torch.autograd.graph.saved_tensors_hooks(save, load),
-    ):
+    with suppress(Exception), job.untraced(), writes, torch.autograd.graph.saved_tensors_hooks(save, load):
+        memories = {name: tensor.untyped_storage() for name, tensor in job.originals.items()}
+        names = {memory.data_ptr(): name for name, memory in memories.items()}
         _, loss = job.run([column.clone() for column in job.example.values()])
-        torch.autograd.grad(loss, [starting[name] for name in job.trained], allow_unused=True)
+        torch.autograd.grad(loss, [job.originals[name] for name in job.trained], allow_unused=True)
     return [
         f"{name}: it is changed through .data after a use whose gradient needs it; "
         "change it before that use, or use a clone() there"

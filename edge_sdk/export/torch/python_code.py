@@ -19,15 +19,20 @@ from edge_sdk.export.torch.tracing import Tracer
 
 
 class StandIns(TorchFunctionMode):
-    """Swaps tensors by identity, so that a loss which holds the model's own tensors sees their stand-ins."""
+    """Swaps tensors by identity, so that operators see the stand-ins, and Python sees the model's own tensors."""
 
     def __init__(self, originals: Mapping[str, torch.Tensor], copies: Mapping[str, torch.Tensor]) -> None:
         super().__init__()
         self._copies = {id(originals[name]): copy for name, copy in copies.items()}
+        self._originals = {id(copy): originals[name] for name, copy in copies.items()}
+
+    def of(self, item: Any) -> Any:
+        return self._copies.get(id(item), item)
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        args, kwargs = tree_map(lambda x: self._copies.get(id(x), x), (args, kwargs or {}))
-        return func(*args, **kwargs)
+        args, kwargs = tree_map(self.of, (args, kwargs or {}))
+        result = func(*args, **kwargs)
+        return self._originals.get(id(result), result)
 
     @contextmanager
     def everywhere(self) -> Iterator[None]:
@@ -36,8 +41,7 @@ class StandIns(TorchFunctionMode):
         plain_apply = inspect.getattr_static(base, "apply")
 
         def apply(function: Any, *arguments: Any, **options: Any) -> Any:
-            swapped = [self._copies.get(id(x), x) for x in arguments]
-            return plain_apply.__get__(None, function)(*swapped, **options)
+            return plain_apply.__get__(None, function)(*map(self.of, arguments), **options)
 
         with self, mock.patch.object(base, "apply", classmethod(apply), create=True):
             yield

@@ -55,8 +55,8 @@ class Tracer(TorchDispatchMode):
 
     Equal computations share a value, and steps that undo each other leave none. Code that `differentiates` needs a
     `distinct` value for each tensor, to ask for that tensor's gradient alone. `leaves` are the values that require a
-    gradient, and `paused` gives for each that has stopped requiring one what it was before. `stood_in_for` names, by
-    identity, the model's own tensors, which would count as constants if they reached an operator.
+    gradient, and `paused` gives for each that has stopped requiring one what it was before. `stand_ins` gives, by
+    identity, what stands for each of the model's own tensors, which would otherwise count as constants.
     """
 
     def __init__(self, *, distinct: bool = False) -> None:
@@ -65,7 +65,8 @@ class Tracer(TorchDispatchMode):
         self.differentiates = self.uses_data = False
         self.leaves: set[Value] = set()
         self.paused: dict[Value, Value] = {}
-        self.stood_in_for: dict[int, str] = {}
+        self.stand_ins: dict[int, torch.Tensor] = {}
+        self.constant_memory: set[torch.UntypedStorage] = set()
         self.sizes = ShapeEnv(duck_shape=False)
         self.findings = Findings()
         self.problems: list[str] = []
@@ -141,15 +142,15 @@ class Tracer(TorchDispatchMode):
             yield
 
     def slot(self, tensor: torch.Tensor) -> Slot:
+        tensor = self.stand_ins.get(id(tensor), tensor)
         if id(tensor) not in self._slots:
             if isinstance(tensor, FakeTensor):
                 raise UnsupportedError(
                     "it uses a tensor from an earlier call; keep such state in a buffer of the model"
                 )
-            if name := self.stood_in_for.get(id(tensor)):
-                self.refuse(f"it gives {name} to code that cannot be traced, such as TorchScript; use plain Python")
             with torch.utils._python_dispatch._disable_current_modes(), torch._C.DisableTorchFunction():
                 known = constant(tensor.detach().numpy(), dtype_of(tensor.dtype))
+                self.constant_memory.add(tensor.untyped_storage())
                 if tensor.requires_grad:
                     self.leaves.add(known := detach(known))
             self._slots[id(tensor)] = Slot(tensor, known)
@@ -163,7 +164,8 @@ class Tracer(TorchDispatchMode):
         return item
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
+        # TorchScript, vmap and the bounds of a slice get here without passing a torch function.
+        args, kwargs = tree_map(lambda x: self.stand_ins.get(id(x), x), (args, kwargs or {}))
         if not any(str(result.type).startswith(("Tensor", "List[Tensor")) for result in func._schema.returns):
             if torch.Tag.data_dependent_output in func.tags:
                 return self._read_in_python(func, args)
