@@ -63,12 +63,21 @@ def _is_raw(column: Column, values: Array, given: np.dtype) -> bool:
         return is_signal or _is_whole(values)
     if given == np.uint8 and (is_signal or len(column.shape) >= 3):
         return _many(values > _LARGE)  # A dark picture.
+    if given == np.uint8 and _are_colours(values):
+        return True
     # Samples of another width, such as 16-bit sound. A stuck sensor, or a code for "missing", has few levels.
     return is_signal and _is_whole(values) and _many(np.abs(values) > _LARGE) and len(np.unique(values)) > _SMALL
 
 
 def _fills_bytes(values: Array) -> bool:
     return bool(_WHITE <= values.max() <= _BYTE and values.min() >= 0) and _many(values >= _BRIGHT)
+
+
+def _are_colours(values: Array) -> bool:
+    """Whether every channel runs from dark to bright. Measurements have ranges of their own; counts are mostly low."""
+    darkest, middle, brightest = np.percentile(values, [0, 50, 100], axis=0)
+    are_spread = (darkest <= _LARGE) & (middle > _LARGE) & (brightest >= _BRIGHT)
+    return bool(are_spread.size in (3, 4) and are_spread.all() and values.max() >= _WHITE)
 
 
 def _many(marked: Array) -> bool:

@@ -44,6 +44,7 @@ WRONG = {
     "bytes as floats": (like(PIXELS), PIXELS.astype(np.float32), "float32 values from 0 to 255"),
     "bytes as lists": (like(PIXELS), PIXELS.tolist(), "from 0 to 255"),
     "flat bytes": (RNG.random((4, 48)), PIXELS.reshape(40, 48), "uint8"),
+    "colours": (np.full((4, 3), 0.5), PIXELS.reshape(-1, 3)[:64], "uint8 values"),
     "a normalised example": (RNG.normal(size=(4, 3, 4, 4)), PIXELS, "uint8"),
     "one dark picture": (like(PIXELS), PIXELS[:1] // 3, "uint8"),
     "a dark photo as whole numbers": (PHOTOS[:4] / 255, (PHOTOS[:1] // 3).tolist(), "to 85"),
@@ -68,6 +69,9 @@ HONEST = {
     "a dead sensor": (WAVES[:4], changed(WAVES, 7, -999)),
     "bytes for a model that scales them": (PIXELS[:4], PIXELS),
     "a black picture for it": (PIXELS[:4], PIXELS // 255),
+    "three high measurements as uint8": (RNG.random((4, 3)), RNG.integers(90, 256, (40, 3), np.uint8)),
+    "three counts that saturate": (RNG.random((4, 3)), RNG.zipf(1.5, (400, 3)).clip(max=255).astype(np.uint8)),
+    "percentages as uint8": (RNG.random((4, 64)), RNG.integers(101, size=(40, 64), dtype=np.uint8)),
 }
 
 
