@@ -93,6 +93,9 @@ def test_whole_numbers_may_have_thousands(tmp_path):
         ("x0;x1;y\n1,5;1;0\n2.5;1;0\n2.000;1;0\n", "line 4, column 'x0' holds '2.000'"),
         ('x0,x1,y,tags\n2.000,1,0,"1,2"\n', "line 2, column 'x0' holds '2.000'"),
         ("x0;x1;y;host\n2.125;3;0;192.168.100.200\n", "line 2, column 'x0' holds '2.125'"),
+        ("x0;x1;y;date\n2.000;3;1;12.05\n950;3;1;13.05\n", "line 2, column 'x0' holds '2.000'"),
+        ("x0\tx1\ty\tdate\n2.000\t3\t1\t12.05\n950\t3\t1\t13.05\n", "line 2, column 'x0' holds '2.000'"),
+        ('x0,x1,y,version\n"2,125",3,1,1.2\n', "line 2, column 'x0' holds '2,125'"),
         ("x0;x1;y\n1.23.4;1;0\n", "line 2, column 'x0' holds '1.23.4', which is not a number"),
     ],
 )

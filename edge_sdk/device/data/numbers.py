@@ -64,9 +64,9 @@ class DecimalMarks:
     def of(self, place: int, written: str) -> str | None:
         """The decimal mark of a number with two readings that holds the mark `written`, if the table settles it."""
         marks = self._shown[place] or self._used
-        # An ignored cell such as "1,2" may be a list, but semicolons are how decimal commas are usually saved.
-        if not marks and (self._by_semicolons or COMMA not in self._anywhere):
-            marks = self._anywhere
+        # An ignored "12.05" may be a date and "1,2" a list, but semicolons are how decimal commas are usually saved.
+        if not marks and self._by_semicolons and self._anywhere == {COMMA}:
+            return COMMA
         if len(marks) == 1:
             return next(iter(marks))
         is_doubtful = self._by_semicolons or COMMA in self._anywhere or place in self._has_hundreds
