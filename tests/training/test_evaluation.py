@@ -60,6 +60,18 @@ ACCURACIES = {
         YES,
         above(0.5),
     ),
+    "a clamped probability": (
+        lambda: nn.Sequential(nn.Linear(4, 1), nn.Sigmoid()),
+        lambda o, y: F.binary_cross_entropy(o.clamp(1e-6, 1 - 1e-6)[:, 0], y.float()),
+        YES,
+        above(0.5),
+    ),
+    "a clamp that changes answers": (
+        lambda: nn.Sequential(nn.Linear(4, 1), nn.Sigmoid()),
+        lambda o, y: F.binary_cross_entropy(o[:, 0].clamp(0.6, 0.9), y.float()),
+        YES,
+        None,
+    ),
     "hinge": (lambda: nn.Linear(4, 1), lambda o, y: F.relu(1 - o[:, 0] * (2 * y - 1)).mean(), YES, None),
     "counts": (lambda: nn.Linear(4, 1), lambda o, y: F.mse_loss(o[:, 0], y.float()), Y, None),
     "embedding": (lambda: nn.Linear(4, 3), triplet, Y, None),

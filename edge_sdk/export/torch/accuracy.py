@@ -1,6 +1,6 @@
 """Which accuracy a plan reports: that of its prediction, where the loss shows that this is a classifier's."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 
 import torch
 from torch.utils._pytree import tree_map
@@ -38,7 +38,8 @@ def _is_prediction(score: ClassScores, output: Value) -> bool:
     if score.kind == "logit":
         return beneath(score.scores, *_VIEWS) is beneath(output, *_VIEWS, "Sigmoid")
     if score.kind == "probability":
-        return beneath(score.scores, *_VIEWS, "Sigmoid") is beneath(output, *_VIEWS, "Sigmoid")
+        source = beneath(output, *_VIEWS, "Sigmoid")
+        return any(beneath(scores, *_VIEWS, "Sigmoid") is source for scores in _unclamped(score.scores))
     classes = score.scores.shape[-1]
     if classes == 1 or classes not in output.shape[1:]:
         return False
@@ -47,6 +48,17 @@ def _is_prediction(score: ClassScores, output: Value) -> bool:
     while scores is not source and scores.op == "Slice" and scores.shape[scores.attributes["_at"][0]] != classes:
         scores = _ranking(scores.inputs[0], classes)
     return scores is source
+
+
+def _unclamped(probabilities: Value) -> Iterator[Value]:
+    """These probabilities, and what they were before each clamp that moves none across a half."""
+    yield probabilities
+    if (clamped := beneath(probabilities, *_VIEWS)).op == "Where":
+        beyond, bound, before = clamped.inputs
+        limit = content(bound)
+        is_clamp = limit is not None and beyond.op in ("Less", "Greater") and beyond.inputs == (before, bound)
+        if is_clamp and (limit < 0.5 if beyond.op == "Less" else limit > 0.5).all():
+            yield from _unclamped(before)
 
 
 def _ranking(scores: Value, classes: int) -> Value:
