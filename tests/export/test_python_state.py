@@ -4,6 +4,7 @@ import functools
 import itertools
 import random
 import secrets
+import time
 from dataclasses import dataclass
 from types import SimpleNamespace
 
@@ -255,6 +256,52 @@ def test_caches_and_constant_draws_export():
     assert_trains_alike(Wrapped(forward, linear=nn.Linear(4, 3), cache={}), labelled((4,)))
 
 
+def timed(record):
+    def forward(self, x):
+        self.started = time.perf_counter()
+        scores = self.linear(x)
+        self.seconds = record(self, time.perf_counter() - self.started)
+        return scores
+
+    return Wrapped(forward, linear=nn.Linear(4, 3), seconds=0.0)
+
+
+def test_a_timing_that_each_call_overwrites():
+    assert_trains_alike(timed(lambda self, seconds: seconds), labelled((4,)))
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        lambda self, seconds: self.seconds + seconds,
+        lambda self, seconds: min(1.0, self.seconds + 0.01),
+        lambda self, seconds: 0.0 if self.seconds else 1.0,
+        lambda self, seconds: 1.0 if self.seconds == 0 else 0.0,
+    ],
+)
+def test_a_float_that_the_next_call_reads(record):
+    model = timed(record)
+    refused(r"model\.seconds: it is state kept in Python", model)
+    assert model.seconds == 0
+
+
+def test_unusual_attributes_export():
+    class Options:
+        __slots__ = ("unset", "values")
+
+        def __getattr__(self, name):
+            return self.values[name]
+
+    options = Options()
+    options.values = {"gain": 2.0}
+    model = Wrapped(lambda self, x: self.linear(x) * self.options.gain, linear=nn.Linear(4, 3), options=options)
+    model.missing = torch.tensor([float("nan")]).expand(4)
+    with torch.inference_mode():
+        model.unknown = torch.tensor(float("nan"))
+        model.register_buffer("table", torch.ones(2))
+    assert_trains_alike(model, labelled((4,)))
+
+
 def test_a_penalty_on_the_parameters_that_require_a_gradient():
     model = nn.Sequential(nn.Linear(4, 5).requires_grad_(False), nn.Linear(5, 3))
 
@@ -369,6 +416,18 @@ def test_a_vocabulary_is_watched_as_one_value():
 
     refused("counts.*: it is state kept in Python", loss=loss)
     assert not any(counts.values())
+
+
+def test_a_list_of_examples_is_watched_as_one_value():
+    rows = [(np.zeros(2), np.int64(label)) for label in range(2000)]
+    assert len(Reachable({"rows": rows}).values) < 10
+
+    def loss(scores, y):
+        rows[7][0][1] += 1
+        return after_warm_up(scores, y, rows[7][0][1])
+
+    refused("rows.*: it is state kept in Python", loss=loss)
+    assert not rows[7][0].any()
 
 
 def squares(weight):

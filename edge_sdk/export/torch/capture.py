@@ -2,7 +2,7 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -50,10 +50,13 @@ class Capture:
         return shortest, next((n - 1 for n in range(example + 1, LONGEST) if not self.holds(rows, n)), None)
 
 
-def capture(job: Job, varying: Mapping[str, int], *, training: bool, after: bool | None = None) -> Capture:
+def capture(
+    job: Job, varying: Mapping[str, int], *, training: bool, after: bool | None = None, spoiled: Collection[Place] = ()
+) -> Capture:
     """Trace a pass. `varying` gives the axis of each column whose length is left open.
 
-    With `after`, a pass on another batch goes first, in training mode if it is true.
+    With `after`, a pass on another batch goes first, in training mode if it is true. What that leaves at the places
+    in `spoiled` may be overwritten, but not used.
     """
 
     def trace(tracer: Tracer) -> Capture:
@@ -68,6 +71,9 @@ def capture(job: Job, varying: Mapping[str, int], *, training: bool, after: bool
                 tracer.findings.noise = _earlier({"": tracer.findings.noise})[""]
                 _call(job, tracer, _earlier(job.weights) if after else job.weights, _earlier(columns), after)
                 tracer.findings = Findings()
+            if spoiled:
+                with tracer.guarded():
+                    job.python.spoil(spoiled)
             if not training and after:
                 job.model.eval()
             call = _call(job, tracer, job.weights, columns, training)

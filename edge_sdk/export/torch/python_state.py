@@ -11,7 +11,7 @@ import threading
 import types
 import zlib
 from collections import deque
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -36,6 +36,16 @@ class Drawn:
     state: Hashable
 
 
+class Spoiled:
+    """Takes the place of a number that must not be used. Arithmetic fails by itself."""
+
+    def __bool__(self, *_: object) -> bool:
+        raise UnsupportedError("it reads what an earlier call has left")
+
+    __eq__ = __bool__
+    __hash__ = object.__hash__
+
+
 class PythonState:
     """All that `roots` can reach, as it was when this was made."""
 
@@ -45,7 +55,7 @@ class PythonState:
         self._contents = [(holder, holder.read()) for holder in reached.holders]
         self._paths = {id(value): path for (path, _), value in reversed(reached.values.items())}
         distinct = {id(value): value for value in reached.values.values()}.values()
-        self._resets = [reset for value in distinct if (reset := _saved(value))]
+        self._resets = [reset for value in (*distinct, *reached.arrays) if (reset := _saved(value))]
         self.torch_generators = [value for value in distinct if isinstance(value, torch.Generator)]
         self._replaced = [(holder, held) for holder, held in self._contents if self._needs_stand_ins(held)]
         self._entropy_draws = 0
@@ -74,6 +84,15 @@ class PythonState:
         values = Reachable(self._roots).values
         places = {place: _described(value, describe_tensor) for place, value in values.items()}
         return places | {_ENTROPY: Drawn(self._entropy_draws)}
+
+    def spoil(self, places: Collection[Place]) -> None:
+        """Make any use of the floats at these places fail, until they are overwritten."""
+        reached = Reachable(self._roots)
+        floats = {id(value) for value in map(reached.values.get, places) if isinstance(value, float)}
+        for holder in reached.holders:
+            _write(holder, {key: Spoiled() if id(value) in floats else value for key, value in holder.read().items()})
+        if not all(isinstance(value, Spoiled) for value in map(Reachable(self._roots).values.get, places)):
+            raise UnsupportedError("it keeps state in Python")
 
     def _counted(self, function: Callable[..., Any], counts: Callable[..., bool] | None = None) -> Callable[..., Any]:
         thread = threading.get_ident()
@@ -157,12 +176,12 @@ def _is_changeable_array(value: Any) -> bool:
 
 def _saved(value: Any) -> Callable[[], Any] | None:
     """A function that puts back the content of a generator, an array or a tensor."""
+    if _is_changeable_array(value):
+        return functools.partial(np.copyto, value, value.copy())
     if generator := _generator_state(value):
         return functools.partial(generator[1], generator[0])
     if isinstance(value, torch.Generator):
         return functools.partial(value.set_state, value.get_state())
-    if _is_changeable_array(value):
-        return functools.partial(np.copyto, value, value.copy())
     if type(value) in (torch.Tensor, torch.nn.Parameter) and value.layout == torch.strided and not value.is_meta:
         return functools.partial(_reset_tensor, value, value.data, value.detach().clone())
     return None
@@ -172,7 +191,9 @@ def _reset_tensor(tensor: torch.Tensor, memory: torch.Tensor, content: torch.Ten
     if not tensor.is_set_to(memory):
         tensor.data = memory
     if not torch.equal(memory, content):
-        memory.copy_(content)
+        once = tuple(slice(None if stride else 1) for stride in memory.stride())  # An expanded axis repeats one place.
+        with torch.inference_mode():
+            memory[once] = content[once]
 
 
 def _described(value: Any, describe_tensor: Callable[[torch.Tensor], Any]) -> Any:

@@ -4,12 +4,14 @@ import functools
 import numbers
 import sys
 import types
+import zlib
 from collections import Counter, defaultdict, deque
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 
 Place = tuple[str, int]
@@ -28,7 +30,7 @@ _SPECIAL_METHODS = (
     *(side + operation for side in ("", "r", "i") for operation in _ARITHMETIC),
 )
 _IMPLICIT_CALLS = ("forward", "backward", "setup_context", *(f"__{name}__" for name in _SPECIAL_METHODS))
-_SCALARS = {str, bytes, int, float, bool, type(None)}
+_PLAIN_DATA = {str, bytes, int, float, bool, type(None), np.ndarray, *np.sctypeDict.values()}
 _MANY_ITEMS = 1000
 
 
@@ -77,7 +79,7 @@ class _Attributes:
         contents = {}
         for name in self.names:
             with suppress(AttributeError, ValueError):  # A slot or a cell has no value yet.
-                contents[name] = getattr(self.owner, name)
+                contents[name] = object.__getattribute__(self.owner, name)  # Not the author's __getattr__.
         return contents
 
     def write(self, contents: dict[Any, Any]) -> None:
@@ -95,7 +97,7 @@ Holder = _Entries | _Items | _Attributes
 
 @dataclass(frozen=True)
 class Scalars:
-    """The strings or numbers of a large container, such as a vocabulary, as one value."""
+    """The strings, numbers and checksums of arrays in a large container, such as a data set, as one value."""
 
     items: tuple[Any, ...]
 
@@ -110,6 +112,7 @@ class Reachable:
     def __init__(self, roots: Mapping[str, Any]) -> None:
         self.values: dict[Place, Any] = {}
         self.holders: list[Holder] = []
+        self.arrays: list[np.ndarray] = []  # Those that are within `Scalars`.
         self._names = set(_IMPLICIT_CALLS)
         self._waiting: dict[str, list[tuple[str, Any]]] = defaultdict(list)
         self._scopes: dict[int, set[str]] = {}
@@ -146,8 +149,11 @@ class Reachable:
             contents = dict(enumerate(value))
         else:
             return
-        if len(contents) >= _MANY_ITEMS and _SCALARS.issuperset(map(type, contents.values())):
-            self._queue.append((f"{path}[:]", Scalars(tuple(contents.values()))))
+        fields = [field for item in contents.values() for field in (item if type(item) is tuple else [item])]
+        if len(contents) >= _MANY_ITEMS and _PLAIN_DATA.issuperset(map(type, fields)):
+            self.arrays += [field for field in fields if type(field) is np.ndarray]
+            summary = tuple(zlib.crc32(x.tobytes()) if type(x) is np.ndarray else x for x in fields)
+            self._queue.append((f"{path}[:]", Scalars(summary)))
         else:
             self._queue.extend((f"{path}[{_label(key)}]", item) for key, item in contents.items())
 
@@ -158,7 +164,7 @@ class Reachable:
         kinds = [kind for kind in type(value).__mro__ if "__slots__" in vars(kind)]
         slots = [n for kind in kinds for n, x in vars(kind).items() if isinstance(x, types.MemberDescriptorType)]
         attributes = self._hold(_Attributes(value, slots)) if slots and package not in _LIBRARIES else {}
-        if hasattr(value, "__dict__"):
+        if type(value).__dictoffset__:
             attributes |= self._hold(_Entries(vars(value)))
         for name, item in attributes.items():
             if isinstance(value, torch.nn.Module) or isinstance(item, numbers.Number):

@@ -11,7 +11,7 @@ from typing import Any
 from edge_sdk.export.ir.graph import Value, ordered
 from edge_sdk.export.torch.capture import Capture, capture
 from edge_sdk.export.torch.job import Job
-from edge_sdk.export.torch.python_state import Drawn
+from edge_sdk.export.torch.python_state import Drawn, Spoiled
 from edge_sdk.export.torch.reachable import Place
 
 _MOST_NAMED = 4
@@ -27,7 +27,10 @@ def repetition_problems(job: Job, varying: Mapping[str, int], training: Capture,
         if earlier is later:
             first, second = _comparable(earlier.left), _comparable(again.left)
             if moving := {place: left[place] for place in left if first.get(place) != second.get(place)}:
-                return _problems(moving)
+                # A timing differs each time, and does no harm if the next call overwrites it unread.
+                again = capture(job, varying, training=later.training, after=earlier.training, spoiled=moving)
+                if again.problems or any(described is Spoiled for described in again.left.values()):
+                    return _problems(moving)
         if again.problems or _comparable(_results(again)) != _comparable(_results(later)):
             return _problems(earlier.left)
     return []
