@@ -18,6 +18,7 @@ from edge_sdk.plan.model import Tensor
 from edge_sdk.privacy.report import privacy_report
 from edge_sdk.privacy.terms import Terms
 from edge_sdk.tasks.buffers import from_mean, to_sent
+from edge_server.rounds.damping import longest_usual
 from edge_server.rounds.selection import Lobby, Turns
 from edge_server.strategies import Strategy
 from edge_server.strategies.robust import combine_tallies
@@ -117,6 +118,19 @@ def test_a_possible_but_unusual_sum_moves_the_model_less_than_a_usual_one():
     corrupt(federation, push(7))
     assert federation.round(noise(rng)).report.committed
     assert np.linalg.norm(federation.weights - before) < usual
+
+
+def test_a_vote_for_a_higher_cap_does_not_make_room_for_a_longer_sum():
+    def forge(path, figures, integers):
+        figures[SIZE_VOTE] = 150 * UNIT * (federation.coordinator.checkpoint.round % 3 == 0)
+
+    federation, rng = Federation(bare_plan(SIZE)), np.random.default_rng(0)
+    corrupt(federation, forge)
+    for _ in range(12):
+        before = federation.weights
+        federation.round(noise(rng))
+    usual = np.linalg.norm(federation.weights - before)
+    assert longest_usual(federation.plan.manifest, federation.coordinator.checkpoint.memory) < 1.8 * usual
 
 
 def test_where_devices_differ_a_minoritys_long_update_is_taken_in_full():

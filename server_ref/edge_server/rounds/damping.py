@@ -32,7 +32,9 @@ def longest_usual(manifest: Manifest, memory: Weights) -> float:
 def damp_outlier(manifest: Manifest, mean: Mean, memory: Weights) -> tuple[Floats, Weights]:
     """The update to apply, and what to remember. The further a mean is past the limit, the shorter its step."""
     length, longest = math.sqrt(mean.delta @ mean.delta), longest_usual(manifest, memory)
-    spread = mean.tally.spread + max(-mean.tally.size_vote, 0)  # Under a high cap, one large device can outweigh all.
+    spread = mean.tally.spread
+    if manifest.settings.privacy.weight_cap:  # Under a cap that is set high, one large device can outweigh all.
+        spread += max(-mean.tally.size_vote, 0)
     recent = [*memory.get("recent", ()), (length, spread)][-_REMEMBERED:]
     peak = max(_PEAK_DECAY * float(memory.get("peak", 0)), min(length, longest))
     remembered = {"recent": np.array(recent, np.float32), "peak": np.array(peak, np.float32)}
