@@ -177,8 +177,8 @@ def test_uploads_after_the_last_round_count_in_epsilon(tmp_path):
 def test_a_rounds_epsilon_counts_uploads_that_came_too_late():
     fleet = Profile((Kind(upload_mbps=0.1, spread=2),))
     options = {"aggregation": "plain", "noise": "central", "epsilon": 8, "participations": 30, "rounds": 12}
-    for _ in (spending := run(None, population(6), fleet=fleet, cohort=3, over_selection=2, dropout=0.2, **options)):
-        assert spending.history[-1]["epsilon"] == spending.epsilon
+    for report in (spending := run(None, population(12), fleet=fleet, cohort=3, over_selection=2, **options)):
+        assert report.epsilon == spending.epsilon
 
 
 def test_a_run_ends_when_only_absent_devices_have_budget_left():
