@@ -123,6 +123,8 @@ class Client:
             outcome = self._visit()
         except (EdgefedError, OSError, MemoryError) as error:
             outcome = self._explain(error)
+        if outcome.status == "stopped":  # A host's runner that was cancelled does not know of an opt-out.
+            outcome = self._unwilling() or outcome
         errand = self._errand if self._errand is not earlier else None
         if errand and self._state:
             self._leave(errand, outcome)
