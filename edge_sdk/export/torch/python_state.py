@@ -58,12 +58,11 @@ class PythonState:
         self._resets = [reset for value in (*distinct, *reached.arrays) if (reset := _saved(value))]
         self.torch_generators = [value for value in distinct if isinstance(value, torch.Generator)]
         self._replaced = [(holder, held) for holder, held in self._contents if self._needs_stand_ins(held)]
-        self._entropy_draws = 0
+        self._entropy_draws = 0  # It only grows, so two calls that draw never leave the same behind.
 
     @contextmanager
     def borrowed(self) -> Iterator[None]:
         """Whatever the code inside does to these objects is undone."""
-        self._entropy_draws = 0
         try:
             for holder, contents in self._replaced:
                 _write(holder, {key: self._stand_in(value) for key, value in contents.items()})
