@@ -64,12 +64,12 @@ def join(options: Options) -> int:
     from edge_sdk.device.client import Client
     from edge_sdk.device.conditions import stored_policy
     from edge_sdk.device.state.files import has_opted_out
+    from edge_tools.allocator import tune_for_device
     from edge_tools.data import example_file
 
     if (options.state / "tls.pem").exists():
         raise StateError(f"{options.state} is a server's folder: give each device a folder of its own")
-    # Freeing one large block teaches glibc to keep smaller ones, which it would otherwise page in anew each round.
-    bytes(8 << 20)
+    tune_for_device()
     rules = {name: value for name in _SWITCHES | _LIMITS if (value := getattr(options, name)) is not None}
     with Client(
         options.invite,

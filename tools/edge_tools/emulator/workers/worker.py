@@ -3,9 +3,7 @@
 Uploads do not leave the worker one by one. It adds them up, masks and all, and answers with partial sums.
 """
 
-import ctypes
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -31,9 +29,8 @@ from edge_sdk.threads import single_threaded
 from edge_sdk.wire import messages as m
 from edge_sdk.wire.codec import decode, encode
 from edge_sdk.wire.records import root
+from edge_tools.allocator import tune_for_worker
 from edge_tools.emulator.conduct import Conduct
-
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 Payloads = Sequence[Any]
 """Buffers that travel beside a record, so that large ones are not copied into it."""
@@ -181,10 +178,7 @@ class RemoteWorker:
     """A `Worker` behind bytes, in another process or on another machine."""
 
     def __init__(self) -> None:
-        with suppress(AttributeError, OSError):
-            # Otherwise glibc hands each model-sized array back to the system, and faults it in again.
-            for option, size in ((_M_MMAP_THRESHOLD, 32 << 20), (_M_TRIM_THRESHOLD, 128 << 20)):
-                ctypes.CDLL("libc.so.6").mallopt(option, size)
+        tune_for_worker()
         self._worker: Worker | None = None
         self._failure = EdgefedError("this worker was never set up")
 
