@@ -19,6 +19,7 @@ _WITH_MARK = {
     COMMA: re.compile(r"[+-]?(\d*|[1-9]\d{0,2}([. '’]\d{3})+)(,\d+)?(e[+-]?\d+)?"),
 }
 _DIGITS_AS_ONES = str.maketrans("23456789", "1" * 8)
+_IP_ADDRESS = re.compile(r"\s*\d{1,3}(\.\d{1,3}){3}\s*")
 _SURVEY_CELLS = 1 << 16
 
 
@@ -43,15 +44,18 @@ class DecimalMarks:
         self._by_semicolons = table.separator == ";"
         self._shown: dict[int, set[str]] = defaultdict(set)
         self._has_hundreds: set[int] = set()
+        self._sources = {place for places in table.layout.sources for place in places}
         while rows := list(itertools.islice(table.rows, 1 + _SURVEY_CELLS // len(table.layout.names))):
             for place, cells in enumerate(zip(*(cells for _, cells in rows), strict=False)):
                 self._note(place, strings(map(_items, cells) if place in lists else cells))
-        self._used = {mark for places in table.layout.sources for place in places for mark in self._shown[place]}
+        self._used = {mark for place in self._sources for mark in self._shown[place]}
         self._anywhere = {mark for marks in self._shown.values() for mark in marks}
 
     def _note(self, place: int, texts: list[str]) -> None:
         # A column has far fewer patterns of digits than numbers.
         for pattern in set("\0".join(texts).translate(_DIGITS_AS_ONES).split("\0")):
+            if place not in self._sources and _IP_ADDRESS.fullmatch(pattern):
+                continue
             if len(values := readings(normalised(pattern))) == 1:
                 self._shown[place].update(values)
             elif re.fullmatch(r"\s*[+-]?1\d\d\s*", pattern):
