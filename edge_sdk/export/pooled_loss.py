@@ -1,6 +1,6 @@
 """A loss over more rows than one batch holds: its sums over rows are added up first, and the rest is done once.
 
-That gives the loss of all rows in one batch for any mix of means, sums, weights, ratios and roots.
+That gives the loss of all rows in one batch for means, sums, weights, ratios and roots.
 """
 
 from dataclasses import dataclass
@@ -22,8 +22,9 @@ _KEEP_DEGREE = ("Abs", "Add", "Alias", "Cast", "Concat", "Max", "Neg", "ReduceSu
 class PooledLoss:
     """`loss` covers this batch and those whose `sums` were added up in the input EARLIER_SUMS.
 
-    A loss that `grows` with the number of rows, as a sum does, is divided by it. One that compares rows with each other
-    is not `exact`: it exists only for a batch, so `loss` is the mean over batches, by their rows.
+    A loss that `grows` with the number of rows, as a sum does, is divided by it. One that compares rows with each
+    other, or adds a sum to a mean, is not `exact`: it has a meaning only for a batch, so `loss` is the mean over
+    batches, by their rows.
     """
 
     loss: Value
@@ -36,8 +37,10 @@ def pooled(loss: Value, rows: Dim) -> PooledLoss:
     count = r.number(rows)
     top = ordered([loss], lambda value: () if _adds_rows(value) or value.op == "Shape" else value.inputs)
     sums = [value for value in top if _adds_rows(value)]
-    grows = _degree(top) == 1
-    if not sums or _compares_rows(top, sums):
+    degrees = _degrees(top)
+    grows = degrees == {1}
+    is_mixed = 1 in degrees and not grows
+    if not sums or is_mixed or _compares_rows(top, sums):
         batch_total = loss if grows else m.mul(loss, count)
         joined, totals = _totals([batch_total, count])
         return PooledLoss(m.div(totals[batch_total], totals[count]), joined, grows, exact=False)
@@ -96,19 +99,20 @@ def _mixes_rows(value: Value) -> bool:
     return any(sympy.expand(size.xreplace({rows: 2 * rows}) - 2 * size) != 0 for rows in _row_extents(size))
 
 
-def _degree(top: list[Value]) -> float:
-    """The power of the number of rows with which the last value grows."""
-    degrees: dict[Value, float] = {}
+def _degrees(top: list[Value]) -> set[float]:
+    """The powers of the number of rows with which the last value's terms grow. A term without rows has none."""
+    degrees: dict[Value, set[float]] = {}
     for value in top:
-        given = [degrees.get(x, 0) for x in value.inputs]
+        given = [degrees.get(x, set()) for x in (value.inputs[1:] if value.op == "Where" else value.inputs)]
         if _adds_rows(value):
-            degrees[value] = 1
-        elif value.op == "Mul":
-            degrees[value] = sum(given)
-        elif value.op == "Div":
-            degrees[value] = given[0] - given[1]
+            degrees[value] = {1}
+        elif not any(given):
+            degrees[value] = set()
+        elif value.op in ("Mul", "Div"):
+            sign = 1 if value.op == "Mul" else -1
+            degrees[value] = {left + sign * right for left in given[0] or {0} for right in given[1] or {0}}
         elif value.op == "Sqrt":
-            degrees[value] = given[0] / 2
+            degrees[value] = {degree / 2 for degree in given[0]}
         else:
-            degrees[value] = max(given) if value.op in (*_KEEP_DEGREE, "Clip", "Relu") else 0
+            degrees[value] = set().union(*given) if value.op in (*_KEEP_DEGREE, "Clip", "Relu") else {0}
     return degrees[top[-1]]

@@ -288,3 +288,13 @@ def test_reference_networks(build, shape):
     assert_trains_alike(
         model, labelled(shape, 10, (4, 4, 2, 3, 4)), optimizer=torch.optim.SGD(model.parameters(), lr=0.002)
     )
+
+
+def test_a_mean_with_a_summed_penalty_is_evaluated_by_batch():
+    def loss(scores, y):
+        return F.cross_entropy(scores, y) + 1e-3 * scores.square().sum()
+
+    model, batches = nn.Linear(4, 3), labelled((4,), rows=[6] * 50)
+    trainer = Trainer(export(model, batches[0], loss))
+    evaluation = trainer.evaluate(*(torch.cat(column).numpy() for column in zip(*batches, strict=True)))
+    assert evaluation.loss == pytest.approx(np.mean([loss(model(x), y).item() for x, y in batches]), rel=1e-5)

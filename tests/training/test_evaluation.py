@@ -100,7 +100,6 @@ def dice(scores, y):
 
 LOSSES = {
     "sum": (nn.CrossEntropyLoss(reduction="sum"), len(Y)),
-    "sum and mean": (lambda o, y: CE(o, y) + 0.1 * o.square().sum(), len(Y)),
     "sum over the rows": (lambda o, y: CE(o, y, reduction="sum") / len(y), 1),
     "weighted and plain means": (lambda o, y: CE(o, y, torch.tensor([1.0, 30, 2])) + o.square().mean(), 1),
     "masked mean": (lambda o, y: (o[:, 0].square() * (y == 1)).sum() / (y == 1).sum().clamp(min=1), 1),
