@@ -99,7 +99,7 @@ def _rewards_the_label(job: Job, column: str, axis: int, padding: int | None) ->
             labels = choices[(torch.arange(batch[column].numel()) + start) % len(choices)]
             targets = list((batch | {column: labels.view(batch[column].shape)}).values())[split:]
             try:
-                loss = job.loss(tree_map(lambda x: tie.clone() if x is first else x, output), *targets)
+                loss = job.loss_of(tree_map(lambda x: tie.clone() if x is first else x, output), targets)
                 (slopes,) = torch.autograd.grad(loss, tie, retain_graph=True)
             except (RuntimeError, IndexError, ValueError):  # The loss takes other labels, or not the prediction.
                 return False

@@ -104,6 +104,7 @@ def _columns(job: Job, tracer: Tracer, varying: Mapping[str, int]) -> dict[str, 
 def _call(job: Job, tracer: Tracer, weights: Mapping[str, Value], columns: dict[str, Value], training: bool) -> Capture:
     state = {name: tracer.tensor(value, job.originals[name].dtype) for name, value in weights.items()}
     starting = {name: tracer.slot(tensor) for name, tensor in state.items()}
+    tracer.stood_in_for = {id(tensor): name for name, tensor in job.originals.items()}
     tracer.leaves.update(value for name, value in weights.items() if job.originals[name].requires_grad)
     batch = [tracer.tensor(columns[name], array.dtype) for name, array in job.example.items()]
     code = [getattr(job.loss, "forward", job.loss), *(layer.forward for layer in job.model.modules())]
@@ -147,10 +148,12 @@ def _state_problems(job: Job, before: Mapping[str, Slot], after: Mapping[str, Sl
         sharing[slot.root].append(name)
         if slot.read().shape != tuple(job.originals[name].shape):
             problems.append(f"{name}: the forward pass gives it another shape; create it with that shape")
+        marks = vars(job.originals[name])
         problems += [
             f"{name}.{attribute}: it is state kept in Python, on a tensor; keep it in a buffer of the model"
-            for attribute in vars(slot.tensor).keys() - _OWN_ATTRIBUTES
-            if not attribute.startswith("_")
+            for attribute, value in vars(slot.tensor).items()
+            if attribute not in _OWN_ATTRIBUTES and not attribute.startswith("_")
+            if attribute not in marks or marks[attribute] is not value
         ]
     for names in sharing.values():
         if len(names) > 1 and any(name in job.trained or before[name].written for name in names):

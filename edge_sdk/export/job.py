@@ -48,7 +48,10 @@ class Job:
     @contextmanager
     def using(self, state: dict[str, torch.Tensor]) -> Iterator[None]:
         """`state` takes the place of the model's tensors. Afterwards it holds the buffers that were assigned."""
-        with plain_attention(), _reparametrize_module(self.model, state, True), StandIns(self.originals, state):
+        for name, stand_in in state.items():
+            _take_attributes(stand_in, self.originals[name])
+        stand_ins = StandIns(self.originals, state)
+        with plain_attention(), _reparametrize_module(self.model, state, True), stand_ins.everywhere():
             yield
 
     def copied_state(self) -> dict[str, torch.Tensor]:
@@ -58,7 +61,29 @@ class Job:
         """The output and the loss."""
         split = len(batch) - self.targets
         output = self.model(*batch[:split])
-        return output, self.loss(output, *batch[split:])
+        return output, self.loss_of(output, batch[split:])
+
+    def loss_of(self, output: Any, targets: Sequence[torch.Tensor]) -> torch.Tensor:
+        """The loss finds the model's own parameters in it, since it may look them up in a set or a dictionary."""
+        held = self.model.named_parameters(remove_duplicate=False)
+        own = {id(tensor): self.originals[name] for name, tensor in held if name in self.originals}
+        tables: list[dict[str, Any]] = [layer._parameters for layer in self.model.modules()]
+        places = [(table, key, tensor) for table in tables for key, tensor in table.items() if id(tensor) in own]
+        for table, key, tensor in places:
+            table[key] = own[id(tensor)]
+        try:
+            return self.loss(output, *targets)
+        finally:
+            for table, key, tensor in places:
+                if table.get(key) is own[id(tensor)]:
+                    table[key] = tensor
+
+
+def _take_attributes(stand_in: torch.Tensor, original: torch.Tensor) -> None:
+    """Code may ask whether a tensor is a parameter, or read a mark that the author has put on it."""
+    marks = {"_is_param": True} if isinstance(original, torch.nn.Parameter) else {}
+    for name, value in (vars(original) | marks).items():
+        vars(stand_in).setdefault(name, value)
 
 
 def prediction(output: Any) -> torch.Tensor | None:

@@ -1,6 +1,7 @@
 """Following the model author's Python while it is traced: its layers, `len`, closures and custom gradients."""
 
 import builtins
+import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -27,6 +28,19 @@ class StandIns(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         args, kwargs = tree_map(lambda x: self._copies.get(id(x), x), (args, kwargs or {}))
         return func(*args, **kwargs)
+
+    @contextmanager
+    def everywhere(self) -> Iterator[None]:
+        """Also in the arguments of a `torch.autograd.Function`, which no mode sees."""
+        base = torch.autograd.function._SingleLevelFunction
+        plain_apply = inspect.getattr_static(base, "apply")
+
+        def apply(function: Any, *arguments: Any, **options: Any) -> Any:
+            swapped = [self._copies.get(id(x), x) for x in arguments]
+            return plain_apply.__get__(None, function)(*swapped, **options)
+
+        with self, mock.patch.object(base, "apply", classmethod(apply), create=True):
+            yield
 
 
 @contextmanager

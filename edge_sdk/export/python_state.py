@@ -3,6 +3,7 @@
 import enum
 import functools
 import numbers
+import operator
 import os
 import pickle
 import random
@@ -20,7 +21,7 @@ import numpy as np
 import torch
 
 from edge_sdk.export.graph import UnsupportedError
-from edge_sdk.export.reachable import Holder, Place, Reachable
+from edge_sdk.export.reachable import Holder, Place, Reachable, Scalars
 
 _GLOBAL_GENERATORS = {"Python's random module": random.random, "np.random": np.random.random}
 _ENTROPY: Place = ("a random generator that the operating system seeds", 1)
@@ -46,6 +47,7 @@ class PythonState:
         distinct = {id(value): value for value in reached.values.values()}.values()
         self._resets = [reset for value in distinct if (reset := _saved(value))]
         self.torch_generators = [value for value in distinct if isinstance(value, torch.Generator)]
+        self._replaced = [(holder, held) for holder, held in self._contents if self._needs_stand_ins(held)]
         self._entropy_draws = 0
 
     @contextmanager
@@ -53,7 +55,7 @@ class PythonState:
         """Whatever the code inside does to these objects is undone."""
         self._entropy_draws = 0
         try:
-            for holder, contents in self._contents:
+            for holder, contents in self._replaced:
                 _write(holder, {key: self._stand_in(value) for key, value in contents.items()})
             with (
                 mock.patch.object(os, "urandom", self._counted(os.urandom)),
@@ -82,6 +84,9 @@ class PythonState:
             return function(*arguments, **options)
 
         return counted
+
+    def _needs_stand_ins(self, contents: dict[Any, Any]) -> bool:
+        return any(self._stand_in(value) is not value for value in contents.values())
 
     def _stand_in(self, value: Any) -> Any:
         """Iterators and caches cannot be put back, so the code gets others."""
@@ -129,7 +134,7 @@ def _has_no_seed(generator: random.Random, a: Any = None, version: int = 2) -> b
 
 def _write(holder: Holder, contents: dict[Any, Any]) -> None:
     present = holder.read()
-    if present.keys() != contents.keys() or any(present[key] is not value for key, value in contents.items()):
+    if present.keys() != contents.keys() or any(map(operator.is_not, map(present.get, contents), contents.values())):
         holder.write(contents)
 
 
@@ -177,6 +182,8 @@ def _described(value: Any, describe_tensor: Callable[[torch.Tensor], Any]) -> An
         return Drawn(pickle.dumps(generator[0]))
     if _is_changeable_array(value):
         return value.shape, zlib.crc32(value.tobytes())
+    if isinstance(value, Scalars):
+        return value
     if isinstance(value, _PLAIN):
         return repr(value)
     if isinstance(value, types.FunctionType):

@@ -19,7 +19,16 @@ _RECORD_LIBRARIES = ("types", "argparse", "collections")
 _BOUND = (types.MethodType, types.BuiltinMethodType, types.MethodWrapperType)
 _WRAPPERS = (*_BOUND, functools.partial, functools.cached_property, property, staticmethod, classmethod)
 _WRAPPED = ("__self__", "__func__", "func", "args", "keywords", "fget", "fset")
-_IMPLICIT_CALLS = ("forward", "backward", "setup_context", "__call__", "__getattr__", "__getitem__", "__next__")
+_ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or", "xor")
+_SPECIAL_METHODS = (
+    *("call", "getattr", "getattribute", "setattr", "get", "set", "enter", "exit"),
+    *("getitem", "setitem", "delitem", "missing", "contains", "len", "iter", "next"),
+    *("bool", "int", "float", "index", "neg", "abs", "lt", "le", "gt", "ge"),
+    *(side + operation for side in ("", "r", "i") for operation in _ARITHMETIC),
+)
+_IMPLICIT_CALLS = ("forward", "backward", "setup_context", *(f"__{name}__" for name in _SPECIAL_METHODS))
+_SCALARS = {str, bytes, int, float, bool, type(None)}
+_MANY_ITEMS = 1000
 
 
 class Holder(Protocol):
@@ -38,7 +47,9 @@ class _Entries:
     keys: Collection[str] | None = None
 
     def read(self) -> dict[Any, Any]:
-        return {key: value for key, value in list(self.mapping.items()) if self.keys is None or key in self.keys}
+        if self.keys is None:
+            return dict(self.mapping.items())
+        return {key: value for key, value in list(self.mapping.items()) if key in self.keys}
 
     def write(self, contents: dict[Any, Any]) -> None:
         for key in self.read().keys() - contents.keys():
@@ -98,6 +109,13 @@ class _Cell:
             del self.cell.cell_contents
 
 
+@dataclass(frozen=True)
+class Scalars:
+    """The strings or numbers of a large container, such as a vocabulary, as one value."""
+
+    items: tuple[Any, ...]
+
+
 class Reachable:
     """Follows attributes, containers, closures, defaults, globals and classes from `roots`, nearest first.
 
@@ -118,7 +136,7 @@ class Reachable:
             path, value = self._queue.popleft()
             paths[path] += 1
             self.values[path, paths[path]] = value
-            if id(value) not in seen:
+            if id(value) not in seen and not isinstance(value, Scalars):
                 seen.add(id(value))
                 self._open(path, value)
 
@@ -129,6 +147,8 @@ class Reachable:
             self._open_namespace(value)
         elif isinstance(value, _WRAPPERS):
             self._queue.extend((path, getattr(value, name)) for name in _WRAPPED if hasattr(value, name))
+        elif type(value) in (torch.Tensor, torch.nn.Parameter):
+            self._queue.extend((f"{path}.{name}", item) for name, item in self._hold(_Entries(vars(value))).items())
         elif not isinstance(value, torch.Tensor):
             self._open_container(path, value)
             self._open_instance(path, value)
@@ -142,7 +162,10 @@ class Reachable:
             contents = dict(enumerate(value))
         else:
             return
-        self._queue.extend((f"{path}[{_label(key)}]", item) for key, item in contents.items())
+        if len(contents) >= _MANY_ITEMS and _SCALARS.issuperset(map(type, contents.values())):
+            self._queue.append((f"{path}[:]", Scalars(tuple(contents.values()))))
+        else:
+            self._queue.extend((f"{path}[{_label(key)}]", item) for key, item in contents.items())
 
     def _open_instance(self, path: str, value: Any) -> None:
         package = _package(type(value).__module__)

@@ -54,7 +54,8 @@ class Tracer(TorchDispatchMode):
 
     Equal computations share a value, and steps that undo each other leave none. Code that `differentiates` needs a
     `distinct` value for each tensor, to ask for that tensor's gradient alone. `leaves` are the values that require a
-    gradient, and `paused` gives for each that has stopped requiring one what it was before.
+    gradient, and `paused` gives for each that has stopped requiring one what it was before. `stood_in_for` names, by
+    identity, the model's own tensors, which would count as constants if they reached an operator.
     """
 
     def __init__(self, *, distinct: bool = False) -> None:
@@ -63,6 +64,7 @@ class Tracer(TorchDispatchMode):
         self.differentiates = self.uses_data = False
         self.leaves: set[Value] = set()
         self.paused: dict[Value, Value] = {}
+        self.stood_in_for: dict[int, str] = {}
         self.sizes = ShapeEnv(duck_shape=False)
         self.findings = Findings()
         self.problems: list[str] = []
@@ -143,6 +145,8 @@ class Tracer(TorchDispatchMode):
                 raise UnsupportedError(
                     "it uses a tensor from an earlier call; keep such state in a buffer of the model"
                 )
+            if name := self.stood_in_for.get(id(tensor)):
+                self.refuse(f"it gives {name} to code that cannot be traced, such as TorchScript; use plain Python")
             with torch.utils._python_dispatch._disable_current_modes(), torch._C.DisableTorchFunction():
                 known = constant(tensor.detach().numpy(), dtype_of(tensor.dtype))
                 if tensor.requires_grad:

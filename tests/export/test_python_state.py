@@ -15,6 +15,7 @@ from torch import nn
 
 from edge_sdk import Trainer
 from edge_sdk.errors import ExportError
+from edge_sdk.export.reachable import Reachable
 from tests.export.helpers import Wrapped, assert_trains_alike, export, labelled
 
 GENERATOR = np.random.default_rng(0)
@@ -259,3 +260,94 @@ def test_a_penalty_on_the_parameters_that_require_a_gradient():
         return F.cross_entropy(scores, y) + 1e-3 * sum(p.square().sum() for p in model.parameters() if p.requires_grad)
 
     assert_trains_alike(model, labelled((4,)), loss, tolerance=1e-6)
+
+
+@pytest.mark.parametrize("choice", ["type", "mark", "set", "id"])
+def test_a_penalty_on_chosen_parameters(choice):
+    model = nn.Sequential(nn.Linear(4, 5), nn.Linear(5, 3))
+    weight = model[0].weight
+    weight.decays, chosen, identity = True, {weight}, id(weight)
+    is_chosen = {
+        "type": lambda p: isinstance(p, nn.Parameter),
+        "mark": lambda p: getattr(p, "decays", False),
+        "set": lambda p: p in chosen,
+        "id": lambda p: id(p) == identity,
+    }[choice]
+
+    def loss(scores, y):
+        return F.cross_entropy(scores, y) + sum(p.square().sum() for p in model.parameters() if is_chosen(p))
+
+    assert_trains_alike(model, labelled((4,)), loss)
+
+
+def test_forward_reads_the_type_and_the_marks_of_a_parameter():
+    def forward(self, x):
+        weight = self.linear.weight
+        return self.linear(x) * getattr(weight, "gain", 1) * (2 if isinstance(weight, nn.Parameter) else 1)
+
+    model = Wrapped(forward, linear=nn.Linear(4, 3))
+    model.linear.weight.gain = 1.5
+    assert_trains_alike(model, labelled((4,)))
+
+
+def test_a_counter_on_a_parameter():
+    def count(layer):
+        layer.weight.calls += 1
+        return layer.weight.calls
+
+    model = Wrapped(lambda self, x: self.linear(x) * (count(self.linear) < 1000), linear=nn.Linear(4, 3))
+    model.linear.weight.calls = 0
+    refused(r"weight\.calls: it is state kept in Python", model)
+    layer = model.linear
+    refused(r"weight\.calls: it is state", layer, lambda scores, y: after_warm_up(scores, y, count(layer)))
+    assert layer.weight.calls == 0
+
+
+def test_a_custom_gradient_of_a_parameter_that_the_loss_holds():
+    class Reversed(torch.autograd.Function):
+        forward = staticmethod(lambda context, x: x.clone())
+        backward = staticmethod(lambda context, slope: -slope)
+
+    model = nn.Linear(4, 3)
+    weight = model.weight
+
+    def loss(scores, y):
+        return F.cross_entropy(scores, y) + Reversed.apply(weight).sum() + Reversed.apply(model.bias).sum()
+
+    assert_trains_alike(model, labelled((4,)), loss)
+
+
+def test_a_counter_behind_an_operator():
+    class Schedule:
+        def __init__(self):
+            self.progress = {"step": 0}
+
+        def __float__(self):
+            self.progress["step"] += 1
+            return float(self.progress["step"])
+
+    schedule = Schedule()
+    refused("progress", loss=lambda scores, y: after_warm_up(scores, y, float(schedule)))
+    assert schedule.progress == {"step": 0}
+
+
+def test_a_vocabulary_is_watched_as_one_value():
+    counts = {f"word{index}": 0 for index in range(5000)}
+    assert len(Reachable({"counts": counts}).values) < 10
+
+    def loss(scores, y):
+        counts["word7"] += 1
+        return after_warm_up(scores, y, counts["word7"])
+
+    refused("counts.*: it is state kept in Python", loss=loss)
+    assert not any(counts.values())
+
+
+def squares(weight):
+    return weight.square().sum()
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_a_parameter_that_the_loss_gives_to_torchscript():
+    model, scripted = nn.Linear(4, 3), torch.jit.script(squares)
+    refused("gives weight to .*TorchScript", model, lambda o, y: F.cross_entropy(o, y) + scripted(model.weight))
