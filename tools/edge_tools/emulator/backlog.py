@@ -92,10 +92,10 @@ class Backlog:
         for number, packed in zip(answer.sums, sums, strict=True):
             self.scheme.sums[number].total.add(self.rules.ring.unpack(bytes(packed)))
         for job, encoded, local in zip(jobs, answer.messages, answer.local, strict=True):
-            device, message = self._devices[job.device], decode(encoded, m.Step)
+            device = self._devices[job.device]
             device.local = local or device.local
             if job.into is None:
-                self._real[job.device] = message
-            else:
-                self.scheme.sums[job.into].add_fragments(device.key, message)
-                self.uploads[job.device] = message
+                self._real[job.device] = decode(encoded, m.Step)
+            elif encoded:
+                self.uploads[job.device] = upload = decode(encoded, m.Upload)
+                self.scheme.sums[job.into].add_fragments(device.key, upload)

@@ -144,10 +144,14 @@ class Worker:
                     sums[job.into].add(ring.unpack(message.vector))
                     if job.start:  # That was its only message.
                         del self._awake[job.device]
-                    if not self._begin.show_uploads:
-                        message = m.Upload(message.attempt, b"", message.fragments)
-                messages.append(encode(message))
+                messages.append(self._encoded(message))
         return WorkDone(tuple(messages), tuple(local), tuple(sums)), [total.pack() for total in sums.values()]
+
+    def _encoded(self, message: m.Step) -> bytes:
+        """An upload's vector is in a partial sum, so unless it is observed only its fragments are needed."""
+        if not isinstance(message, m.Upload) or self._begin.show_uploads:
+            return encode(message)
+        return encode(m.Upload(message.attempt, b"", message.fragments)) if message.fragments else b""
 
     def _prepare(self, begin: Begin, model: bytes) -> None:
         """What all devices of an attempt would each work out alike."""
