@@ -7,7 +7,6 @@ python -m benchmarks.server_load round [--devices 1000] [--parameters 1400000] [
 import argparse
 import asyncio
 import asyncio.sslproto
-import copy
 import gc
 import os
 import resource
@@ -144,14 +143,17 @@ async def one_round(rig: Rig, count: int, parameters: int, dropout: float) -> No
     task = task_of(plan.manifest, announcement)
     delta = np.random.default_rng(0).normal(size=parameters).astype(np.float32)
     delta *= 0.5 / np.linalg.norm(delta)
-    vector = task.encode(Update(delta, 1), Keystream(os.urandom(32)))
-    rules = task.rules(publisher.public)
-    steps = {one: contribute(rules, identities[one], copy.deepcopy(vector)) for one in devices}
+    rules, total, leaving, steps = task.rules(publisher.public), task.ring.zeros(), round(dropout * count), {}
+    for index, device in enumerate(devices):
+        vector = task.encode(Update(delta, 1), Keystream(os.urandom(32)))  # Each rounds alone, as the server expects.
+        if index >= leaving:
+            total.add(vector)
+        steps[device] = contribute(rules, identities[device], vector)
     replies: dict[Device, Any] = dict.fromkeys(devices)
     poll = encode(m.Poll(announcement.context.attempt))
     for phase in ("keys", "shares", "upload", "confirmation", "reveal, unmasking and commit"):
         # The dearest moment to lose a device: its masks are in its neighbours' uploads.
-        for device in devices[: round(dropout * count)] if phase == "upload" else ():
+        for device in devices[:leaving] if phase == "upload" else ():
             await _answer(port, device, encode(m.Leave("stopped")), poll)
             del steps[device]
         bodies = {device: encode(steps[device].send(replies[device])) for device in steps}
@@ -160,7 +162,6 @@ async def one_round(rig: Rig, count: int, parameters: int, dropout: float) -> No
         report(f"{phase} ({max(map(len, bodies.values())):,} bytes)", cpu, len(bodies))
         replies = dict(zip(bodies, answers, strict=True))
     assert Counter(reply.reason for reply in replies.values()) == {"contributed": len(steps)}
-    total = task.ring.of(*(len(steps) * part.astype(np.int64) for part in vector.signed()))
     with single_threaded():  # As on the server, or the last bits of the floats would differ.
         expected = task.decode(total, len(steps), Keystream(bytes(32))).delta
     np.testing.assert_array_equal(rig.store.checkpoint().shared, expected)
