@@ -60,7 +60,8 @@ class Backlog:
         """What the server receives. Uploads stay blank, since workers add the real ones up."""
         is_real = self.scheme.exchanges_keys and not isinstance(blank, m.Upload)
         if is_real and device.number not in self._real:
-            self._jobs += [] if device.joined else self._next_to_join(device)
+            if not device.joined:
+                self._jobs += self._next_to_join(device)
             self.flush()
         device.joined = True
         return self._real.pop(device.number) if is_real else blank

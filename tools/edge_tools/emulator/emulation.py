@@ -192,7 +192,8 @@ class Emulation:
             if self.dropout:
                 traits = dataclasses.replace(traits, dropout=1 - (1 - traits.dropout) * (1 - self.dropout))
             identity = EmulatedIdentity(_signer(self.seed, number), b"", self._scheme.publisher.public)
-            ledger = Ledger(uploads := int(state.uploads[number]), uploads * self._mechanism.cost)
+            uploads = int(state.uploads[number])
+            ledger = Ledger(uploads, uploads * self._mechanism.cost)
             participant = Participant(identity, self._terms, ledger, self.plan.manifest)
             device = EmulatedDevice(number, participant, traits, flops_per_row * int(self.rows[number]))
             if conduct := self.conduct.get(number):
