@@ -32,7 +32,7 @@ def take_part(line, delta, examples, accuracy):
         with closing(http.client.HTTPSConnection(invite.address.removeprefix("https://"), context=tls)) as link:
             link.connect()
             assert sha256(link.sock.getpeercert(True)) == invite.pin
-            headers = {"Authorization": f"Bearer {access.hex()}", "Edgefed-Protocol": "2"}
+            headers = {"Authorization": f"Bearer {access.hex()}", "Edgefed-Protocol": "3"}
             link.request("POST" if message else "GET", path, message and encode(message), headers)
             return decode(link.getresponse().read(), MESSAGES)
 

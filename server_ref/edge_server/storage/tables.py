@@ -15,7 +15,7 @@ from sqlalchemy import (
     false,
 )
 
-REVISION = "2"
+REVISION = "3"
 
 metadata = MetaData()
 
