@@ -1,6 +1,5 @@
 """What an operator can do. The command line and the API both call this, and get plain data back."""
 
-import math
 import os
 from collections.abc import Iterator
 from typing import Any, Literal
@@ -8,6 +7,7 @@ from typing import Any, Literal
 from edge_sdk.errors import StateError
 from edge_sdk.keystream import derive
 from edge_sdk.plan import Plan
+from edge_sdk.plan.gate import Gate, Limit
 from edge_sdk.privacy.invite import Invite
 from edge_sdk.release import Release
 from edge_sdk.wire.lines import to_line
@@ -182,14 +182,19 @@ class Operator:
         int8: bool = False,
         min_accuracy: float | None = None,
         max_loss: float | None = None,
+        gate: str = "",
     ) -> Data:
-        if not (0 <= (min_accuracy or 0) <= 1 and math.isfinite(max_loss or 0)):
-            raise StateError("the least accuracy is a share from 0 to 1, and the greatest loss a finite number")
+        """`gate` is the text of a `Gate`. `min_accuracy` and `max_loss` each add a limit to it."""
+        limits = Gate.parse(gate)
+        if min_accuracy is not None:
+            limits += Gate((Limit("accuracy", True, min_accuracy),))
+        if max_loss is not None:
+            limits += Gate((Limit("loss", False, max_loss),))
         store = self._store
         loaded = store.plans.load(name := store.plans.head(plan).name)
         evaluations = store.history.evaluations(name)
         live = next((release["round"] for release in store.releases.listed(name, 1)), 0)
-        round = choose_round(loaded.settings, evaluations, round, live, min_accuracy, max_loss)
+        round = choose_round(loaded.manifest, evaluations, round, live, limits)
         weights = store.history.checkpoint(name, round).weights(loaded.model)
         built = Release.build(loaded, weights, publisher=store.keys.publisher, round=round, int8=int8)
         figures = evaluation(evaluations, round)

@@ -1,36 +1,45 @@
 """Which checkpoint is released, and whether its federated evaluation allows that."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from edge_sdk.aggregate.metrics import LOSS_ROUNDING, MAX_LOSS
 from edge_sdk.errors import StateError
-from edge_sdk.plan import Settings
+from edge_sdk.plan import Manifest
+from edge_sdk.plan.gate import Gate, Limit
 from edge_server.admin.figures import evaluation
 from edge_server.rounds.report import TOO_LARGE, shown_accuracy
 from edge_server.storage.history import Figures
 
 
-def choose_round(
-    settings: Settings,
-    evaluations: Mapping[int, Figures | None],
-    asked: int | None,
-    live: int,
-    min_accuracy: float | None,
-    max_loss: float | None,
-) -> int:
-    """The round that is asked for, or the latest; with a gate, the latest that has been evaluated.
-
-    By itself the gate goes back one round at most, and never behind round `live`, which devices have now.
-    """
-    if asked is None and not max(evaluations):
-        raise StateError("no round has been committed yet, so there is nothing to release")
-    if min_accuracy is None and max_loss is None:
-        return max(evaluations) if asked is None else asked
-    if not settings.training.holdout:
+def check_gate(manifest: Manifest, gate: Gate) -> None:
+    """Refuse a gate that no round of this plan could pass."""
+    known = ["accuracy", "loss"]
+    for limit in gate.limits:
+        if limit.name not in known:
+            raise StateError(
+                f"a gate cannot take {limit.name!r:.60}: {manifest.name!r} measures {', '.join(known)}; "
+                "`export_plan(metrics=...)` adds others"
+            )
+    if gate and not manifest.settings.training.holdout:
         raise StateError(
             "a gate needs examples that no device has trained on: "
             "serve a plan with --set holdout=0.1 from its first round, or drop the gate"
         )
+
+
+def choose_round(
+    manifest: Manifest, evaluations: Mapping[int, Figures | None], asked: int | None, live: int, gate: Gate
+) -> int:
+    """The round that is asked for, or the latest; with a gate, the latest that has been evaluated.
+
+    By itself the gate goes back one round at most, and never behind round `live`, which devices have now.
+    `StateError` says why the round does not pass.
+    """
+    if asked is None and not max(evaluations):
+        raise StateError("no round has been committed yet, so there is nothing to release")
+    if not gate:
+        return max(evaluations) if asked is None else asked
+    check_gate(manifest, gate)
     if asked is None:
         asked = max(evaluations)
         if not evaluations[asked] and evaluations.get(asked - 1) and asked > max(live, 1):
@@ -47,29 +56,41 @@ def choose_round(
             f"the evaluation of round {asked} is not known to be on held-out examples, so nothing is released: "
             "train another round, or drop the gate"
         )
-    if min_accuracy is not None:
-        _check_accuracy(figures, min_accuracy)
-    if max_loss is not None:
-        _check_loss(asked, evaluations[asked] or {}, max_loss)
+    for limit in gate.limits:
+        if limit.name == "loss":
+            _check_loss(asked, evaluations[asked] or {}, limit)
+        else:
+            _check_accuracy(figures, limit)
     return asked
 
 
-def _check_accuracy(figures: Figures, least: float) -> None:
+def _check_accuracy(figures: Figures, limit: Limit) -> None:
     number, accuracy, interval = figures["round"], figures["accuracy"], figures["accuracy_interval"]
     if accuracy is None and interval:
         raise StateError(f"noise hides the accuracy of round {number}, so nothing is released: it needs more devices")
     if accuracy is None:
         raise StateError(f"no device measured an accuracy for round {number}, so nothing is released")
-    if interval and not interval[0] >= least:
-        raise StateError(
-            f"round {number} has accuracy {shown_accuracy(figures)} under noise; a gate takes the interval's low end, "
-            f"{interval[0]:.4f}, which is below {least:g}, so nothing is released"
-        )
-    if not accuracy >= least:
-        raise StateError(f"round {number} has accuracy {accuracy:.4f}, below {least:g}, so nothing is released")
+    _check_figure(number, limit, accuracy, interval, str(shown_accuracy(figures)))
 
 
-def _check_loss(number: int, report: Figures, most: float) -> None:
+def _check_figure(number: int, limit: Limit, value: float, interval: Sequence[float] | None, shown: str) -> None:
+    """Under noise, the end of the interval that is nearer to failing counts."""
+    low, high = interval or (value, value)
+    if limit.at_least:
+        end, worst, side, passes = "low", low, "below", low >= limit.value
+    else:
+        end, worst, side, passes = "high", high, "above", high <= limit.value
+    if passes:
+        return
+    found = f"{worst:#.4g}"
+    if interval:
+        found = f"{shown} under noise; a gate takes the interval's {end} end, {found}, which is"
+    else:
+        found += ","
+    raise StateError(f"round {number} has {limit.name} {found} {side} {limit.value:g}, so nothing is released")
+
+
+def _check_loss(number: int, report: Figures, limit: Limit) -> None:
     loss = report["evaluation_loss"]
     if loss is None:
         raise StateError(
@@ -81,7 +102,9 @@ def _check_loss(number: int, report: Figures, most: float) -> None:
             f"the held-out loss of round {number} is {TOO_LARGE}, so nothing is released: "
             "scale the targets or the loss, or drop the gate"
         )
-    if not (highest := loss + LOSS_ROUNDING) <= most:
+    if limit.at_least:
+        _check_figure(number, limit, loss - LOSS_ROUNDING, None, "")
+    elif not (highest := loss + LOSS_ROUNDING) <= limit.value:
         raise StateError(
-            f"round {number} has held-out loss up to {highest:.4g}, above {most:g}, so nothing is released"
+            f"round {number} has held-out loss up to {highest:.4g}, above {limit.value:g}, so nothing is released"
         )

@@ -1,19 +1,23 @@
 """What comes of training: `edgefed release`, `rollback`, `releases` and `weights`."""
 
+import argparse
 from contextlib import closing
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from edge_sdk.errors import StateError
 from edge_tools.commands import Commands, Options
 from edge_tools.operating import operating, print_rows, server_command
+
+if TYPE_CHECKING:
+    from edge_sdk.plan.gate import Gate
 
 
 def add_to(commands: Commands) -> None:
     parser = server_command(commands, release)
     parser.add_argument("--round", type=int, metavar="N", help="default: the last, or with a gate the last evaluated")
     parser.add_argument("--int8", action="store_true", help="round the weights to 8 bits")
-    parser.add_argument("--min-accuracy", type=float, metavar="A", help="only if held-out accuracy is at least A, of 1")
-    parser.add_argument("--max-loss", type=float, metavar="L", help="only if held-out loss is at most L")
+    add_gate(parser)
     parser = server_command(commands, rollback)
     parser.add_argument("--to", type=int, metavar="N", help="a release's number (default: the one before)")
     parser = server_command(commands, releases, as_json=True)
@@ -23,12 +27,29 @@ def add_to(commands: Commands) -> None:
     parser.add_argument("--round", type=int, metavar="N", help="default: the last")
 
 
+def add_gate(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("the gate", "Limits on held-out figures: accuracy, loss, or a plan's metrics.")
+    repeated: dict[str, Any] = {"action": "append", "default": [], "metavar": "NAME=VALUE"}
+    add.add_argument("--min", **repeated, help="only if this figure is at least VALUE, such as auc=0.9; repeatable")
+    add.add_argument("--max", **repeated, help="only if this figure is at most VALUE, such as mae=2.5; repeatable")
+    add.add_argument("--min-accuracy", type=float, metavar="A", help="the same as --min accuracy=A")
+    add.add_argument("--max-loss", type=float, metavar="L", help="the same as --max loss=L")
+
+
+def gate_of(options: Options) -> "Gate":
+    from edge_sdk.plan.gate import Gate
+
+    accuracy = [] if options.min_accuracy is None else [f"accuracy={options.min_accuracy}"]
+    loss = [] if options.max_loss is None else [f"loss={options.max_loss}"]
+    return Gate.of_options(options.min + accuracy, options.max + loss)
+
+
 def release(options: Options) -> None:
     """sign a checkpoint as the model that devices predict with"""
     from edge_server.rounds.report import shown_accuracy
 
     with operating(options) as operator:
-        made = operator.release(options.plan, options.round, options.int8, options.min_accuracy, options.max_loss)
+        made = operator.release(options.plan, options.round, options.int8, gate=str(gate_of(options)))
     accuracy = f", with held-out accuracy {shown}" if (shown := shown_accuracy(made)) else ""
     print(f"release {made['sequence']} is round {made['round']}{' in int8' if made['int8'] else ''}{accuracy}")
 
