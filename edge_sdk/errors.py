@@ -17,6 +17,10 @@ class DataError(EdgefedError, ValueError):
     """Examples do not fit the plan."""
 
 
+class MissingColumn(DataError):
+    """A source lacks a column that is asked for. Unlike other faults, this says nothing of its values."""
+
+
 class RowError(DataError):
     """One row is at fault. `position` counts the values within it, where one value is to blame."""
 

@@ -20,6 +20,7 @@ from edge_sdk.secure_sum.rules import exchange_key
 from edge_sdk.secure_sum.schemes import scheme_of
 from edge_sdk.tasks import task_of
 from edge_sdk.tasks.download import read_model
+from edge_sdk.tasks.examples import ArrayExamples
 from edge_sdk.tasks.task import Inputs
 from edge_sdk.tasks.training import blank_trainer
 from edge_sdk.wire import messages as m
@@ -167,7 +168,7 @@ class Federation:
         weights, selection = read_model(self.plan.manifest, announcement.version.model, model)
         task = task_of(self.plan.manifest, announcement, selection)
         if isinstance(given, Rows):
-            inputs = Inputs(blank_trainer(self.plan), given.columns, weights)
+            inputs = Inputs(blank_trainer(self.plan), ArrayExamples(self.plan.model, given.columns), weights)
         else:
             inputs = Inputs(SimpleNamespace(clear=lambda: None), (), weights)
             task.compute = lambda *_: given(weights) if callable(given) else given

@@ -14,8 +14,9 @@ from typing import Self, TypeVar, cast
 
 from edge_sdk.device import consent
 from edge_sdk.device.conditions import METERED, Policy, Sensors, stored_policy, unmet
+from edge_sdk.device.data import Data
 from edge_sdk.device.data.store import ExampleStore
-from edge_sdk.device.local_work import Examples, LocalWork
+from edge_sdk.device.local_work import LocalWork
 from edge_sdk.device.net.pacing import Busy
 from edge_sdk.device.net.pinning import WrongServer
 from edge_sdk.device.net.transport import CONNECTION_OVERHEAD, REQUEST_OVERHEAD
@@ -54,7 +55,8 @@ class Client:
     """Takes part in one plan's rounds. `stop`, `resume` and `forget` are for any thread, the rest for one at a time.
 
     `invite` may be None for a folder that is enrolled. `examples` is an `ExampleStore` (by default the folder's own),
-    an `ExampleFile`, or one array for each of the model's inputs and targets. `policy` replaces the stored one.
+    a path or an `ExampleFile`, raw columns by name, or one array for each of the model's inputs and targets. `policy`
+    replaces the stored one.
     `ignore_conditions` waives the plan's conditions, never the owner's. A host with sensors or an ONNX runtime of its
     own passes `sensors` and `runner`, a function that makes an empty `Runner` for each plan.
     """
@@ -63,7 +65,7 @@ class Client:
         self,
         invite: str | None,
         state_dir: str | os.PathLike[str],
-        examples: Examples | None = None,
+        examples: Data | None = None,
         *,
         policy: Policy | None = None,
         ignore_conditions: bool = False,

@@ -1,48 +1,38 @@
 """What a real device computes with under one plan: its parts, its examples, a trainer and the local parameters."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Protocol, runtime_checkable
+from collections.abc import Callable, Mapping
 
 from edge_sdk.arrays import Array
+from edge_sdk.device.data import Data, as_source
 from edge_sdk.device.outcome import Declined, Outcome
 from edge_sdk.device.state.files import PARTS
 from edge_sdk.device.state.folder import DeviceFolder
 from edge_sdk.device.state.local import load_local, save_local
 from edge_sdk.device.state.parts import CachedParts
+from edge_sdk.features.base import Side
 from edge_sdk.plan import Manifest, Plan
 from edge_sdk.plan.file import LOCAL_WEIGHTS
 from edge_sdk.secure_sum.plain import Steps
 from edge_sdk.secure_sum.schemes import scheme_of
 from edge_sdk.tasks import Announcement, task_of
 from edge_sdk.tasks.download import read_model
-from edge_sdk.tasks.holdout import held_out
+from edge_sdk.tasks.examples import Examples
 from edge_sdk.tasks.task import Inputs
 from edge_sdk.tasks.training import blank_trainer
 from edge_sdk.training import Trainer
-from edge_sdk.training.examples import check_examples
 from edge_sdk.training.runner import Graph, OnnxRunner, Runner
-
-
-@runtime_checkable
-class ExampleSource(Protocol):
-    """Examples that may change between rounds: an `ExampleStore` or an `ExampleFile`."""
-
-    def read(self, plan: Plan) -> tuple[Array, ...]: ...
-
-
-Examples = ExampleSource | Sequence[Any]
 
 
 class LocalWork:
     """It outlives a visit, so that the trainer stays warm. Setting `interrupted` ends its work at the next batch."""
 
-    def __init__(self, folder: DeviceFolder, source: Examples, runner: Callable[[], Runner] | None) -> None:
-        self._folder, self._source, self._runner = folder, source, runner
+    def __init__(self, folder: DeviceFolder, source: Data, runner: Callable[[], Runner] | None) -> None:
+        self._folder, self._source, self._runner = folder, as_source(source), runner
         self._trainer: Trainer | None = None
         self.interrupted = False
 
-    def prepare(self, manifest: Manifest) -> tuple[Array, ...]:
+    def prepare(self, manifest: Manifest) -> Examples:
         """This visit's examples. Once it returns, a task needs nothing more than the round's model."""
         if self._trainer and self._trainer.plan.manifest is manifest:
             return self._read_examples(self._trainer.plan)
@@ -55,7 +45,7 @@ class LocalWork:
         self._trainer = blank_trainer(plan, threads, _Stoppable(runner, self._check_interrupted))
         return examples
 
-    def contribute(self, examples: Sequence[Array], announcement: Announcement, model: bytes) -> Steps:
+    def contribute(self, examples: Examples, announcement: Announcement, model: bytes) -> Steps:
         """The round's model lives only inside this call, and is never written to disk.
 
         Local parameters start from their stored values, so a round that is cut short leaves no mark on them.
@@ -77,14 +67,13 @@ class LocalWork:
         """Give back the trainer's memory. It refers to this object, so dropping that would not free it at once."""
         self._trainer = None
 
-    def _read_examples(self, plan: Plan) -> tuple[Array, ...]:
-        source = self._source
-        examples = source.read(plan) if isinstance(source, ExampleSource) else check_examples(plan.model, source)
-        if not len(examples[0]):
+    def _read_examples(self, plan: Plan) -> Examples:
+        examples = self._source.examples(plan)
+        if not len(examples):
             raise Declined(Outcome.declined("no_examples"))
         # Under noise this is no excuse: by varying the share, a server could read the rows' hashes from it.
-        if not plan.settings.noised and held_out(plan.model, examples, plan.settings.training.holdout).all():
-            raise Declined(Outcome.declined("no_examples", f"all {len(examples[0])} are held out for evaluation"))
+        if not plan.settings.noised and not len(examples.sample(Side.TRAINING, plan.settings.training.holdout, 1)):
+            raise Declined(Outcome.declined("no_examples", f"all {len(examples)} are held out for evaluation"))
         return examples
 
     def _check_interrupted(self) -> bool:

@@ -8,7 +8,6 @@ from collections.abc import Callable
 from contextlib import closing, suppress
 from enum import StrEnum
 
-from edge_sdk.arrays import Array
 from edge_sdk.device.local_work import LocalWork
 from edge_sdk.device.net.transport import Transport
 from edge_sdk.device.outcome import Declined, Outcome
@@ -18,6 +17,7 @@ from edge_sdk.errors import DataError, EdgefedError, ProtocolError, Refused
 from edge_sdk.plan import Manifest
 from edge_sdk.secure_sum.plain import Steps
 from edge_sdk.tasks import Announcement
+from edge_sdk.tasks.examples import Examples
 from edge_sdk.threads import single_threaded
 from edge_sdk.wire import messages as m
 
@@ -91,7 +91,7 @@ class Visit(Errand):
         super().__init__(folder.transport)
         self._folder, self._work, self._obstacle = folder, work, obstacle
         self._manifest = folder.participant.manifest
-        self._examples: tuple[Array, ...] = ()
+        self._examples: Examples | None = None
         self._steps: Steps | None = None
         self._attempt, self._downloaded = b"", 0
         self._heard, self._held = 0.0, False
@@ -108,7 +108,7 @@ class Visit(Errand):
             outcome: Outcome = end.value
             return outcome
         finally:
-            self.transport.patience, self._examples, self._steps = 0.0, (), None
+            self.transport.patience, self._examples, self._steps = 0.0, None, None
         return Outcome.declined("stopped")
 
     def call_off(self, outcome: Outcome) -> None:
@@ -124,6 +124,7 @@ class Visit(Errand):
             case Fetch(announcement):
                 return self._fetch(announcement)
             case Compute(announcement, model):
+                assert self._examples is not None
                 with single_threaded():
                     self._steps = self._work.contribute(self._examples, announcement, model)
                 self.stage = Stage.SENDING
@@ -151,7 +152,7 @@ class Visit(Errand):
             return Outcome.declined("bad_examples", str(error))
         except Refused as error:  # The parts of a plan that has been replaced are gone.
             return Outcome.declined("failed", str(error))
-        self._folder.rows, self.stage = len(self._examples[0]), Stage.WAITING
+        self._folder.rows, self.stage = len(self._examples), Stage.WAITING
         return self._folder.over_daily_cap()
 
     def _send(self, request: m.Request) -> m.Reply:

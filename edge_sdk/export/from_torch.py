@@ -1,5 +1,6 @@
 """`export_plan`: a PyTorch model, loss and optimiser become a plan."""
 
+import dataclasses
 import math
 import numbers
 import warnings
@@ -24,8 +25,9 @@ from edge_sdk.export.torch.python_state import PythonState
 from edge_sdk.export.torch.repetition import repetition_problems
 from edge_sdk.export.torch.roles import Entry, entries, running_variances
 from edge_sdk.export.torch.tracing import dtype_of
+from edge_sdk.features.base import Features
 from edge_sdk.plan.file import ASSETS, Plan
-from edge_sdk.plan.model import DType, Model, Role, Tensor
+from edge_sdk.plan.model import Column, DType, Model, Role, Tensor
 from edge_sdk.plan.settings import Settings
 from edge_sdk.training.names import WEIGHT
 
@@ -37,7 +39,8 @@ def export_plan(
     model: torch.nn.Module,
     *,
     name: str,
-    example: Sequence[Any],
+    example: Sequence[Any] | None = None,
+    features: Features | None = None,
     loss: Callable[..., torch.Tensor],
     optimizer: torch.optim.Optimizer,
     batch_size: int,
@@ -46,23 +49,29 @@ def export_plan(
     frozen: Collection[str] = (),
     local: Collection[str] = (),
     assets: Mapping[str, bytes] = _NOTHING,
-    targets: int = 1,
+    targets: int | None = None,
     varying: Mapping[str, int] | None = None,
     padding: Mapping[str, int] = _NOTHING,
     **settings: Any,
 ) -> Plan:
     """A plan whose training step equals `loss(model(*inputs), *targets).backward()` and then `optimizer.step()`.
 
-    `example` is a batch: the inputs, then `targets` targets. `grad_clip` limits the gradients' joint norm, and
-    `proximal` is FedProx's coefficient. `frozen` and `local` name tensors or layers. `varying` gives the axis of each
-    column whose length may vary, and `padding` the value that fills its short rows; both are found for token sequences.
-    Other keywords are the plan's settings.
+    `features` turn devices' raw data into tensors. Without them, give an `example` batch: the inputs, then `targets`
+    targets (1 by default). `grad_clip` limits the gradients' joint norm, and `proximal` is FedProx's coefficient.
+    `frozen` and `local` name tensors or layers. `varying` gives the axis of each column whose length may vary, and
+    `padding` the value that fills its short rows; both are found for token sequences. Other keywords are the plan's
+    settings.
 
     The plan is checked against PyTorch on the example. `ExportError` lists every problem found. The model, the
     loss, the optimiser and all random states are left as they were.
     """
     chosen = Settings().changed(**settings)
     _check_arguments(model, loss, batch_size, grad_clip, proximal, assets)
+    example = _example_batch(example, features)
+    implied = features.export_options if features else {}
+    targets = implied.get("targets", 1) if targets is None else targets
+    varying = implied.get("varying") if varying is None else varying
+    padding, assets = {**implied.get("padding", {}), **padding}, {**implied.get("assets", {}), **assets}
     batch = named_example(model, example, targets)
     frozen, local = ([names] if isinstance(names, str) else list(names) for names in (frozen, local))
     found, problems = entries(model, frozen, local)
@@ -90,6 +99,9 @@ def export_plan(
     files |= reading_graphs(reading, evaluated, *accuracy(job, reading, padding))
     files |= {ASSETS + key: content for key, content in assets.items()}
     columns = describe_columns(training, lengths, padding, batch)
+    if features:
+        columns = tuple(dataclasses.replace(column, scale=None) for column in columns)  # The features set the scale.
+        _refuse(_class_problems(features, columns[job.inputs :]))
     variances = _variances(job, [training, reading])
     description = Model(
         tuple(_tensor(entry, training, variances) for entry in found),
@@ -102,7 +114,8 @@ def export_plan(
         proximal=float(proximal),
         evaluation_rows=evaluation_rows(reading, batch_size) if evaluated.exact else 0,
     )
-    plan = Plan.assemble(name, description, chosen, {e.name: e.tensor.detach().cpu().numpy() for e in found}, files)
+    starting = {entry.name: entry.tensor.detach().cpu().numpy() for entry in found}
+    plan = Plan.assemble(name, description, chosen, starting, files, features)
     differences = disagreements(plan, job, training, per_row=evaluated.grows)
     _refuse((overwriting_problems(job) if training.uses_data else []) or differences)
     if unused := [key for key in trained if key not in training.slopes]:
@@ -128,6 +141,23 @@ def _check_arguments(model: Any, loss: Any, batch_size: Any, grad_clip: Any, pro
         "assets must map names to bytes": all(isinstance(k, str) and isinstance(v, bytes) for k, v in assets.items()),
     }
     _refuse(rule for rule, kept in rules.items() if not kept)
+
+
+def _example_batch(example: Sequence[Any] | None, features: Features | None) -> Sequence[Any]:
+    if features is None and example is not None:
+        return example
+    if example is None and isinstance(features, Features):
+        return features.example()
+    raise ExportError("give either features, such as a Table, or an example batch, such as (x, y)")
+
+
+def _class_problems(features: Features, targets: Sequence[Column]) -> list[str]:
+    count = len(features.classes)
+    return [
+        f"the model tells {target.classes} classes apart, but the features have {count}: use len(features.classes)"
+        for target in targets
+        if count and target.classes not in (None, count)
+    ]
 
 
 def _column_problems(

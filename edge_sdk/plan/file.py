@@ -5,11 +5,13 @@ import io
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import IO, Any
 
 from edge_sdk.arrays import Array, Weights
 from edge_sdk.errors import PlanError
+from edge_sdk.features.base import Features
 from edge_sdk.files import write_atomically
 from edge_sdk.plan.archive import open_archive, read_member, read_parts, write_archive
 from edge_sdk.plan.manifest import MAX_MANIFEST_BYTES, Manifest
@@ -42,14 +44,23 @@ class Plan:
 
     @classmethod
     def assemble(
-        cls, name: str, model: Model, settings: Settings, weights: Mapping[str, Array], files: Mapping[str, bytes]
+        cls,
+        name: str,
+        model: Model,
+        settings: Settings,
+        weights: Mapping[str, Array],
+        files: Mapping[str, bytes],
+        features: Features | None = None,
     ) -> "Plan":
         """A plan from starting weights and `files`, which are its graphs and assets by part name."""
         parts = {
             **files,
             **{part: pack_tensors(model.having(*roles), weights) for part, roles in _WEIGHT_PARTS.items()},
         }
-        manifest = Manifest(name, model, settings, tuple(Part.of(*item) for item in parts.items()))
+        listed = tuple(Part.of(*item) for item in parts.items())
+        manifest = Manifest(name, model, settings, listed, declared_features=features.declaration if features else None)
+        if len(manifest.encoded) > MAX_MANIFEST_BYTES:
+            raise PlanError(f"the manifest passes the limit of {MAX_MANIFEST_BYTES >> 20} MiB: name fewer categories")
         _check_counters(model, settings)
         return cls(manifest, parts)
 
@@ -64,6 +75,12 @@ class Plan:
     @property
     def settings(self) -> Settings:
         return self.manifest.settings
+
+    @cached_property
+    def features(self) -> Features | None:
+        """The steps from raw values to the model's tensors, if the plan declares any."""
+        features = self.manifest.features
+        return features.of(features.steps, self.asset) if features else None
 
     def part(self, name: str) -> bytes:
         return self.parts[self.manifest.part(name).name]

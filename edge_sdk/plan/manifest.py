@@ -6,6 +6,9 @@ from functools import cached_property
 
 from edge_sdk.aggregate.budget import Encoding
 from edge_sdk.errors import PlanError
+from edge_sdk.features import declared
+from edge_sdk.features.base import Declaration, Features
+from edge_sdk.features.cells import plain_name
 from edge_sdk.plan.model import FEDERATED, Model
 from edge_sdk.plan.settings import Settings
 from edge_sdk.wire.codec import decode, encode
@@ -27,6 +30,7 @@ class Manifest:
     parts: tuple[Part, ...]
     emulated_start: bool = False
     """The starting weights come from the emulator. Its noise follows from a seed, so no epsilon covers its examples."""
+    declared_features: Declaration | None = None
 
     def __post_init__(self) -> None:
         if not (self.name.strip() and self.name.isprintable() and len(self.name) <= MAX_NAME_LENGTH):
@@ -44,6 +48,7 @@ class Manifest:
         if self.settings.training.algorithm == "fedsgd" and self.model.optimizer != "sgd":
             raise PlanError("fedsgd sends one gradient, so export with SGD; for Adam, set server_optimizer to adam")
         _ = self.encoding  # Refuses budgets that cannot be met.
+        _ = self.features  # Refuses steps that are damaged or too large.
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "Manifest":
@@ -55,6 +60,24 @@ class Manifest:
     @cached_property
     def encoding(self) -> Encoding:
         return Encoding.of(self.model, self.settings)
+
+    @cached_property
+    def features(self) -> Features | None:
+        """Without their assets, which `Plan.features` have."""
+        return declared(self.declared_features) if self.declared_features else None
+
+    @property
+    def reads(self) -> tuple[str, ...]:
+        """The names of the data that the plan asks for. `*` stands for all of a file's columns.
+
+        A plan without features may also find its columns under other names: `Examples.columns` says which.
+        """
+        if self.features:
+            return self.features.reads
+        entries = [entry.partition("=") for entry in self.settings.training.columns.split(";")]
+        given = {plain_name(name): sources.split(",") for name, _, sources in entries}
+        names = [name for column in self.model.columns for name in given.get(plain_name(column.name), [column.name])]
+        return tuple(dict.fromkeys(name.strip() for name in names))
 
     @cached_property
     def sha256(self) -> bytes:

@@ -1,13 +1,15 @@
 """Fine-tuning a released model on one device's examples, and judging the result on rows that it never trained on."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from edge_sdk.arrays import Array, Weights
-from edge_sdk.tasks.holdout import held_out
+from edge_sdk.arrays import Weights
+from edge_sdk.features.base import Side
+from edge_sdk.tasks.examples import Examples
+from edge_sdk.tasks.training import fit_rows
 from edge_sdk.training import Evaluation, Trainer
 from edge_sdk.wire.records import root
 
@@ -44,34 +46,37 @@ def beats(new: Evaluation, old: Evaluation) -> bool:
 
 def fine_tune(
     trainer: Trainer,
-    examples: Sequence[Array],
+    examples: Examples,
     in_use: Weights | None = None,
     *,
     epochs: int = 5,
     should_stop: Callable[[], bool] | None = None,
 ) -> tuple[Personalisation, Weights | None]:
     """Tuned weights, if they beat both the trainer's own and those `in_use`. The newest `MAX_ROWS` rows are used."""
-    plan, examples = trainer.plan, [column[-MAX_ROWS:] for column in examples]
-    # These include the rows that federated training sets aside.
-    aside = held_out(plan.model, examples, max(HELD_OUT_SHARE, plan.settings.training.holdout))
-    rows, judged = np.flatnonzero(~aside), [column[aside] for column in examples]
-    if len(judged[0]) < MIN_HELD_OUT or not len(rows):
+    plan, newest = trainer.plan, np.arange(max(len(examples) - MAX_ROWS, 0), len(examples))
+    share = max(HELD_OUT_SHARE, plan.settings.training.holdout)  # It includes what federated training sets aside.
+    rows, judged = (examples.among(newest, side, share) for side in (Side.TRAINING, Side.HELD_OUT))
+    if len(judged) < MIN_HELD_OUT or not len(rows):
         wanted = math.ceil(MIN_HELD_OUT / HELD_OUT_SHARE)
         return Personalisation(False, f"there are too few examples to judge by: it takes about {wanted}"), None
-    start, released = trainer.weights(), trainer.evaluate(*judged)
+
+    def judge() -> Evaluation:
+        return trainer.evaluate_pieces(lambda: examples.pieces(judged))
+
+    start, released = trainer.weights(), judge()
     before = released
     if in_use:
         trainer.load(in_use)
-        before = trainer.evaluate(*judged)
+        before = judge()
     best, chosen, rng = before, None, np.random.default_rng(0)
     for multiple in RATES:
         trainer.load(start, seed=0)
         trainer.learning_rate = multiple * (plan.settings.training.learning_rate or plan.model.learning_rate)
         last = released.loss
         for _ in range(epochs):
-            if trainer.fit(examples, rng.permutation(rows), should_stop=should_stop) is None:
+            if fit_rows(trainer, examples, rng.permutation(rows), rng, should_stop)[0] is None:
                 return Personalisation(False, "it was stopped", before), None
-            result = trainer.evaluate(*judged)
+            result = judge()
             if not result.loss < last:
                 break
             last = result.loss

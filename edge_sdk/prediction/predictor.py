@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from edge_sdk.arrays import Array, Weights
+from edge_sdk.device.data import Data, as_source
 from edge_sdk.device.data.store import ExampleStore
-from edge_sdk.device.local_work import Examples, ExampleSource
 from edge_sdk.device.net.transport import Transport
 from edge_sdk.device.state.files import ENROLMENT, LOCAL, PERSONAL, has_opted_out, shred
 from edge_sdk.device.state.local import load_local
@@ -24,7 +24,6 @@ from edge_sdk.prediction.held import HeldRelease
 from edge_sdk.prediction.personal import Personalisation, PersonalModel, fine_tune
 from edge_sdk.release import Release
 from edge_sdk.training import Evaluation, Trainer
-from edge_sdk.training.examples import check_examples
 from edge_sdk.training.inference import Inference, starting_weights
 from edge_sdk.training.runner import OnnxRunner, Runner
 from edge_sdk.wire import messages as m
@@ -126,7 +125,7 @@ class Predictor:
 
     def personalise(
         self,
-        examples: Examples | None = None,
+        examples: Data | None = None,
         *,
         epochs: int = 5,
         should_stop: Callable[[], bool] | None = None,
@@ -146,13 +145,13 @@ class Predictor:
         ticket.touch(0o600)
         try:
             plan, source = release.plan, ExampleStore(self.folder) if examples is None else examples
-            arrays = source.read(plan) if isinstance(source, ExampleSource) else check_examples(plan.model, source)
+            own = as_source(source).examples(plan)
             trainer = Trainer(plan, self._threads, weights=self._weights(release), runner=self._new_runner())
 
             def stopped() -> bool:
                 return not ticket.exists() or bool(should_stop and should_stop())
 
-            result, weights = fine_tune(trainer, arrays, self._tuned(release), epochs=epochs, should_stop=stopped)
+            result, weights = fine_tune(trainer, own, self._tuned(release), epochs=epochs, should_stop=stopped)
             if weights is not None:
                 shred(self._personal)
                 content = pack_tensors(plan.model.having(*FEDERATED, "local"), weights)

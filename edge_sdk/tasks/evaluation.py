@@ -8,11 +8,11 @@ from edge_sdk.aggregate.layout import Layout
 from edge_sdk.aggregate.path import Mean
 from edge_sdk.aggregate.tally import Tally, Update
 from edge_sdk.arrays import Array
+from edge_sdk.features.base import Side
 from edge_sdk.keystream import Keystream
 from edge_sdk.plan import Manifest
 from edge_sdk.secure_sum.ring import Ring, Vector
 from edge_sdk.tasks.announcement import Announcement
-from edge_sdk.tasks.holdout import held_out
 from edge_sdk.tasks.task import Inputs, Task
 
 _NO_VALUES = np.empty(0, np.float32)
@@ -22,7 +22,9 @@ def evaluate(inputs: Inputs, rows: Array) -> tuple[float | None, float | None]:
     """The trainer's loss and accuracy on these rows, where there are any."""
     if not len(rows):
         return None, None
-    result = inputs.trainer.evaluate(*(column[rows] for column in inputs.examples))
+    result = inputs.trainer.evaluate_pieces(lambda: inputs.examples.pieces(rows))
+    if not result.rows:
+        return None, None
     return result.loss, result.correct / result.count if result.count else None
 
 
@@ -38,9 +40,9 @@ class EvaluationTask(Task):
 
     def compute(self, inputs: Inputs, rng: np.random.Generator) -> Update:
         training = self.manifest.settings.training
-        rows = np.flatnonzero(held_out(self.manifest.model, inputs.examples, training.holdout))
+        rows = inputs.examples.sample(Side.HELD_OUT, training.holdout, training.max_examples)
         inputs.trainer.load(inputs.weights, seed=int(rng.integers(2**31)))
-        loss, accuracy = evaluate(inputs, rows[: training.max_examples])
+        loss, accuracy = evaluate(inputs, rows)
         return Update(_NO_VALUES, 0, evaluation_loss=loss, accuracy=accuracy)
 
     def encode(self, update: Update, stream: Keystream) -> Vector:

@@ -16,11 +16,11 @@ def held_out(model: Model, examples: Sequence[Array], share: float) -> Array:
     count = len(examples[0])
     if not share or not count:
         return np.zeros(count, bool)
-    pairs = list(zip(model.columns, examples, strict=True))
-    varying = [(column, array) for column, array in pairs if -1 in column.shape]
-    if all(column.padding is None for column, _ in varying):
+    if all(column.padding is None for column in model.columns if -1 in column.shape):
         hashes = _hash_rows(examples)
     else:
+        pairs = list(zip(model.columns, examples, strict=True))
+        varying = [(column, array) for column, array in pairs if -1 in column.shape]
         hashes = np.zeros(count, np.uint64)
         # The columns that vary share one length, so a row ends where all of them have only padding left.
         lengths = np.max([_unpadded_lengths(column, array) for column, array in varying], axis=0)

@@ -2,7 +2,7 @@
 
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -16,6 +16,7 @@ from edge_sdk.plan import Manifest
 from edge_sdk.secure_sum.ring import Ring, Vector
 from edge_sdk.secure_sum.rules import Rules
 from edge_sdk.tasks.announcement import Announcement
+from edge_sdk.tasks.examples import Examples
 from edge_sdk.training import Trainer
 
 log = logging.getLogger("edgefed.device")
@@ -26,7 +27,7 @@ class Inputs:
     """What a device brings to a task."""
 
     trainer: Trainer
-    examples: Sequence[Array]
+    examples: Examples
     weights: Weights
     """Those of the model version. Emulated devices share them, so they must not be changed."""
     should_stop: Callable[[], bool] | None = None

@@ -1,10 +1,13 @@
 """The training task: evaluate the model version, train it on a device's own examples, and send the change."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from edge_sdk.aggregate.path import Mean, UpdatePath
 from edge_sdk.aggregate.tally import Update
 from edge_sdk.arrays import Array, Floats
+from edge_sdk.features.base import Side
 from edge_sdk.keystream import Keystream
 from edge_sdk.plan import Manifest, Plan
 from edge_sdk.plan.model import FEDERATED
@@ -13,7 +16,7 @@ from edge_sdk.tasks.announcement import Announcement
 from edge_sdk.tasks.buffers import buffers_of, to_sent
 from edge_sdk.tasks.download import flatten
 from edge_sdk.tasks.evaluation import evaluate
-from edge_sdk.tasks.holdout import held_out
+from edge_sdk.tasks.examples import Examples
 from edge_sdk.tasks.task import Inputs, Task
 from edge_sdk.training import Trainer
 from edge_sdk.training.runner import Runner
@@ -41,38 +44,59 @@ def blank_trainer(plan: Plan, threads: int = 1, runner: Runner | None = None) ->
     return Trainer(plan, threads, weights=zeros, runner=runner)
 
 
+def fit_rows(
+    trainer: Trainer,
+    examples: Examples,
+    order: Array,
+    rng: np.random.Generator,
+    should_stop: Callable[[], bool] | None = None,
+) -> tuple[float | None, int]:
+    """Step through the rows at these positions. Returns their mean loss, or None if told to stop, and their number."""
+    total, count = 0.0, 0
+    for piece in examples.pieces(order, rng):
+        loss = trainer.fit(piece, np.arange(len(piece[0])), should_stop=should_stop)
+        if loss is None:
+            return None, count
+        total += loss * len(piece[0])
+        count += len(piece[0])
+    return total / max(count, 1), count
+
+
 def train(inputs: Inputs, learning_rate: float, rng: np.random.Generator) -> Update:
-    trainer, weights = inputs.trainer, inputs.weights
+    trainer, examples, weights = inputs.trainer, inputs.examples, inputs.weights
     model, training = trainer.plan.model, trainer.plan.settings.training
     shared = model.having("shared")
-    aside = held_out(model, inputs.examples, training.holdout)
-    rows = rng.permutation(np.flatnonzero(~aside))[: training.max_examples]
+    rows = examples.sample(Side.TRAINING, training.holdout, training.max_examples, rng)
     # Without a held-out share, one batch that this round has not yet trained on stands in.
-    judged = np.flatnonzero(aside)[: training.max_examples] if training.holdout else rows[: model.batch_size]
+    judged = rows[: model.batch_size]
+    if training.holdout:
+        judged = examples.sample(Side.HELD_OUT, training.holdout, training.max_examples)
     start = flatten(shared, weights)
 
-    def fit(order: Array) -> tuple[Floats, float]:
-        loss = trainer.fit(inputs.examples, order, should_stop=inputs.should_stop)
+    def fit(order: Array) -> tuple[Floats, float, int]:
+        loss, count = fit_rows(trainer, examples, order, rng, inputs.should_stop)
         delta = trainer.read(shared)
         delta -= start
-        return delta, loss or 0.0
+        return delta, loss or 0.0, count
 
     trainer.load(weights, seed=int(rng.integers(2**31)))
     trainer.learning_rate = learning_rate
     evaluation_loss, accuracy = evaluate(inputs, judged)
     with np.errstate(all="ignore"):
-        delta, loss = np.zeros_like(start), 0.0
+        delta, loss, count = np.zeros_like(start), 0.0, 0
         if training.algorithm == "fedsgd":
             # One gradient over all rows is the mean of single steps that each start from the round's weights.
             for at in range(0, len(rows), model.batch_size):
-                batch = rows[at : at + model.batch_size]
-                step, batch_loss = fit(batch)
-                delta += step * np.float32(len(batch) / len(rows))
-                loss += batch_loss * len(batch) / len(rows)
+                step, batch_loss, used = fit(rows[at : at + model.batch_size])
+                delta += step * np.float32(used / len(rows))
+                loss += batch_loss * used / len(rows)
+                count += used
                 trainer.load({t.name: weights[t.name] for t in shared}, seed=int(rng.integers(2**31)))
+            if 0 < count < len(rows):  # Some proved unusable.
+                delta, loss = delta * np.float32(len(rows) / count), loss * len(rows) / count
         elif len(rows):
             for epoch in range(training.epochs):
-                delta, loss = fit(rng.permutation(rows) if epoch else rows)
+                delta, loss, count = fit(rng.permutation(rows) if epoch else rows)
         trained = trainer.read(buffers_of(model), np.empty(model.size("statistic", "counter"), np.float64))
         buffers, drift = to_sent(model, weights, trained)
-    return Update(delta, len(rows), loss, evaluation_loss, accuracy, buffers, drift if len(buffers) else None)
+    return Update(delta, count, loss, evaluation_loss, accuracy, buffers, drift if len(buffers) else None)

@@ -1,6 +1,6 @@
 """A plan's weights in a runner, with the graphs that only read them. Nothing here opens the training graph."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -15,6 +15,9 @@ from edge_sdk.training.batch_figures import is_sum, predicted_hits
 from edge_sdk.training.examples import check_columns, check_examples
 from edge_sdk.training.names import BATCH, EARLIER_SUMS, NOISE, READING_NOISE_GRAPH, WEIGHT
 from edge_sdk.training.runner import Graph, Runner
+
+Pieces = Callable[[], Iterable[Sequence[Array]]]
+"""Gives checked examples piece by piece, and the same ones on each call."""
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,10 @@ def starting_weights(plan: Plan, weights: Mapping[str, Any] | None) -> Weights:
     return (plan.weights(*parts) if parts else {}) | given
 
 
+def _rows_of(feeds: Mapping[str, Array]) -> int:
+    return len(next(iter(feeds.values())))
+
+
 class Inference:
     """Evaluates and predicts with `weights`, which are all of the model's. Each graph is opened on first use."""
 
@@ -72,33 +79,40 @@ class Inference:
         """One tensor, possibly as a view that is valid until the next call."""
         return self._runner.get(WEIGHT + name)
 
-    @np.errstate(all="ignore")
     def evaluate(self, *arrays: Any) -> Evaluation:
         checked = check_examples(self._plan.model, arrays)
-        if not len(checked[0]):
-            return Evaluation(0.0, 0, 0, 0)
+        return self.evaluate_pieces(lambda: [checked])
+
+    @np.errstate(all="ignore")
+    def evaluate_pieces(self, pieces: Pieces) -> Evaluation:
+        def batches() -> Iterator[dict[str, Array]]:
+            return (feeds for piece in pieces() for feeds in self._batches(piece))
+
         if EARLIER_SUMS.encode() not in self._evaluation_graph:
-            return self._evaluate_by_batch(checked)
-        earlier, correct, count = np.zeros(1), 0, 0
-        for feeds in self._batches(checked):
+            return self._evaluate_by_batch(batches)
+        earlier, loss, correct, count, rows = np.zeros(1), np.zeros(()), 0, 0, 0
+        for feeds in batches():
             loss, sums, hits, labels = self._figures(feeds | {EARLIER_SUMS: earlier.astype(np.float32)})
             earlier = earlier + sums
             correct += int(hits)
             count += int(labels)
-        return Evaluation(float(loss), correct, count, len(checked[0]))
+            rows += _rows_of(feeds)
+        return Evaluation(float(loss), correct, count, rows)
 
-    def _evaluate_by_batch(self, arrays: Sequence[Array]) -> Evaluation:
+    def _evaluate_by_batch(self, batches: Callable[[], Iterator[dict[str, Array]]]) -> Evaluation:
         self._opened(INFERENCE_GRAPH)  # This may download it, which must not depend on what the graph finds.
-        model, rows = self._plan.model, len(arrays[0])
-        figures = np.array([list(map(float, self._figures(feeds))) for feeds in self._batches(arrays)])
-        losses, shares, hits, labels = figures.T
-        if is_sum(lambda feeds: float(self._figures(feeds)[0]), next(self._batches(arrays))):
+        figures = np.array([[_rows_of(feeds), *map(float, self._figures(feeds))] for feeds in batches()])
+        if not len(figures):
+            return Evaluation(0.0, 0, 0, 0)
+        sizes, losses, shares, hits, labels = figures.T
+        model, rows = self._plan.model, int(sizes.sum())
+        if is_sum(lambda feeds: float(self._figures(feeds)[0]), next(batches())):
             loss = losses.sum() / rows
         else:
             loss = losses @ shares / shares.sum() if shares.any() else 0.0
         correct = count = 0
         if labels.any():
-            for feeds, claimed in zip(self._batches(arrays), zip(hits, labels, strict=True), strict=True):
+            for feeds, claimed in zip(batches(), zip(hits, labels, strict=True), strict=True):
                 output = self._run(INFERENCE_GRAPH, READING_NOISE_GRAPH, feeds)[0]
                 columns = model.targets or model.inputs
                 batch = [feeds[BATCH + column.name] for column in columns]

@@ -12,7 +12,7 @@ from edge_sdk.plan.file import Plan
 from edge_sdk.plan.model import Tensor
 from edge_sdk.training.engine import Engine, GraphEngine
 from edge_sdk.training.examples import check_examples
-from edge_sdk.training.inference import Evaluation, check_weights, starting_weights
+from edge_sdk.training.inference import Evaluation, Pieces, check_weights, starting_weights
 from edge_sdk.training.ort_training import OrtTrainingEngine
 from edge_sdk.training.runner import OnnxRunner, Runner
 
@@ -80,6 +80,10 @@ class Trainer:
     def evaluate(self, *arrays: Any) -> Evaluation:
         """The loss, and the accuracy of `predict`, on any number of rows, with dropout off."""
         return self._engine.evaluate(*arrays)
+
+    def evaluate_pieces(self, pieces: Pieces) -> Evaluation:
+        """As `evaluate` on all the rows together, of which only one piece is held at a time."""
+        return self._engine.evaluate_pieces(pieces)
 
     def predict(self, *inputs: Any) -> Array:
         """The model's output for any number of rows, with dropout off."""

@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from edge_sdk.plan.model import FEDERATED
+from edge_sdk.tasks.examples import ArrayExamples
 from edge_sdk.tasks.holdout import held_out
 from edge_sdk.tasks.task import Inputs
 from edge_sdk.tasks.training import blank_trainer
@@ -15,7 +16,8 @@ from tests.parties import Federation
 def trained(rows, **settings):
     plan = toy.plan(learning_rate=0.5, **settings)
     trainer = blank_trainer(plan)
-    update, _ = Federation(plan).begin().task.run(Inputs(trainer, toy.examples(rows), plan.weights()), b"seed")
+    examples = ArrayExamples(plan.model, toy.examples(rows))
+    update, _ = Federation(plan).begin().task.run(Inputs(trainer, examples, plan.weights()), b"seed")
     return trainer, update
 
 

@@ -129,7 +129,9 @@ def test_flatc_reads_what_we_write_and_the_reverse(record, tmp_path):
     flatc("--json", "--raw-binary", SCRIPT["SCHEMA"], "--", tmp_path / "ours.bin")
     read = json.loads((tmp_path / "out/ours.json").read_text())
     assert read["body_type"] == type(record).__name__
-    assert read["body"].keys() == {field.name for field in dataclasses.fields(record)}
+    assert read["body"].keys() == {
+        field.name for field in dataclasses.fields(record) if getattr(record, field.name) is not None
+    }
     flatc("--binary", "--force-defaults", SCRIPT["SCHEMA"], tmp_path / "out/ours.json")
     assert decode((tmp_path / "out/ours.bin").read_bytes(), type(record)) == record
 

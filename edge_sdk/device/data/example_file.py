@@ -3,15 +3,20 @@
 import logging
 import math
 import os
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 
 from edge_sdk.arrays import Array
-from edge_sdk.device.data.files import TextEncoder, check_opens, explained, read_until
+from edge_sdk.device.data.files import TextEncoder, check_opens, explained, read_columns, read_until
+from edge_sdk.device.data.source import PathReader, Source
 from edge_sdk.device.data.writing import Ending, HalfWritten
 from edge_sdk.errors import DataError
+from edge_sdk.features.base import Raw
 from edge_sdk.plan import Plan
+from edge_sdk.tasks.examples import ArrayExamples, Examples
 from edge_sdk.training.examples import join_examples
 
 QUIET_SECONDS = 30 * 60
@@ -19,11 +24,15 @@ QUIET_SECONDS = 30 * 60
 QUIET_LOG_SECONDS = 24 * 60 * 60
 """The same, for a file that has been seen to grow."""
 
+_READERS: dict[str, tuple[str, str]] = {}
+"""For each kind of features, the module in this folder and the class of its `PathReader`."""
+_KEPT_READERS = 4
+
 log = logging.getLogger("edgefed.device")
 
 
-class ExampleFile:
-    """A file as a `Client`'s examples. It is read when the plan is known, and again whenever either changes.
+class ExampleFile(Source):
+    """A file or folder as a `Client`'s examples. It is read when the plan is known, and again whenever either changes.
 
     What may be unfinished waits for a later reading. A file of which nothing is finished has no rows.
     """
@@ -34,8 +43,25 @@ class ExampleFile:
         self._size = math.inf
         self._patience = QUIET_SECONDS
         self._is_waiting = self._has_warned = False
-        with suppress(HalfWritten):
-            check_opens(self.path, self._ending())
+        self._readers: dict[bytes, PathReader] = {}
+        if not self.path.is_dir():
+            with suppress(HalfWritten):
+                check_opens(self.path, self._ending())
+
+    def examples(self, plan: Plan) -> Examples:
+        if plan.features is None:
+            return ArrayExamples(plan.model, self.read(plan))
+        reader = self._readers.pop(plan.manifest.sha256, None)
+        if reader is None:
+            module, name = _READERS[type(plan.features).__name__]
+            reader = getattr(import_module(f"{__package__}.{module}"), name)(self.path, plan, self._columns)
+        self._readers[plan.manifest.sha256] = reader
+        if len(self._readers) > _KEPT_READERS:
+            del self._readers[next(iter(self._readers))]
+        return reader.examples()
+
+    def chunks(self, names: Sequence[str]) -> Iterator[Raw]:
+        return read_columns(self.path, names, self._ending())
 
     def read(self, plan: Plan) -> tuple[Array, ...]:
         ending = self._ending()

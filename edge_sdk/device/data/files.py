@@ -21,8 +21,11 @@ from edge_sdk.device.data import tables
 from edge_sdk.device.data.cells import Converter
 from edge_sdk.device.data.names import Request, find
 from edge_sdk.device.data.writing import Ending, HalfWritten, open_unreplaced
-from edge_sdk.errors import DataError
+from edge_sdk.errors import DataError, MissingColumn
+from edge_sdk.features.base import Raw
+from edge_sdk.features.cells import plain_name
 from edge_sdk.plan import Plan
+from edge_sdk.plan.model import Column, Model
 from edge_sdk.training.examples import check_examples, join_examples
 
 MAX_BYTES = 4 << 30
@@ -93,12 +96,21 @@ def read_until(
         return Dataset(join_examples(plan.model, pieces), np.array(owners) if owner else None)
 
 
+def read_columns(path: Path, names: Sequence[str], ending: Ending) -> Iterator[Raw]:
+    model = Model((), tuple(Column(name, (), "float32") for name in names), (), 1, "sgd", 0.0)
+    request = Request(model, {plain_name(name): [name] for name in names}, None, text=False)
+    with explained(path), _open_table(path, request, ending) as table:
+        while rows := list(itertools.islice(table.rows, _CHUNK_CELLS // len(names) + 1)):
+            places = zip(names, table.layout.sources, strict=True)
+            yield {name: [cells[place] for _, cells in rows] for name, (place,) in places}
+
+
 @contextmanager
 def explained(path: Path) -> Iterator[None]:
     try:
         yield
-    except HalfWritten as error:
-        raise HalfWritten(f"{path}: {error}") from None
+    except (HalfWritten, MissingColumn) as error:
+        raise type(error)(f"{path}: {error}") from None
     except DataError as error:
         raise DataError(f"{path}: {error}") from None
     except UnicodeDecodeError:

@@ -7,7 +7,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from edge_sdk.errors import DataError
+from edge_sdk.errors import DataError, MissingColumn
+from edge_sdk.features.cells import plain_name as plain
 from edge_sdk.plan.model import Column, Model
 
 _NUMBERED = re.compile(r"(.*?)[ _.\[(]*(\d{1,9})[\])]?")
@@ -88,7 +89,7 @@ class Request:
             elif len(fitting) == 1:
                 found[column.name] = _in_order(*fitting[0])
         if missing := [column for column in missing if column.name not in found]:
-            raise DataError(self._advice(missing[0], names, kind))
+            raise MissingColumn(self._advice(missing[0], names, kind))
         return [found[column.name] for column in self.model.columns]
 
     def _advice(self, column: Column, names: Sequence[str], kind: str) -> str:
@@ -100,18 +101,13 @@ class Request:
         )
 
 
-def plain(name: str) -> str:
-    """A name without what differs between typists: case, spaces and the mark of a comment."""
-    return "_".join(name.strip().lstrip("#").strip("\"' ").casefold().replace("-", " ").split())
-
-
 def find(names: Sequence[str], name: str, kind: str = "column") -> int:
     wanted = plain(name)
     places = [index for index, other in enumerate(names) if plain(other) == wanted]
     if len(places) > 1:
         raise DataError(f"it has {len(places)} {kind}s named {name!r}")
     if not places:
-        raise DataError(f"it has no {kind} {name!r}, only {_listed(names)}")
+        raise MissingColumn(f"it has no {kind} {name!r}, only {_listed(names)}")
     return places[0]
 
 

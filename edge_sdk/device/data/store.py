@@ -14,11 +14,14 @@ from typing import Any, TypeVar
 import numpy as np
 
 from edge_sdk.arrays import Array
+from edge_sdk.device.data.source import Source, pick_columns
 from edge_sdk.device.state import clock
 from edge_sdk.device.state.files import EXAMPLES, has_opted_out, shred
 from edge_sdk.errors import DataError, RowError, StateError
+from edge_sdk.features.base import Raw
 from edge_sdk.plan import Plan
 from edge_sdk.plan.model import Model
+from edge_sdk.tasks.examples import ArrayExamples, Examples
 from edge_sdk.training.examples import check_examples, join_examples
 from edge_sdk.training.scale import ScaleError
 
@@ -44,7 +47,7 @@ _SCHEMA = (
 log = logging.getLogger("edgefed.device")
 
 
-class ExampleStore:
+class ExampleStore(Source):
     """The examples in a state folder. Nothing is created until the first one arrives.
 
     Examples older than `max_age_days` are erased, and so are the oldest beyond `max_bytes`. A limit that is given is
@@ -130,6 +133,14 @@ class ExampleStore:
                 log.warning("%s", problem)
         self.problem = problem
         return join_examples(model, pieces)
+
+    def examples(self, plan: Plan) -> Examples:
+        return ArrayExamples(plan.model, self.read(plan))
+
+    def chunks(self, names: Sequence[str]) -> Iterator[Raw]:
+        for fields, content in self._runs():
+            rows = np.frombuffer(content, _row_type(fields))
+            yield pick_columns({name: rows[name] for name in rows.dtype.names or ()}, names)
 
     def __len__(self) -> int:
         return self._select("count(*)", lambda cursor: cursor.fetchone()[0]) or 0

@@ -8,9 +8,10 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from edge_sdk.device.data.names import Request, RowPlaces, find, plain
+from edge_sdk.device.data.names import Request, RowPlaces, find
 from edge_sdk.device.data.writing import Ending, HalfWritten
 from edge_sdk.errors import DataError
+from edge_sdk.features.cells import plain_name as plain
 from edge_sdk.plan.model import Column, Model
 
 Row = tuple[int, Sequence[Any]]

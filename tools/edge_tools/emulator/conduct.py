@@ -12,6 +12,7 @@ from edge_sdk.arrays import Array, Weights
 from edge_sdk.device.outcome import Outcome
 from edge_sdk.keystream import Keystream
 from edge_sdk.secure_sum.ring import Vector
+from edge_sdk.tasks.examples import ArrayExamples
 from edge_sdk.tasks.task import Inputs
 from edge_sdk.tasks.training import TrainingTask, train
 from edge_sdk.training import Trainer
@@ -44,7 +45,9 @@ class Conduct:
         rng: np.random.Generator,
     ) -> Update:
         """`weights` are the round's. Other devices share them, so they must not be changed."""
-        return train(Inputs(trainer, examples, weights), announcement.learning_rate, rng)
+        return train(
+            Inputs(trainer, ArrayExamples(trainer.plan.model, examples), weights), announcement.learning_rate, rng
+        )
 
     def encode(self, path: UpdatePath, update: Update, stream: Keystream) -> Vector:
         """The integers that are then masked. Clipping happens here."""

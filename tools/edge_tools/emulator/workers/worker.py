@@ -23,6 +23,7 @@ from edge_sdk.secure_sum.ring import Vector
 from edge_sdk.secure_sum.schemes import scheme_of
 from edge_sdk.tasks import Announcement, task_of
 from edge_sdk.tasks.download import read_model
+from edge_sdk.tasks.examples import ArrayExamples
 from edge_sdk.tasks.task import Inputs
 from edge_sdk.tasks.training import TrainingTask, blank_trainer
 from edge_sdk.threads import single_threaded
@@ -115,7 +116,8 @@ class _ConductedTraining(TrainingTask):
     conduct: Conduct
 
     def compute(self, inputs: Inputs, rng: np.random.Generator) -> Update:
-        return self.conduct.train(inputs.trainer, inputs.examples, self.announcement.version, inputs.weights, rng)
+        arrays = inputs.examples.take(np.arange(len(inputs.examples)))
+        return self.conduct.train(inputs.trainer, arrays, self.announcement.version, inputs.weights, rng)
 
     def encode(self, update: Update, stream: Keystream) -> Vector:
         return self.conduct.encode(self.path, update, stream)
@@ -168,7 +170,8 @@ class Worker:
         if self._local:
             trainer.load(unpack_tensors(self._local, start.local or self._plan.part(LOCAL_WEIGHTS)))
         rows = np.frombuffer(start.rows, np.int64)
-        examples = as_arrays(start.examples, payloads) or [array.take(rows, 0) for array in self._pool]
+        arrays = as_arrays(start.examples, payloads) or [array.take(rows, 0) for array in self._pool]
+        examples = ArrayExamples(self._plan.model, arrays)
         if device in self._conduct and isinstance(task, TrainingTask):
             task = _ConductedTraining(task.manifest, task.announcement, self._selection)
             task.conduct = self._conduct[device]

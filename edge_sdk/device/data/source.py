@@ -1,0 +1,84 @@
+"""Where a device's data is, before any plan says what to make of it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Protocol
+
+from edge_sdk.device.data.names import find
+from edge_sdk.errors import DataError, MissingColumn
+from edge_sdk.features.base import Raw
+from edge_sdk.plan import Plan
+from edge_sdk.tasks.examples import ArrayExamples, Examples
+from edge_sdk.training.examples import check_examples
+
+
+class Source(ABC):
+    """Both methods raise `MissingColumn` for what the source lacks. Any other `DataError` may depend on its values."""
+
+    @abstractmethod
+    def examples(self, plan: Plan) -> Examples:
+        """What it holds now, for this plan."""
+
+    @abstractmethod
+    def chunks(self, names: Sequence[str]) -> Iterator[Raw]:
+        """The raw cells of these columns under these names, some thousands of rows at a time."""
+
+
+class PathReader(Protocol):
+    """Reads a file or folder for one kind of features. It lasts from round to round, so it may keep an index."""
+
+    def __init__(self, path: Path, plan: Plan, columns: str) -> None:
+        """`columns` is the owner's `--columns`."""
+
+    def examples(self) -> Examples:
+        """What the path holds now."""
+
+
+class GivenArrays(Source):
+    """One array for each of the model's inputs and targets, or an object whose `read(plan)` returns those."""
+
+    def __init__(self, given: Any) -> None:
+        self._given = given
+
+    def examples(self, plan: Plan) -> Examples:
+        arrays = self._given.read(plan) if hasattr(self._given, "read") else self._given
+        return ArrayExamples(plan.model, check_examples(plan.model, arrays))
+
+    def chunks(self, names: Sequence[str]) -> Iterator[Raw]:
+        raise MissingColumn(f"this device's examples are arrays without names, so they have no column {names[0]!r}")
+
+
+class GivenColumns(Source):
+    """Raw columns by name, in a dict or a data frame."""
+
+    def __init__(self, given: Any) -> None:
+        self._given = given
+
+    def examples(self, plan: Plan) -> Examples:
+        features = plan.features
+        raw = pick_columns(self._given, features.reads if features else [column.name for column in plan.model.columns])
+        if features:
+            arrays, faults = features.prepare(raw)
+        else:
+            arrays, faults = check_examples(plan.model, list(raw.values())), {}
+        examples = ArrayExamples(plan.model, arrays, features)
+        examples.columns = frozenset(raw)
+        for row, fault in faults.items():
+            examples.skipped.add(f"row {row}: {fault}")
+        return examples
+
+    def chunks(self, names: Sequence[str]) -> Iterator[Raw]:
+        yield pick_columns(self._given, names)
+
+
+def pick_columns(given: Mapping[str, Any], names: Sequence[str]) -> Raw:
+    """From a dict or a data frame, whose names may be spelt in another case."""
+    keys = list(given)
+    raw = {}
+    for name in names:
+        column = given[keys[find(list(map(str, keys)), name)]]
+        raw[name] = column.to_numpy() if hasattr(column, "to_numpy") else column
+    if len(counts := set(map(len, raw.values()))) > 1:
+        raise DataError(f"the columns differ in their numbers of rows: {sorted(counts)}")
+    return raw
