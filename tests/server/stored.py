@@ -15,8 +15,8 @@ from edge_server.rounds import Checkpoint, Result, RoundReport
 from edge_server.storage import Store, tables
 
 ADDED_SINCE_FIRST_REVISION = {
-    "plans": ("doing", "begun", "unaccounted", "files"),
-    "releases": ("accuracy_interval",),
+    "plans": ("doing", "begun", "unaccounted", "files", "rewinds"),
+    "releases": ("accuracy_interval", "withdrawn"),
     "invites": ("terms",),
 }
 
@@ -35,16 +35,16 @@ def enrol(folder):
     return key
 
 
-def train(folder, rounds=1, memory=None, **figures):
+def train(folder, rounds=1, memory=None, contributors=(), plan=None, **figures):
     """Commit rounds of a bare plan. After round N, every weight is N."""
     with closing(Store(folder)) as store:
-        lease = store.plans.acquire(store.plans.head().name, "here", 0, force=True)
+        lease = store.plans.acquire(store.plans.head(plan).name, "here", 0, force=True)
         store.history.sweep(lease)
         for _ in range(rounds):
-            number = store.plans.head().round + 1
+            number = store.plans.head(plan).round + 1
             report = dataclasses.replace(RoundReport(number, None, 0.0, 1.0, 3, 3, 3), **figures)
             checkpoint = Checkpoint(number, np.full(100, number, np.float32), {}, 1.0, 1.0, memory or {})
-            result = Result(report, checkpoint if report.committed else None, frozenset())
+            result = Result(report, checkpoint if report.committed else None, frozenset(contributors))
             store.history.commit(lease, os.urandom(16), result, 100)
 
 
@@ -65,6 +65,7 @@ def to_first_revision(folder):
         for table, columns in ADDED_SINCE_FIRST_REVISION.items():
             for column in columns:
                 connection.execute(text(f"ALTER TABLE {table} DROP COLUMN {column}"))
+        connection.execute(text("DROP TABLE contributions"))
         connection.execute(text("UPDATE alembic_version SET version_num = '1'"))
 
 

@@ -36,13 +36,14 @@ class StoredCheckpoint:
     memory: Arrays
     origin: bytes
     """What made it. No two share a blob, so deleting one can never harm another."""
+    rewinds: int = 0
+    """How often its plan had been rewound. It tells what a rewind has discarded from what a database has lost."""
 
 
-def to_bytes(checkpoint: Checkpoint, origin: bytes) -> bytes:
+def to_bytes(checkpoint: Checkpoint, origin: bytes, rewinds: int = 0) -> bytes:
     shared, buffers, memory = checkpoint.shared.tobytes(), Arrays.of(checkpoint.buffers), Arrays.of(checkpoint.memory)
-    return encode(
-        StoredCheckpoint(checkpoint.round, shared, buffers, checkpoint.clip_norm, checkpoint.weight_cap, memory, origin)
-    )
+    bounds = checkpoint.clip_norm, checkpoint.weight_cap
+    return encode(StoredCheckpoint(checkpoint.round, shared, buffers, *bounds, memory, origin, rewinds))
 
 
 def from_bytes(data: bytes) -> Checkpoint:

@@ -7,22 +7,24 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from sqlalchemy import bindparam, delete, insert, select, update
+from sqlalchemy import Connection, bindparam, delete, func, insert, select, update
 
 from edge_sdk.errors import StateError
 from edge_sdk.files import PARTIAL_SUFFIX
 from edge_server.errors import StorageError
 from edge_server.rounds import Checkpoint, Result
-from edge_server.storage import checkpoint_format
+from edge_server.storage import checkpoint_format, contributions
 from edge_server.storage.blobs import Blobs
 from edge_server.storage.checkpoint_format import plan_key, shelf
 from edge_server.storage.database import Database
 from edge_server.storage.plans import Lease, change, lock, lock_owned
-from edge_server.storage.progress import Progress
+from edge_server.storage.progress import DISCARDED, Progress
 from edge_server.storage.tables import attempts, checkpoints, devices
 
 LAST_KEPT = 5
 MILESTONES = 10
+MOST_KEPT_FOR_ERASURE = 100
+BYTES_KEPT_FOR_ERASURE = 1 << 30
 _SET_ASIDE = "set-aside"
 
 Figures = dict[str, Any]
@@ -70,7 +72,8 @@ class History:
         plan, report, pruned = lease.plan, result.report, []
         figures, of_plan = dataclasses.asdict(report), checkpoints.c.plan == plan
         if result.checkpoint:
-            blob = self._blobs.put(shelf(plan), checkpoint_format.to_bytes(result.checkpoint, attempt))
+            stored = checkpoint_format.to_bytes(result.checkpoint, attempt, lease.rewinds)
+            blob = self._blobs.put(shelf(plan), stored)
         with self._database.write() as connection:
             row = lock_owned(connection, lease)
             if connection.scalar(select(attempts.c.id).where(attempts.c.attempt == attempt)):
@@ -85,6 +88,8 @@ class History:
                 started_from = of_plan & (checkpoints.c.round == row.round)
                 connection.execute(update(checkpoints).where(started_from).values(evaluation=figures))
             if result.checkpoint:
+                if contributions.record(connection, plan, report.round, result.contributors):
+                    _keep_for_erasure(connection, plan, row.round, len(stored))
                 milestone = report.round % max(10, math.ceil(planned_rounds / MILESTONES)) == 0
                 connection.execute(insert(checkpoints).values(plan=plan, round=report.round, blob=blob, kept=milestone))
                 old = of_plan & (checkpoints.c.round <= report.round - LAST_KEPT) & ~checkpoints.c.kept
@@ -101,7 +106,7 @@ class History:
         with self._database.write() as connection:
             committed = lock_owned(connection, lease).round
         # Before the first round, a command may be about to commit a new first checkpoint.
-        replaced = [blob for blob, number in strays.items() if committed and number <= committed]
+        replaced = [blob for blob, number in strays.items() if number <= (committed or DISCARDED)]
         self._uncommitted[plan] = [blob for blob, number in strays.items() if number > committed]
         if self._progress.note(plan_key(plan)) is None:  # A crash then looks like a database that is a round behind.
             for blob in self._uncommitted[plan]:
@@ -124,7 +129,13 @@ class History:
         if round is not None and round not in blobs:
             rounds = ", ".join(map(str, sorted(blobs)))
             raise StateError(f"there is no checkpoint of round {round}; these rounds have one: {rounds}")
-        return checkpoint_format.from_bytes(self._blobs.get(shelf(plan), blobs[max(blobs) if round is None else round]))
+        number = max(blobs) if round is None else round
+        try:
+            return checkpoint_format.from_bytes(self._blobs.get(shelf(plan), blobs[number]))
+        except StorageError as error:
+            earlier = max((other for other in blobs if other < number), default=0)
+            advice = f", or go back with `edgefed rewind --round {earlier}`" if number == max(blobs) else ""
+            raise StorageError(f"{error}{advice}") from None
 
     def latest(self, plan: str, count: int) -> list[Figures]:
         """The last attempts, newest first."""
@@ -135,3 +146,11 @@ class History:
         """The reports of those of these rounds that are committed, in order."""
         wanted = (attempts.c.plan == plan) & attempts.c.committed.is_(True) & attempts.c.round.in_(numbers)
         return self._database.column(select(attempts.c.report).where(wanted).order_by(attempts.c.round))
+
+
+def _keep_for_erasure(connection: Connection, plan: str, number: int, size: int) -> None:
+    """Keep the checkpoint before a device's first round while there is room. In a large fleet, that is every one."""
+    of_plan = checkpoints.c.plan == plan
+    kept = connection.execute(select(func.count()).where(of_plan, checkpoints.c.kept)).scalar_one()
+    if number == 0 or kept < min(MOST_KEPT_FOR_ERASURE, BYTES_KEPT_FOR_ERASURE // size):
+        connection.execute(update(checkpoints).where(of_plan, checkpoints.c.round == number).values(kept=True))

@@ -53,6 +53,8 @@ class Head:
 class Lease:
     plan: str
     fence: int
+    rewinds: int = 0
+    """How often the plan had been rewound when the lease began. A rewind ends every lease."""
 
 
 def lock(connection: Connection, plan: str) -> Row[Any]:
@@ -186,7 +188,7 @@ class Plans:
             if row.lease_until > now and not force:
                 return None
             change(connection, name, fence=row.fence + 1, owner=owner, lease_until=now + seconds, **STARTING_COLUMNS)
-        return Lease(name, row.fence + 1)
+        return Lease(name, row.fence + 1, row.rewinds)
 
     def renew(self, lease: Lease, seconds: float) -> None:
         """Let the lease run for `seconds` from now; 0 gives it up."""

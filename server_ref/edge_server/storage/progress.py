@@ -2,7 +2,7 @@
 
 After each change to a plan is committed, a note of how far the plan has come is stored with the blobs. A note is never
 ahead of its database, and a checkpoint at most one round, as after a crash. Anything more shows that the database is
-an older copy, or a new and empty one.
+an older copy, or a new and empty one. Only a rewind takes a plan back, and both kinds of file say how many came before.
 """
 
 import re
@@ -17,14 +17,15 @@ from sqlalchemy import Row, select
 from edge_sdk.wire.codec import decode, encode
 from edge_sdk.wire.records import root
 from edge_server.errors import OutdatedDatabase, StorageError
-from edge_server.storage import checkpoint_format
 from edge_server.storage.blobs import Blobs
-from edge_server.storage.checkpoint_format import CHECKPOINTS, plan_key
+from edge_server.storage.checkpoint_format import CHECKPOINTS, StoredCheckpoint, plan_key
 from edge_server.storage.database import Database
 from edge_server.storage.plans import State, lock
 from edge_server.storage.tables import checkpoints, plans, releases
 
 _NOTES = "progress"
+DISCARDED = -1
+"""In the place of the round of a checkpoint that a rewind has undone."""
 
 
 @root(55)
@@ -42,10 +43,13 @@ class ProgressNote:
     unaccounted: bool
     release: bytes
     """The newest `SignedRelease`, or nothing."""
+    rewinds: int = 0
 
     def is_ahead_of(self, row: Row[Any] | None) -> bool:
-        rising = ("revision", "round", "most_participations", "begun")
-        return row is None or any(getattr(self, name) > getattr(row, name) for name in rising)
+        if row is None or (self.rewinds, self.round) > (row.rewinds, row.round):
+            return True
+        rising = ("revision", "most_participations", "begun")
+        return any(getattr(self, name) > getattr(row, name) for name in rising)
 
 
 def outdated(folder: Path, fault: str) -> OutdatedDatabase:
@@ -92,6 +96,7 @@ class Progress:
                 begun=row.begun,
                 unaccounted=row.unaccounted,
                 release=connection.scalar(newest.limit(1)) or b"",
+                rewinds=row.rewinds,
             )
             if note != earlier:
                 self._blobs.put_note(_NOTES, plan_key(plan), encode(note))
@@ -102,8 +107,8 @@ class Progress:
         note, names = self.note(key), self._blobs.names(f"{CHECKPOINTS}/{key}")
         row = self.row(key)
         known = {blob.hex() for blob in self._database.column(select(checkpoints.c.blob))}
-        strays = self.rounds(key, set(names) - known)
-        newest = max(strays.values(), default=0)
+        strays = self.rounds(key, set(names) - known, row.rewinds if row else 0)
+        newest = max([0, *strays.values()])
         if row is None and newest:
             raise outdated(self._folder, f"does not know a plan whose checkpoints reach round {newest}")
         if row and newest > row.round + 1:
@@ -111,12 +116,17 @@ class Progress:
         self._check_note(note, row)
         return strays
 
-    def rounds(self, key: str, names: Iterable[str]) -> dict[bytes, int]:
-        """The round of each of these checkpoints that is intact, by its hash."""
+    def rounds(self, key: str, names: Iterable[str], rewinds: int, standing: int = 0) -> dict[bytes, int]:
+        """The round of each of these checkpoints that is intact, by its hash.
+
+        Those past round `standing` are `DISCARDED` if they are from before the last of the plan's `rewinds`.
+        """
         found = {}
         for sha256 in (bytes.fromhex(name) for name in names if re.fullmatch("[0-9a-f]{64}", name)):
             with suppress(StorageError):
-                found[sha256] = checkpoint_format.from_bytes(self._blobs.get(f"{CHECKPOINTS}/{key}", sha256)).round
+                stored = decode(self._blobs.get(f"{CHECKPOINTS}/{key}", sha256), StoredCheckpoint)
+                undone = stored.rewinds < rewinds and stored.round > standing
+                found[sha256] = DISCARDED if undone else stored.round
         return found
 
     def _check_note(self, note: ProgressNote | None, row: Row[Any] | None) -> None:

@@ -14,14 +14,14 @@ from edge_sdk.wire.codec import decode
 from edge_sdk.wire.messages import SignedRelease
 from edge_server.errors import OutdatedDatabase
 from edge_server.rounds import Checkpoint
-from edge_server.storage import checkpoint_format, terms
+from edge_server.storage import checkpoint_format, contributions, terms
 from edge_server.storage.blobs import PARTS
 from edge_server.storage.checkpoint_format import CHECKPOINTS, plan_key, shelf
 from edge_server.storage.plans import STARTING_COLUMNS, change, insert_plan, lock
-from edge_server.storage.progress import ProgressNote
+from edge_server.storage.progress import DISCARDED, ProgressNote
 from edge_server.storage.settings_change import PlanFiles
 from edge_server.storage.store import Store
-from edge_server.storage.tables import checkpoints, devices, invites
+from edge_server.storage.tables import attempts, checkpoints, devices, invites
 
 
 @dataclass(frozen=True)
@@ -89,11 +89,12 @@ def _is_outdated(store: Store, key: str) -> bool:
 
 def _remains(store: Store, key: str) -> Remains:
     row, note = store.progress.row(key), store.progress.note(key)
-    rounds = store.progress.rounds(key, store.blobs.names(f"{CHECKPOINTS}/{key}"))
-    blobs = {number: blob for blob, number in rounds.items()}
+    latest = max(((record.rewinds, record.round) for record in (row, note) if record), default=(0, 0))
+    rounds = store.progress.rounds(key, store.blobs.names(f"{CHECKPOINTS}/{key}"), *latest)
+    blobs = {number: blob for blob, number in rounds.items() if number != DISCARDED}
     if note and note.checkpoint in rounds:  # A crash may have left another of the same round.
         blobs[note.round] = note.checkpoint
-    if max(blobs, default=-1) < (row.round if row else 0):
+    if max(blobs, default=-1) < (row.round if row and row.rewinds == latest[0] else 0):
         raise StateError(f"the latest blobs in {CHECKPOINTS}/{key} are missing or damaged: restore them from a backup")
     return Remains(row, note, blobs)
 
@@ -131,6 +132,7 @@ def _restore(store: Store, manifest: Manifest, remains: Remains) -> None:
             state=note.state if note else row.state,
             revision=remains.most("revision") + 1,
             round=remains.round,
+            rewinds=remains.most("rewinds"),
             most_participations=spent,
             begun=bool(remains.round or remains.most("begun")),
             unaccounted=bool(unaccounted or remains.most("unaccounted")),
@@ -139,6 +141,12 @@ def _restore(store: Store, manifest: Manifest, remains: Remains) -> None:
             lease_until=0,
         )
         _list_checkpoints(connection, plan, remains.blobs)
+        # After a rewind that the database does not know of, any round may have been run anew.
+        known = row.round if row.rewinds == remains.most("rewinds") else 0
+        if known < max(row.round, remains.round):
+            connection.execute(delete(attempts).where(attempts.c.plan == plan, attempts.c.round > known + bool(known)))
+            contributions.undo(connection, plan, known)
+            contributions.presume_everyone(connection, plan, known + 1)
         # They may have been used or revoked since.
         connection.execute(update(invites).where(terms.is_open(plan)).values(revoked=True))
         if spent:

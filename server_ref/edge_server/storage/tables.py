@@ -45,6 +45,7 @@ plans = Table(
     Column("begun", Boolean, nullable=False, server_default=false()),
     Column("unaccounted", Boolean, nullable=False, server_default=false()),
     Column("files", JSON, nullable=False, server_default="{}"),
+    Column("rewinds", Integer, nullable=False, server_default="0"),
 )
 
 attempts = Table(
@@ -83,6 +84,17 @@ releases = Table(
     Column("previous", Integer),
     Column("restores", Integer),
     Column("accuracy_interval", JSON(none_as_null=True)),
+    Column("withdrawn", Boolean, nullable=False, server_default=false()),
+)
+
+contributions = Table(
+    "contributions",
+    metadata,
+    Column("plan", String, ForeignKey("plans.name"), primary_key=True),
+    Column("device", LargeBinary, primary_key=True),
+    Column("first_round", Integer, nullable=False),
+    Column("count", Integer, nullable=False),
+    Index("contributions_by_device", "device"),
 )
 
 invites = Table(
