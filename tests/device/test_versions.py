@@ -17,7 +17,7 @@ from tests.processes import assert_one_line, run
 from tests.server.helpers import TLS, RawDevice, invite, status
 
 NEWER_PLANS = """
-import dataclasses, edge_sdk.plan.manifest as manifest, edge_sdk.wire.records as records, edge_server.rounds.coordinator
+import dataclasses, edge_sdk.plan.manifest as manifest, edge_sdk.wire.records as records, edge_server.rounds.base
 import edge_sdk.wire.codec as codec, edge_sdk.wire.messages as m, hashlib
 Newer = dataclasses.make_dataclass("Newer", [("more", int, 1)], bases=(manifest.Manifest,), frozen=True)
 records.TAGS[Newer] = records.TAGS[manifest.Manifest]
@@ -25,7 +25,7 @@ def make_offer(known, publisher):
     encoded = codec.encode(Newer(known.name, known.model, known.settings, known.parts))
     return m.Offer(encoded, publisher.sign("plan", hashlib.sha256(encoded).digest()))
 import edge_server.http.routes
-edge_server.rounds.coordinator.make_offer = edge_server.http.routes.make_offer = make_offer
+edge_server.rounds.base.make_offer = edge_server.http.routes.make_offer = make_offer
 """
 
 

@@ -1,4 +1,4 @@
-"""Rounds, with no I/O: events and the time go in, and effects come out. `coordinator` is the place to start."""
+"""Rounds, with no I/O: events and the time go in, and effects come out. Start with `base` and `coordinator`."""
 
 from edge_server.rounds.checkpoint import Checkpoint
 from edge_server.rounds.closing import Close

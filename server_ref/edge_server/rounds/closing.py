@@ -38,7 +38,7 @@ class Close:
 
     def open(self, strategy: Strategy) -> Result:
         """The heavy part, which is safe in another thread. Call it once."""
-        bounds = self.checkpoint.bounds(self.manifest)
+        bounds = self.publication.bounds
         try:
             means, contributors = self._means()
             tally, checkpoint = combine_tallies([mean.tally for mean in means]), None
@@ -48,8 +48,8 @@ class Close:
                 delta = means[0].delta
                 if len(means) > 1:
                     delta = strategy.combine(np.stack([mean.delta for mean in means]), self.manifest.settings)
-                mean, selection = Mean(delta.astype(np.float32, copy=False), tally), self.publication.selection
-                checkpoint = next_checkpoint(self.manifest, self.checkpoint, mean, selection, strategy)
+                mean = Mean(delta.astype(np.float32, copy=False), tally)
+                checkpoint = next_checkpoint(self.manifest, self.checkpoint, mean, self.publication, strategy)
         except Overflow as overflow:
             return self._repeated(overflow.tally, str(overflow))
         except Abandoned as error:
@@ -74,5 +74,5 @@ class Close:
         return means, frozenset(contributors)
 
     def _repeated(self, tally: Tally, reason: str) -> Result:
-        bounds = self.checkpoint.bounds(self.manifest).corrected(self.manifest, tally)
+        bounds = self.publication.bounds.corrected(self.manifest, tally)
         return Result(dataclasses.replace(self.report, abandoned=reason), rescaled=self.checkpoint.with_bounds(bounds))

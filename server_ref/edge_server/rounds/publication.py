@@ -11,6 +11,7 @@ from edge_sdk.tasks.announcement import version_hash
 from edge_sdk.tasks.download import write_model
 from edge_sdk.wire import messages as m
 from edge_sdk.wire.part import Part
+from edge_server.rounds.bounds import Bounds
 from edge_server.rounds.checkpoint import Checkpoint
 from edge_server.rounds.coordinates import select
 
@@ -23,6 +24,7 @@ class Publication:
     task: Task
     secret: bytes
     """All that is random about the attempt follows from it."""
+    bounds: Bounds
 
     @property
     def evaluates(self) -> bool:
@@ -50,7 +52,7 @@ def publish(
         bounds.device_limit * manifest.settings.group_size,
     )
     announcement = Announcement.sign(version, context, publisher)
-    return Publication(announcement, model, selection, task_of(manifest, announcement, selection), secret)
+    return Publication(announcement, model, selection, task_of(manifest, announcement, selection), secret, bounds)
 
 
 def make_offer(manifest: Manifest, publisher: Signer) -> m.Offer:

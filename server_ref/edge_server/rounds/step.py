@@ -5,7 +5,6 @@ import math
 import numpy as np
 
 from edge_sdk.aggregate.path import Mean
-from edge_sdk.arrays import Array
 from edge_sdk.plan import Manifest
 from edge_sdk.secure_sum.rules import Abandoned
 from edge_sdk.tasks.buffers import from_mean
@@ -13,17 +12,18 @@ from edge_server.rounds.bounds import weight_scale
 from edge_server.rounds.checkpoint import Checkpoint
 from edge_server.rounds.coordinates import spread
 from edge_server.rounds.damping import damp_outlier
+from edge_server.rounds.publication import Publication
 from edge_server.strategies import OpenedRound, Strategy
 
 
 def next_checkpoint(
-    manifest: Manifest, last: Checkpoint, mean: Mean, selection: Array | None, strategy: Strategy
+    manifest: Manifest, last: Checkpoint, mean: Mean, publication: Publication, strategy: Strategy
 ) -> Checkpoint:
     settings, number, tally = manifest.settings, last.round + 1, mean.tally
     rate = strategy.rate(settings, number)
     with np.errstate(over="ignore", invalid="ignore"):
         damped, lengths = damp_outlier(manifest, mean, last.memory)
-        update, coordinates = spread(len(last.shared), selection, damped, last.memory)
+        update, coordinates = spread(len(last.shared), publication.selection, damped, last.memory)
         opened = OpenedRound(number, last.shared, update, last.state_of(strategy.name), rate, settings)
         step, state = strategy.step(opened)
         if decay := settings.server.server_weight_decay:
@@ -35,6 +35,6 @@ def next_checkpoint(
     buffers = last.buffers
     if len(tally.buffers):  # Under noise no buffer leaves a device.
         buffers = from_mean(manifest.model, buffers, tally.buffers, math.inf if settings.exact else tally.most_drift)
-    bounds = last.bounds(manifest).next(manifest, number + 1, tally, float(scale))
+    bounds = publication.bounds.next(manifest, number + 1, tally, float(scale))
     memory = coordinates | lengths | bounds.memory | {"scale": scale} | Checkpoint.labelled(strategy.name, state)
     return Checkpoint(number, shared, buffers, bounds.clip_norm, bounds.weight_cap, memory)

@@ -90,8 +90,7 @@ class PlanRunner:
 
     def model(self, sha256: bytes) -> bytes | None:
         """The running round's model, which is offered no longer than that."""
-        publication = self.coordinator.publication
-        return publication.model if publication and publication.announcement.version.model.sha256 == sha256 else None
+        return self.coordinator.model(sha256)
 
     def tell(self, *events: Event) -> None:
         """Pass events to the coordinator, and carry out its effects."""
@@ -179,7 +178,7 @@ class PlanRunner:
         attempt = close.publication.announcement.context.attempt
         await self._insist(self._history.commit, self._lease, attempt, result, self._rounds.rounds)
         self._log(result.report)
-        self.uploads.clear()
+        self.uploads.clear(keep=self.coordinator.awaits_upload)
         self.tell(Stored(result))
         if result.report.committed:
             try:

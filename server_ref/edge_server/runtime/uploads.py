@@ -119,6 +119,6 @@ class PartialUploads:
             if upload.body.moved_at < oldest:
                 upload.body.close()
 
-    def clear(self) -> None:
-        while self._by_device:
-            self._by_device.popitem()[1].body.close()
+    def clear(self, keep: Callable[[bytes], bool] = lambda device: False) -> None:
+        for device in [device for device in self._by_device if not keep(device)]:
+            self._by_device.pop(device).body.close()
