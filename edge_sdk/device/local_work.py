@@ -1,5 +1,6 @@
 """What a real device computes with under one plan: its parts, its examples, a trainer and the local parameters."""
 
+import logging
 import os
 from collections.abc import Callable, Mapping
 
@@ -19,9 +20,12 @@ from edge_sdk.tasks import Announcement, task_of
 from edge_sdk.tasks.download import read_model
 from edge_sdk.tasks.examples import Examples
 from edge_sdk.tasks.task import Inputs
+from edge_sdk.tasks.time_limit import TimeLimit
 from edge_sdk.tasks.training import blank_trainer
 from edge_sdk.training import Trainer
 from edge_sdk.training.runner import Graph, OnnxRunner, Runner
+
+log = logging.getLogger("edgefed.device")
 
 
 class LocalWork:
@@ -45,7 +49,7 @@ class LocalWork:
         self._trainer = blank_trainer(plan, threads, _Stoppable(runner, self._check_interrupted))
         return examples
 
-    def contribute(self, examples: Examples, announcement: Announcement, model: bytes) -> Steps:
+    def contribute(self, examples: Examples, announcement: Announcement, model: bytes, limit: TimeLimit) -> Steps:
         """The round's model lives only inside this call, and is never written to disk.
 
         Local parameters start from their stored values, so a round that is cut short leaves no mark on them.
@@ -57,7 +61,10 @@ class LocalWork:
         if has_local := bool(plan.model.having("local")):
             with task.hiding_failure():
                 trainer.load(load_local(self._folder.path, plan.model) or plan.weights(LOCAL_WEIGHTS))
-        update, vector = task.run(Inputs(trainer, examples, weights, self._check_interrupted), os.urandom(32))
+        update, vector = task.run(Inputs(trainer, examples, weights, self._check_interrupted, limit), os.urandom(32))
+        if limit.reached:
+            used = f", having used {update.examples:,} examples" if update.examples else ""
+            log.info("round %d: stopped early%s: %s", announcement.version.round, used, limit.explanation)
         if has_local and update.trained:
             with task.hiding_failure():
                 save_local(self._folder.path, plan.model, trainer.weights())

@@ -1,5 +1,6 @@
 """One visit to the server: a thread, at low priority, that carries out the participant's effects."""
 
+import math
 import os
 import sys
 import threading
@@ -18,6 +19,7 @@ from edge_sdk.plan import Manifest
 from edge_sdk.secure_sum.plain import Steps
 from edge_sdk.tasks import Announcement
 from edge_sdk.tasks.examples import Examples
+from edge_sdk.tasks.time_limit import TimeLimit
 from edge_sdk.threads import single_threaded
 from edge_sdk.wire import messages as m
 
@@ -96,6 +98,7 @@ class Visit(Errand):
         self._attempt, self._downloaded = b"", 0
         self._heard, self._held = 0.0, False
         self._beating: threading.Thread | None = None
+        self._time_limit, self._training_since = TimeLimit(), math.inf
         work.interrupted = False
 
     def run(self) -> Outcome:
@@ -125,9 +128,11 @@ class Visit(Errand):
                 return self._fetch(announcement)
             case Compute(announcement, model):
                 assert self._examples is not None
+                self._training_since = time.monotonic()
+                self._time_limit.start()
                 with single_threaded():
-                    self._steps = self._work.contribute(self._examples, announcement, model)
-                self.stage = Stage.SENDING
+                    self._steps = self._work.contribute(self._examples, announcement, model, self._time_limit)
+                self.stage, self._training_since = Stage.SENDING, math.inf
                 return next(self._steps)
             case Respond(instruction):
                 assert self._steps
@@ -179,7 +184,9 @@ class Visit(Errand):
         """Send a heartbeat when one is due, without waiting for its answer."""
         if not (self._attempt and self._manifest) or self._held or (self._beating and self._beating.is_alive()):
             return
-        if time.monotonic() - self._heard >= self._manifest.settings.rounds.heartbeat_period:
+        rounds, trained = self._manifest.settings.rounds, time.monotonic() - self._training_since
+        period = rounds.heartbeat_after(trained) if trained >= 0 else rounds.heartbeat_period
+        if time.monotonic() - self._heard >= period:
             self._heard = time.monotonic()
             self._beating = threading.Thread(target=self._beat, name="edgefed heartbeat", daemon=True)
             self._beating.start()
@@ -187,6 +194,8 @@ class Visit(Errand):
     def _beat(self) -> None:
         with suppress(EdgefedError):
             heartbeat = m.Heartbeat(self._attempt, self._downloaded)
-            reply = self.transport.call(m.ROUND_PATH, heartbeat, m.Wait | m.Dismissed)
+            reply = self.transport.call(m.ROUND_PATH, heartbeat, m.Wait | m.Hurry | m.Dismissed)
+            if isinstance(reply, m.Hurry):
+                self._time_limit.shorten(reply)
             if isinstance(reply, m.Dismissed) and self.stage is Stage.TRAINING:
                 self.call_off(Outcome.dismissed(reply))

@@ -23,6 +23,8 @@ ROBUST_COHORT = 50
 ROBUST_GROUP = 10
 CLIP_RANGE = (1e-9, 1e9)
 _DAYS_30 = 30 * 86400
+_SHORTEST_HEARTBEAT = 0.15
+_EARLY_HEARTBEATS_A_SECOND = 200
 _KINDS: dict[type, tuple[type, str]] = {
     bool: (bool, "true or false"),
     int: (numbers.Integral, "a whole number"),
@@ -124,6 +126,13 @@ class Rounds(Group):
     def heartbeat_period(self) -> float:
         """Heartbeats also report a download's progress, which must be known well before the deadline."""
         return min(self.silence, self.training_deadline) / 4
+
+    def heartbeat_after(self, trained: float) -> float:
+        """The period for a device that has trained this long. Among spares, it must learn soon when to hurry."""
+        if self.selected == self.cohort:
+            return self.heartbeat_period
+        shortest = max(_SHORTEST_HEARTBEAT, self.selected / _EARLY_HEARTBEATS_A_SECOND)
+        return min(max(trained / 4, shortest), self.heartbeat_period)
 
 
 @dataclass(frozen=True)

@@ -74,7 +74,7 @@ def fine_tune(
         trainer.learning_rate = multiple * (plan.settings.training.learning_rate or plan.model.learning_rate)
         last = released.loss
         for _ in range(epochs):
-            if fit_rows(trainer, examples, rng.permutation(rows), rng, should_stop)[0] is None:
+            if fit_rows(trainer, examples, rng.permutation(rows), rng, should_stop).stopped:
                 return Personalisation(False, "it was stopped", before), None
             result = judge()
             if not result.loss < last:

@@ -170,10 +170,10 @@ def _sample(manifest: "Manifest") -> list[str]:
         weights = f"A participant counts by its number of examples, up to {limit}."
     return [
         f"Only devices that are {_listed(needed)} take part, so others are under-represented." if needed else "",
-        f"Of {rounds.selected:,} selected, the {rounds.cohort:,} that finish first count, leaving out slow devices "
-        "and those with the most data."
+        f"Of {rounds.selected:,} selected, {rounds.cohort:,} count, in turns. Those on far slower links count less."
         if rounds.selected > rounds.cohort
         else "",
+        "One that runs out of time sends what it has learnt from some of its examples.",
         f"A dropout's update is left out. With fewer than {rounds.minimum:,} left, the round is abandoned.",
         weights,
         "Epsilon allows for the most dropouts, and takes no credit for random selection." if settings.noised else "",

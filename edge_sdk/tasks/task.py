@@ -4,7 +4,7 @@ import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from edge_sdk.secure_sum.ring import Ring, Vector
 from edge_sdk.secure_sum.rules import Rules
 from edge_sdk.tasks.announcement import Announcement
 from edge_sdk.tasks.examples import Examples
+from edge_sdk.tasks.time_limit import TimeLimit
 from edge_sdk.training import Trainer
 
 log = logging.getLogger("edgefed.device")
@@ -32,6 +33,14 @@ class Inputs:
     """Those of the model version. Emulated devices share them, so they must not be changed."""
     should_stop: Callable[[], bool] | None = None
     """Called between batches. It ends the work by raising."""
+    time_limit: TimeLimit = field(default_factory=TimeLimit)
+    """When it is reached, a task that can ends early, with what it has."""
+
+    def is_out_of_time(self) -> bool:
+        """Ask before each batch of training."""
+        if self.should_stop:
+            self.should_stop()
+        return not self.time_limit.allows_batch()
 
 
 class Task(ABC):

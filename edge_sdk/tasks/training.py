@@ -1,6 +1,7 @@
 """The training task: evaluate the model version, train it on a device's own examples, and send the change."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -44,22 +45,29 @@ def blank_trainer(plan: Plan, threads: int = 1, runner: Runner | None = None) ->
     return Trainer(plan, threads, weights=zeros, runner=runner)
 
 
+class Fitted(NamedTuple):
+    loss: float
+    """The mean over the `rows` that were used."""
+    rows: int
+    stopped: bool
+
+
 def fit_rows(
     trainer: Trainer,
     examples: Examples,
     order: Array,
     rng: np.random.Generator,
     should_stop: Callable[[], bool] | None = None,
-) -> tuple[float | None, int]:
-    """Step through the rows at these positions. Returns their mean loss, or None if told to stop, and their number."""
+) -> Fitted:
+    """Step through the rows at these positions, until told to stop."""
     total, count = 0.0, 0
     for piece in examples.pieces(order, rng):
-        loss = trainer.fit(piece, np.arange(len(piece[0])), should_stop=should_stop)
-        if loss is None:
-            return None, count
-        total += loss * len(piece[0])
-        count += len(piece[0])
-    return total / max(count, 1), count
+        loss, used = trainer.fit_until(piece, np.arange(len(piece[0])), should_stop)
+        total += loss
+        count += used
+        if used < len(piece[0]):
+            return Fitted(total / max(count, 1), count, stopped=True)
+    return Fitted(total / max(count, 1), count, stopped=False)
 
 
 def train(inputs: Inputs, learning_rate: float, rng: np.random.Generator) -> Update:
@@ -73,11 +81,13 @@ def train(inputs: Inputs, learning_rate: float, rng: np.random.Generator) -> Upd
         judged = examples.sample(Side.HELD_OUT, training.holdout, training.max_examples)
     start = flatten(shared, weights)
 
-    def fit(order: Array) -> tuple[Floats, float, int]:
-        loss, count = fit_rows(trainer, examples, order, rng, inputs.should_stop)
+    def fit(order: Array) -> Fitted:
+        return fit_rows(trainer, examples, order, rng, inputs.is_out_of_time)
+
+    def change() -> Floats:
         delta = trainer.read(shared)
         delta -= start
-        return delta, loss or 0.0, count
+        return delta
 
     trainer.load(weights, seed=int(rng.integers(2**31)))
     trainer.learning_rate = learning_rate
@@ -87,16 +97,23 @@ def train(inputs: Inputs, learning_rate: float, rng: np.random.Generator) -> Upd
         if training.algorithm == "fedsgd":
             # One gradient over all rows is the mean of single steps that each start from the round's weights.
             for at in range(0, len(rows), model.batch_size):
-                step, batch_loss, used = fit(rows[at : at + model.batch_size])
-                delta += step * np.float32(used / len(rows))
+                batch_loss, used, stopped = fit(rows[at : at + model.batch_size])
+                if stopped:
+                    break
+                delta += change() * np.float32(used / len(rows))
                 loss += batch_loss * used / len(rows)
                 count += used
                 trainer.load({t.name: weights[t.name] for t in shared}, seed=int(rng.integers(2**31)))
-            if 0 < count < len(rows):  # Some proved unusable.
+            if 0 < count < len(rows):  # Some proved unusable, or time ran out.
                 delta, loss = delta * np.float32(len(rows) / count), loss * len(rows) / count
         elif len(rows):
             for epoch in range(training.epochs):
-                delta, loss, count = fit(rng.permutation(rows) if epoch else rows)
+                fitted = fit(rng.permutation(rows) if epoch else rows)
+                if fitted.rows:
+                    loss, count = fitted.loss, max(count, fitted.rows)
+                if fitted.stopped:
+                    break
+            delta = change()
         trained = trainer.read(buffers_of(model), np.empty(model.size("statistic", "counter"), np.float64))
         buffers, drift = to_sent(model, weights, trained)
     return Update(delta, count, loss, evaluation_loss, accuracy, buffers, drift if len(buffers) else None)

@@ -63,6 +63,11 @@ class Trainer:
 
     def fit(self, arrays: Sequence[Any], order: Any, *, should_stop: Callable[[], bool] | None = None) -> float | None:
         """Step through the rows that `order` lists, in batches. Returns their mean loss, or None if told to stop."""
+        total, used = self.fit_until(arrays, order, should_stop)
+        return total / used if used == len(order) else None
+
+    def fit_until(self, arrays: Sequence[Any], order: Any, should_stop: Callable[[], bool] | None) -> tuple[float, int]:
+        """As `fit`, but it returns the summed loss of the rows that it has used, and their number."""
         columns = check_examples(self._model, arrays)
         rows = np.asarray(order)
         if not rows.size:
@@ -72,10 +77,10 @@ class Trainer:
         total, size = 0.0, self._model.batch_size
         for start in range(0, len(rows), size):
             if should_stop is not None and should_stop():
-                return None
+                return total, start
             chosen = rows[start : start + size]
             total += len(chosen) * self._engine.step([c.take(chosen, 0) for c in columns], self._learning_rate)
-        return total / len(rows)
+        return total, len(rows)
 
     def evaluate(self, *arrays: Any) -> Evaluation:
         """The loss, and the accuracy of `predict`, on any number of rows, with dropout off."""

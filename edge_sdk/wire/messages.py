@@ -219,6 +219,16 @@ class Wait:
     pass
 
 
+@root(118)
+@dataclass(frozen=True)
+class Hurry:
+    """The answer to a heartbeat when the sum cannot wait much longer: stop within `seconds`, and send what there is."""
+
+    seconds: float
+    cause: Literal["deadline", "spares"]
+    """The training deadline is near, or spare devices have finished and could take this one's place."""
+
+
 @root(30)
 @dataclass(frozen=True)
 class Dismissed:
@@ -297,7 +307,7 @@ ReleaseReply = SignedRelease | NoNewRelease
 Step = Keys | Shares | Upload | Confirmation | Reveal
 Instruction = Roster | Inbox | Survivors | Confirmations
 Request = CheckIn | Step | Poll | Heartbeat | Leave
-Reply = Offer | Assignment | Instruction | Wait | Dismissed
+Reply = Offer | Assignment | Instruction | Wait | Hurry | Dismissed
 
 
 def expect(message: object, kind: type[T]) -> T:

@@ -30,6 +30,7 @@ from edge_sdk.secure_sum.pairwise.server import PairwiseCollector
 from edge_sdk.secure_sum.ring import Ring
 from edge_sdk.secure_sum.rules import Abandoned, Rules, exchange_key
 from edge_sdk.tasks import Announcement, task_of
+from edge_sdk.tasks.time_limit import TimeLimit
 from edge_sdk.tasks.training import TrainingTask
 from edge_sdk.wire import messages as m
 from edge_sdk.wire.bits import to_bitmap
@@ -462,7 +463,7 @@ def under_noise_local_parameters_that_cannot_be_kept_are_no_excuse():
             patch.object(local_work, failing, side_effect=AssertionError("a tensor has another shape")) as failed,
             patch.object(TrainingTask, "compute", return_value=update(np.ones(100))),
         ):
-            assert isinstance(next(work.contribute((), published.announcement, published.model)), m.Keys)
+            assert isinstance(next(work.contribute((), published.announcement, published.model, TimeLimit())), m.Keys)
         assert failed.called
 
 

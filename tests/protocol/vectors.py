@@ -84,6 +84,7 @@ def _messages():
         *(kind(short) for kind in (m.Survivors, m.Poll, m.Heartbeat, m.FragmentSum)),
         m.Leave("no_examples"),
         m.Wait(),
+        m.Hurry(1.5, "spares"),
         m.Received(1000),
         m.Dismissed("contributed", 2.5, "très bien"),
         m.Refusal("this device has been revoked"),

@@ -26,7 +26,11 @@ PAGES = {
         "-m benchmarks.privacy {mnist} {fashion}",
     ],
     "compression": ["-m pytest -q -s tests/system/test_wire_bytes.py"],
-    "devices": ["-m benchmarks.device --mnist {mnist} --peers {work} --passes 2", "-m benchmarks.slow_link"],
+    "devices": [
+        "-m benchmarks.device --mnist {mnist} --peers {work} --passes 2",
+        "-m benchmarks.slow_link",
+        "-m benchmarks.fairness --mnist {mnist}",
+    ],
     "capacity": ["-m benchmarks.server_load check-ins --seconds 6", "-m benchmarks.server_load round"],
     "emulator": [
         "-m benchmarks.fedavg_paper --mnist {mnist}",

@@ -177,6 +177,10 @@ class BaseCoordinator(ABC):
     def _finish(self, result: Result, now: float) -> None:
         """The last `Close` is stored."""
 
+    def _hurry(self, device: bytes, now: float) -> m.Hurry | None:
+        """For a device that is still wanted, if its sum cannot wait for it much longer."""
+        return None
+
     def _hung_up(self, device: bytes) -> None:
         self._lobby.leave(device)
 
@@ -222,7 +226,8 @@ class BaseCoordinator(ABC):
     def _answer_or_hold(self, event: Requested, now: float, effects: list[Effect]) -> None:
         device, request = event.device, event.request
         if isinstance(request, m.Heartbeat):
-            effects.append(Response(event.ticket, self._dismissal(device, request.attempt, now) or m.Wait()))
+            news = self._dismissal(device, request.attempt, now) or self._hurry(device, now)
+            effects.append(Response(event.ticket, news or m.Wait()))
             return
         self._answer(device, m.Wait(), effects)  # A device has one request held at a time.
         if isinstance(request, m.Leave):

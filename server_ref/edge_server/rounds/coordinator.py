@@ -92,10 +92,12 @@ class Coordinator(BaseCoordinator):
             return farewell or m.Dismissed("late", self._lobby.comeback(now), "that round is over")
         if device not in self._attempt.seen:
             return m.Dismissed("late", self._lobby.comeback(now), "this device is not selected")
-        if (reason := self._attempt.gone.get(device)) and device not in self._attempt.sums.uploaded:
-            detail = "enough devices were faster" if reason == LATE else reason
-            return m.Dismissed("late", self._lobby.comeback(now), detail)
+        if device in self._attempt.gone and device not in self._attempt.sums.uploaded:
+            return m.Dismissed("late", self._lobby.comeback(now), self._attempt.why_gone(device))
         return None
+
+    def _hurry(self, device: bytes, now: float) -> m.Hurry | None:
+        return self._running.hurry(device, now) if self._running else None
 
     def _poll(self, device: bytes, attempt: bytes, now: float) -> m.Reply | None:
         dismissal = self._dismissal(device, attempt, now)
@@ -141,7 +143,7 @@ class Coordinator(BaseCoordinator):
         self._publication = publish(self.manifest, self._checkpoint, self._publisher, secret, evaluation=evaluation)
         rules = self._publication.task.rules(self._publisher.public)
         sums = Sums(partial(self._scheme.collector, rules, self._publisher), settings.rounds, derive(secret, b"places"))
-        self._attempt = schedule_of(settings)(settings, sums, now)
+        self._attempt = schedule_of(settings)(settings, sums, now, self._lobby.turns)
         for device in self._lobby.select(derive(secret, b"selection")):
             self._admit(self._attempt, device, now)
         self._excuses.clear()
@@ -178,6 +180,8 @@ class Coordinator(BaseCoordinator):
                 farewells[device] = m.Dismissed("contributed", delay)
             elif reason or device not in attempt.gone:
                 farewells[device] = m.Dismissed("abandoned", delay, reason or "this device's group was left out")
+            else:
+                farewells[device] = m.Dismissed("late", delay, attempt.why_gone(device))
             if not delay and attempt.gone.get(device, LATE) == LATE:
                 self._lobby.turns.expected.add(device)
         self._farewells.append((publication.announcement.context.attempt, farewells))

@@ -40,6 +40,9 @@ class Deadline:
         """Whether it has passed for a device that has moved nothing."""
         return now >= self._due
 
+    def left(self, device: bytes, now: float) -> float:
+        return self._due + self._extension(device) - now
+
     def missed_by(self, devices: set[bytes], now: float) -> list[bytes]:
         if not self.passed(now):
             return []

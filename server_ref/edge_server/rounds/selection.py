@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from edge_sdk.plan.settings import Rounds
 from edge_sdk.wire.messages import Dismissed
+from edge_server.rounds.places import Claim
 
 MEETING_PERIOD = 60.0
 MAX_RETRY = 86_400.0
@@ -28,6 +29,8 @@ class Turns:
     """Devices of the last round that were told to come straight back."""
     round_seconds: float = 1.0
     last_slot: float = -math.inf
+    claims: dict[bytes, Claim] = field(default_factory=dict)
+    """Of the devices that were slower than the cohort when they were last selected, oldest first."""
 
 
 class _Dice(random.Random):

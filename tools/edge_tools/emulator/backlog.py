@@ -46,6 +46,10 @@ class Backlog:
         self._blanks[device.number] = blanks = Blanks(self.rules, self._upload, self.scheme.messages)
         return blanks.first
 
+    def start_again(self, device: EmulatedDevice) -> None:
+        """Its training is cut short, so what a worker did for it ahead of time is of no use."""
+        self._real.pop(device.number, None)
+
     def respond(self, device: EmulatedDevice, instruction: m.Instruction) -> tuple[m.Step | None, float]:
         """The device's next blank, unless it refuses to go on, and the arithmetic that the real one would take."""
         blank, flops = self._blanks[device.number].answer(instruction)

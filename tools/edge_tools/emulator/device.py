@@ -5,9 +5,11 @@ from dataclasses import dataclass
 
 from edge_sdk.device.outcome import Outcome
 from edge_sdk.device.participant import Participant, Persist, Prepare
+from edge_sdk.tasks.time_limit import TimeLimit
 from edge_server.rounds.deadline import Direction
 from edge_server.rounds.events import Transferred
 from edge_tools.emulator.fleet.availability import Traits
+from edge_tools.emulator.training_time import TrainingTime
 
 
 @dataclass(frozen=True)
@@ -23,14 +25,17 @@ class Transfer:
 
 
 class EmulatedDevice:
-    def __init__(self, number: int, participant: Participant, traits: Traits, training_flops: float) -> None:
-        self.number, self.participant, self.traits, self.training_flops = number, participant, traits, training_flops
+    def __init__(
+        self, number: int, participant: Participant, traits: Traits, training_flops: float, batches: int
+    ) -> None:
+        self.number, self.participant, self.traits = number, participant, traits
         self.key, self._effects = participant.identity.signer.public, participant.visit()
         self.delay, self.messages_left = 0.0, math.inf
         self.selected = self.trained = self.joined = self.counted = False
         self.due = math.inf
         """About when its first message will arrive."""
         self.transfer: Transfer | None = None
+        self.training, self.time_limit = TrainingTime(training_flops / traits.flops, batches), TimeLimit()
         self.local = b""
         self.outcome: Outcome | None = None
 

@@ -195,7 +195,9 @@ class Emulation:
             uploads = int(state.uploads[number])
             ledger = Ledger(uploads, uploads * self._mechanism.cost)
             participant = Participant(identity, self._terms, ledger, self.plan.manifest)
-            device = EmulatedDevice(number, participant, traits, flops_per_row * int(self.rows[number]))
+            rows = int(self.rows[number])
+            batches = self.plan.settings.training.epochs * math.ceil(rows / self.plan.model.batch_size)
+            device = EmulatedDevice(number, participant, traits, flops_per_row * rows, batches)
             if conduct := self.conduct.get(number):
                 device.delay = conduct.delay(state.checkpoint.round + 1)
                 device.messages_left = conduct.messages(state.checkpoint.round + 1)
@@ -208,7 +210,8 @@ class Emulation:
         tensors, payloads = as_payloads(() if rows else self.examples(number))
         certificate = certify(self._scheme.publisher, device.key) if self._scheme.masked else b""
         seed, local = digest(publication.secret, b"work %d" % number), self.state.local.get(number, b"")
-        return Start(device.participant.identity.signer.secret, certificate, seed, local, rows, tensors), payloads
+        secret = device.participant.identity.signer.secret
+        return Start(secret, certificate, seed, local, rows, tensors, device.training.cut_at), payloads
 
     def _record(self, timeline: Timeline, selected: Sequence[EmulatedDevice], result: Result) -> None:
         state, fleet, numbers = self.state, self.fleet, np.array([device.number for device in selected])

@@ -14,6 +14,7 @@ from edge_sdk.identity import KEY_BYTES
 from edge_sdk.plan import Settings
 from edge_sdk.wire.bits import split
 from edge_sdk.wire.records import root
+from edge_server.rounds.places import Claim
 from edge_server.rounds.selection import Turns
 from edge_server.storage import checkpoint_format
 from edge_tools.emulator.state import State
@@ -45,6 +46,8 @@ class Snapshot:
     expected: bytes = b""
     round_seconds: float = Turns.round_seconds
     last_slot: float = 0.0
+    claimants: bytes = b""
+    claims: bytes = b""
 
 
 _EACH = ("uploads", "contributed", "rested_at")
@@ -81,7 +84,11 @@ class RunFolder:
             fates=np.frombuffer(stored.fates, np.int64).reshape(first.fates.shape).copy(),
             local={device: stored.local[index * size : (index + 1) * size] for index, device in enumerate(owners)},
             turns=Turns(
-                list(map(_keys, stored.recent)), _keys(stored.expected), stored.round_seconds, stored.last_slot
+                list(map(_keys, stored.recent)),
+                _keys(stored.expected),
+                stored.round_seconds,
+                stored.last_slot,
+                _claims(stored),
             ),
             **{name: getattr(stored, name) for name in _TOTALS},
         )
@@ -103,11 +110,19 @@ class RunFolder:
             expected=b"".join(state.turns.expected),
             round_seconds=state.turns.round_seconds,
             last_slot=max(state.turns.last_slot, 0.0),
+            claimants=b"".join(state.turns.claims),
+            claims=np.array([(claim.needed, claim.saved) for claim in state.turns.claims.values()]).tobytes(),
         )
         write_record(self._path / SNAPSHOT, snapshot)
 
     def close(self) -> None:
         self._lock.close()
+
+
+def _claims(stored: Snapshot) -> dict[bytes, Claim]:
+    figures = np.frombuffer(stored.claims, np.float64).reshape(-1, 2).tolist()
+    claimants = split(stored.claimants, KEY_BYTES, len(figures))
+    return {device: Claim(*pair) for device, pair in zip(claimants, figures, strict=True)}
 
 
 def _keys(joined: bytes) -> set[bytes]:

@@ -14,6 +14,7 @@ from functools import partial
 
 from edge_sdk.device.outcome import Outcome
 from edge_sdk.device.participant import Compute, Fetch, Respond, Send
+from edge_sdk.tasks.time_limit import TimeLimit
 from edge_sdk.wire import messages as m
 from edge_server.rounds import Close, Coordinator, Result
 from edge_server.rounds.events import Event, HungUp, Requested, Response, Stored
@@ -36,7 +37,7 @@ class Timeline:
         self._held: set[int] = set()
         self._check_ins: list[Requested] = []
         self._close: Close | None = None
-        self._attempt = b""
+        self._attempt, self._began, self._finished = b"", now, 0
 
     def run(self, arrivals: Sequence[Sequence[EmulatedDevice]], strategy: Strategy) -> Result | None:
         """Each group of `arrivals` checks in at one moment. Those who are not selected stand by until the end.
@@ -93,6 +94,10 @@ class Timeline:
             self._resume(device, response.reply)
         elif isinstance(response.reply, m.Dismissed):  # The answer to a heartbeat calls the work off.
             self._part(device, Outcome.dismissed(response.reply))
+        elif isinstance(response.reply, m.Hurry) and device.messages_left and not device.trained:
+            device.time_limit.shorten(response.reply)
+            if device.training.fit_within(device.time_limit, self.now):
+                self._train(device)
 
     def _resume(self, device: EmulatedDevice, result: object) -> None:
         """Give a participant the result of its last effect, and start on its next."""
@@ -111,8 +116,10 @@ class Timeline:
             case Fetch(announcement):
                 self._assign(device, announcement.assignment)
             case Compute():
-                flops = device.training_flops + _ENCODING_FLOPS * self._backlog.rules.ring.coordinates
-                self._work(device, device.delay + flops / traits.flops, self._backlog.start(device))
+                device.training.start = self.now + device.delay
+                device.time_limit.start()
+                device.training.fit_within(device.time_limit, self.now)
+                self._train(device)
             case Respond(instruction):
                 self.downloaded_bytes += size(instruction)
                 step, flops = self._backlog.respond(device, instruction)
@@ -121,14 +128,15 @@ class Timeline:
     def _assign(self, device: EmulatedDevice, assignment: m.Assignment) -> None:
         traits, publication = device.traits, self._coordinator.publication
         assert publication
-        self._attempt = publication.announcement.context.attempt
+        if not self._attempt:
+            self._attempt, self._began = publication.announcement.context.attempt, self.now
         if self._rng.random() < traits.dropout:
             device.messages_left = min(device.messages_left, self._rng.randrange(self._backlog.scheme.messages))
         received = len(publication.model) + size(assignment)
         self.downloaded_bytes += received
         device.transfer = download = Transfer("download", received, self.now + traits.latency, traits.download)
-        device.selected = True
-        device.due = download.end + device.delay + device.training_flops / traits.flops + traits.latency
+        device.selected, device.time_limit = True, TimeLimit(lambda: self.now)
+        device.due = download.end + device.delay + device.training.seconds + traits.latency
         self._backlog.expect(device, publication)
 
         def fetched() -> None:
@@ -138,6 +146,22 @@ class Timeline:
                 self._resume(device, publication.model)
 
         self._after(download.end - self.now, device, fetched)
+
+    def _train(self, device: EmulatedDevice) -> None:
+        """Called again whenever its training is cut shorter. The earliest end counts."""
+        if device.training.cut_at:
+            self._backlog.start_again(device)
+        encoding = _ENCODING_FLOPS * self._backlog.rules.ring.coordinates / device.traits.flops
+        seconds, step = device.training.end - self.now + encoding, self._backlog.start(device)
+
+        def trained() -> None:
+            if not device.trained:
+                self._resume(device, step)
+
+        if device.messages_left:
+            self._after(seconds, device, trained)
+        else:
+            self._work(device, seconds, step)
 
     def _work(self, device: EmulatedDevice, seconds: float, step: m.Step | None) -> None:
         """`step` is None if the device refuses to go on. A dropout vanishes at some point on the way."""
@@ -152,11 +176,27 @@ class Timeline:
         if not device.joined:  # No worker should train for a device that is too late.
             self._beat([device])
         if device.number in self._present and not self._close:
+            self._finished += not device.joined
+            if not device.joined and self._finished == self._coordinator.manifest.settings.rounds.cohort:
+                self._watch_stragglers()
             message, length = self._backlog.message(device, blank), size(blank)
             self.uploaded_bytes += length
             device.messages_left -= 1
             self._held.add(device.number)
             self._tell(*device.progress(self.now), Requested(device.key, message, device.number, length))
+
+    def _watch_stragglers(self) -> None:
+        """Real devices send heartbeats more often than the ticks here, which matters once the sum could close."""
+        period = self._coordinator.manifest.settings.rounds.heartbeat_after(self.now - self._began)
+
+        def beat(device: EmulatedDevice) -> None:
+            if not device.joined:
+                self._beat([device])
+                self._after(period, device, partial(beat, device))
+
+        for device in self._working():
+            if device.selected:
+                self._after(period / 2, device, partial(beat, device))
 
     def _working(self) -> list[EmulatedDevice]:
         return [device for number, device in self._present.items() if number not in self._held]

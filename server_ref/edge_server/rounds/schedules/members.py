@@ -8,12 +8,13 @@ from collections.abc import Collection
 from edge_sdk.plan import Settings
 from edge_sdk.wire import messages as m
 from edge_server.rounds.schedules.synchronous import Schedule
+from edge_server.rounds.selection import Turns
 from edge_server.rounds.sums import Sums
 
 
 class NamedMembers(Schedule):
-    def __init__(self, settings: Settings, sums: Sums, now: float) -> None:
-        super().__init__(settings, sums, now)
+    def __init__(self, settings: Settings, sums: Sums, now: float, turns: Turns) -> None:
+        super().__init__(settings, sums, now, turns)
         self._keys: dict[bytes, m.Keys] = {}
 
     @staticmethod
@@ -52,6 +53,7 @@ class NamedMembers(Schedule):
         """A member that has restarted has lost its keys. Nobody else has seen them yet, so it can bring new ones."""
         if self._gathering and member not in self.gone and member in self._keys:
             del self._keys[member], self.sums.of[member]
+            self._places.withdraw(member)
             self.training.add(member)
             self.sums.filling = None
             for other, keys in self._keys.items():

@@ -25,6 +25,7 @@ from edge_sdk.tasks import Announcement, task_of
 from edge_sdk.tasks.download import read_model
 from edge_sdk.tasks.examples import ArrayExamples
 from edge_sdk.tasks.task import Inputs
+from edge_sdk.tasks.time_limit import TimeLimit
 from edge_sdk.tasks.training import TrainingTask, blank_trainer
 from edge_sdk.threads import single_threaded
 from edge_sdk.wire import messages as m
@@ -32,6 +33,7 @@ from edge_sdk.wire.codec import decode, encode
 from edge_sdk.wire.records import root
 from edge_tools.allocator import tune_for_worker
 from edge_tools.emulator.conduct import Conduct
+from edge_tools.emulator.training_time import BatchLimit
 
 Payloads = Sequence[Any]
 """Buffers that travel beside a record, so that large ones are not copied into it."""
@@ -65,6 +67,8 @@ class Start:
     local: bytes
     rows: bytes
     examples: tuple[Tensor, ...]
+    batches: int | None = None
+    """After how many its time is up."""
 
 
 @dataclass(frozen=True)
@@ -116,6 +120,8 @@ class _ConductedTraining(TrainingTask):
     conduct: Conduct
 
     def compute(self, inputs: Inputs, rng: np.random.Generator) -> Update:
+        if type(self.conduct).train is Conduct.train:  # The honest way, which also keeps to its time limit.
+            return super().compute(inputs, rng)
         arrays = inputs.examples.take(np.arange(len(inputs.examples)))
         return self.conduct.train(inputs.trainer, arrays, self.announcement.version, inputs.weights, rng)
 
@@ -175,7 +181,8 @@ class Worker:
         if device in self._conduct and isinstance(task, TrainingTask):
             task = _ConductedTraining(task.manifest, task.announcement, self._selection)
             task.conduct = self._conduct[device]
-        update, vector = task.run(Inputs(trainer, examples, self._weights), start.seed)
+        limit = TimeLimit() if start.batches is None else BatchLimit(start.batches)
+        update, vector = task.run(Inputs(trainer, examples, self._weights, time_limit=limit), start.seed)
         identity = EmulatedIdentity(Signer(start.secret), start.certificate, publisher)
         self._awake[device] = self._scheme.contribute(task.rules(publisher), identity, vector)
         return pack_tensors(self._local, trainer.weights()) if self._local and update.trained else b""
