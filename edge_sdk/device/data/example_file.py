@@ -12,17 +12,12 @@ from pathlib import Path
 from edge_sdk.arrays import Array
 from edge_sdk.device.data.files import TextEncoder, check_opens, explained, read_columns, read_until
 from edge_sdk.device.data.source import PathReader, Source
-from edge_sdk.device.data.writing import Ending, HalfWritten
+from edge_sdk.device.data.writing import Ending, HalfWritten, Watch
 from edge_sdk.errors import DataError
 from edge_sdk.features.base import Raw
 from edge_sdk.plan import Plan
 from edge_sdk.tasks.examples import ArrayExamples, Examples
 from edge_sdk.training.examples import join_examples
-
-QUIET_SECONDS = 30 * 60
-"""How long a file must stay unchanged before a last line without a line break counts as finished."""
-QUIET_LOG_SECONDS = 24 * 60 * 60
-"""The same, for a file that has been seen to grow."""
 
 _READERS: dict[str, tuple[str, str]] = {}
 """For each kind of features, the module in this folder and the class of its `PathReader`."""
@@ -40,8 +35,7 @@ class ExampleFile(Source):
     def __init__(self, path: str | os.PathLike[str], *, columns: str = "", text: TextEncoder | None = None) -> None:
         self.path, self._columns, self._text = Path(path), columns, text
         self._known: tuple[object, tuple[Array, ...]] | None = None
-        self._size = math.inf
-        self._patience = QUIET_SECONDS
+        self._watch = Watch(self.path)
         self._is_waiting = self._has_warned = False
         self._readers: dict[bytes, PathReader] = {}
         if not self.path.is_dir():
@@ -75,11 +69,7 @@ class ExampleFile(Source):
 
     def _ending(self) -> Ending:
         with explained(self.path):
-            size = self.path.stat().st_size
-            if size > self._size:
-                self._patience = QUIET_LOG_SECONDS
-            self._size = size
-            return Ending(self.path, self._patience)
+            return self._watch.ending()
 
     def _read_finished(self, plan: Plan, ending: Ending) -> tuple[Array, ...]:
         read = partial(read_until, path=self.path, plan=plan, columns=self._columns, text=self._text)

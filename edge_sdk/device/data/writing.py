@@ -3,6 +3,7 @@
 Nothing in a last line such as `20.5,2` says whether it is finished, so the file's circumstances decide.
 """
 
+import math
 import os
 import stat
 import time
@@ -13,6 +14,11 @@ from pathlib import Path
 from typing import IO
 
 from edge_sdk.errors import DataError
+
+QUIET_SECONDS = 30 * 60
+"""How long a file must stay unchanged before a last line without a line break counts as finished."""
+QUIET_LOG_SECONDS = 24 * 60 * 60
+"""The same, for a file that has been seen to grow."""
 
 _BLOCK = 4096  # A buffered writer stops at multiples of this, also when it is killed.
 
@@ -47,6 +53,20 @@ class Ending:
 
     def __str__(self) -> str:
         return f"{self._path}: line {self.left_out} may be unfinished, so it is left out for now"
+
+
+class Watch:
+    """A file that is read again and again. Once it has grown, its last line is awaited for longer."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._size, self._patience = path, math.inf, QUIET_SECONDS
+
+    def ending(self) -> Ending:
+        size = self._path.stat().st_size
+        if size > self._size:
+            self._patience = QUIET_LOG_SECONDS
+        self._size = size
+        return Ending(self._path, self._patience)
 
 
 def _version(path: Path) -> tuple[int, int, int]:

@@ -1,0 +1,18 @@
+"""The files that a log was rotated into, under the names that logrotate and Python's logging give them."""
+
+import re
+from pathlib import Path
+
+_NUMBER = r"\.(?P<number>\d{1,4})"
+_DATE = r"[.-](?P<date>\d{4}-?\d\d-?\d\d[\d_-]*)"
+
+
+def rotated_siblings(path: Path) -> list[Path]:
+    """Oldest first: `log-20240101` before `log-20240102`, and `log.2.gz` before `log.1`."""
+    pattern = re.compile(rf"{re.escape(path.name)}({_NUMBER}|{_DATE})(\.gz)?")
+    by_age = {}
+    # While a file is being compressed it has both names, and the plain one is whole.
+    for sibling in sorted(path.parent.iterdir(), reverse=True):
+        if (found := pattern.fullmatch(sibling.name)) and sibling.is_file():
+            by_age[found["date"] or "", -int(found["number"] or 0)] = sibling
+    return [by_age[age] for age in sorted(by_age)]
