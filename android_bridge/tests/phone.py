@@ -10,7 +10,7 @@ import pytest
 from java import jclass
 
 from edge_android.runner import to_fields
-from edge_models.keyboard.tokenizer import ROW_LENGTH
+from edge_sdk.features.words import ROW_LENGTH
 from tests.processes import EDGEFED, wait_for
 
 Battery, Power = jclass("android.os.BatteryManager"), jclass("android.os.PowerManager")

@@ -85,6 +85,9 @@ class Plan:
     def part(self, name: str) -> bytes:
         return self.parts[self.manifest.part(name).name]
 
+    def has_asset(self, name: str) -> bool:
+        return any(part.name == ASSETS + name for part in self.manifest.parts)
+
     def asset(self, name: str) -> bytes:
         """A file that the author shipped with the model, such as a vocabulary."""
         return self.part(ASSETS + name)

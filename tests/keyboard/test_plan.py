@@ -8,9 +8,9 @@ import torch
 
 from edge_models import keyboard
 from edge_models.keyboard.model import BATCH_SIZE, LEARNING_RATE, keyboard_model, keyboard_plan, next_word_loss
-from edge_models.keyboard.tokenizer import UNKNOWN
 from edge_sdk import Trainer
 from edge_sdk.errors import PlanError
+from edge_sdk.features.words import UNKNOWN
 from tools.scripts.build_demo_plan import build
 
 STALE = "demo.plan is stale: run tools/scripts/build_demo_plan.py"

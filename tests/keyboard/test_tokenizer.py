@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from edge_models.keyboard.tokenizer import PADDING, ROW_LENGTH, START, UNKNOWN, Vocabulary, sentences, split_typed
 from edge_sdk.errors import DataError
+from edge_sdk.features.words import PADDING, ROW_LENGTH, START, UNKNOWN, Vocabulary, sentences, split_typed
 
 typed_text = st.text() | st.text("abé İ'’_.!\n-\u0301", max_size=200)
 

@@ -4,8 +4,8 @@ from collections import Counter, defaultdict
 
 import numpy as np
 
-from edge_models.keyboard.tokenizer import PADDING, START, Rows, Tokens
 from edge_sdk.arrays import Array, Floats
+from edge_sdk.features.words import PADDING, START, Rows, Tokens
 
 Counts = Counter[tuple[int, ...]]
 

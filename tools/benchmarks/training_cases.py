@@ -13,7 +13,7 @@ from benchmarks.digits import read_mnist
 from edge_models import reference
 from edge_models.keyboard.model import keyboard_model
 from edge_models.keyboard.shakespeare import load_shakespeare
-from edge_models.keyboard.tokenizer import PADDING
+from edge_sdk.features.words import PADDING
 
 BATCHES = 32
 TUNED = ("mlp", "cnn", "keyboard", "lstm", "transformer")

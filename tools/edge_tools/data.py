@@ -10,7 +10,7 @@ from edge_sdk.plan.file import ASSETS
 
 
 def _tokenizer(plan: Plan) -> Callable[[list[str]], Sequence[Array]] | None:
-    from edge_models.keyboard.tokenizer import VOCABULARY_ASSET, Vocabulary
+    from edge_sdk.features.words import VOCABULARY_ASSET, Vocabulary
 
     return Vocabulary.from_plan(plan).encode if ASSETS + VOCABULARY_ASSET in set(plan.parts) else None
 

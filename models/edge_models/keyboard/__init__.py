@@ -20,7 +20,7 @@ from pathlib import Path
 
 from edge_models.keyboard.prediction import Score, score, suggest
 from edge_models.keyboard.shakespeare import Shakespeare, load_shakespeare
-from edge_models.keyboard.tokenizer import Rows, Vocabulary
+from edge_sdk.features.words import Rows, Vocabulary
 from edge_sdk.plan import Plan
 
 __all__ = ["Rows", "Score", "Shakespeare", "Vocabulary", "demo_plan", "load_shakespeare", "score", "suggest"]

@@ -9,9 +9,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from edge_models.keyboard.sizes import BATCH_SIZE, LEARNING_RATE, SETTINGS, SIZES
-from edge_models.keyboard.tokenizer import PADDING, UNKNOWN, VOCABULARY_ASSET, Vocabulary
 from edge_sdk.errors import PlanError
 from edge_sdk.export import export_plan
+from edge_sdk.features.words import PADDING, UNKNOWN, VOCABULARY_ASSET, Vocabulary
 from edge_sdk.plan import Plan
 
 _SGD = partial(torch.optim.SGD, lr=LEARNING_RATE)

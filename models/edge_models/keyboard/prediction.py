@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from edge_models.keyboard.tokenizer import FIRST_WORD, PADDING, ROW_LENGTH, Tokens, Vocabulary, half_typed, split_typed
 from edge_sdk.arrays import Array
 from edge_sdk.errors import DataError
+from edge_sdk.features.words import FIRST_WORD, PADDING, ROW_LENGTH, Tokens, Vocabulary, half_typed, split_typed
 
 Predict = Callable[[Tokens], Array]
 """From tokens [rows, length] to logits [rows, length, words], such as `Trainer.predict`."""

@@ -4,10 +4,10 @@ import hashlib
 from collections.abc import Callable
 
 from edge_models.keyboard.prediction import Completion, offer
-from edge_models.keyboard.tokenizer import Vocabulary
 from edge_sdk.device import consent
 from edge_sdk.device.data.store import ExampleStore
 from edge_sdk.errors import StateError
+from edge_sdk.features.words import Vocabulary
 from edge_sdk.files import sync_folder, write_atomically
 from edge_sdk.prediction import Personalisation, Predictor
 from edge_sdk.prediction.predictor import ReleasedModel

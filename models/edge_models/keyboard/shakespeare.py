@@ -5,7 +5,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
-from edge_models.keyboard.tokenizer import Rows, Sentence, Vocabulary, sentences
+from edge_sdk.features.words import Rows, Sentence, Vocabulary, sentences
 
 CORPUS = Path(__file__).parent / "data" / "shakespeare.tsv.gz"
 MIN_SENTENCES = 10

@@ -6,8 +6,8 @@ from contextlib import closing
 import numpy as np
 
 from edge_models import keyboard
-from edge_models.keyboard.tokenizer import FIRST_WORD, PADDING, START
 from edge_sdk.arrays import Array
+from edge_sdk.features.words import FIRST_WORD, PADDING, START
 from edge_sdk.plan import Plan
 from edge_sdk.training import Trainer
 from edge_tools.audit.finding import Finding, Sample

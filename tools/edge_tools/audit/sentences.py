@@ -6,8 +6,8 @@ forward passes rate every next word of a sentence, and a beam search strings the
 
 import numpy as np
 
-from edge_models.keyboard.tokenizer import FIRST_WORD, PADDING, START
 from edge_sdk.arrays import Array, Weights
+from edge_sdk.features.words import FIRST_WORD, PADDING, START
 from edge_sdk.training import Trainer
 from edge_tools.audit.view import Observation
 

@@ -10,11 +10,10 @@ from typing import Any, TypeVar
 import numpy as np
 
 from edge_models import keyboard
-from edge_models.keyboard.tokenizer import VOCABULARY_ASSET
 from edge_sdk.arrays import Array
 from edge_sdk.errors import DataError, PlanError
+from edge_sdk.features.words import VOCABULARY_ASSET
 from edge_sdk.plan import Plan, Settings
-from edge_sdk.plan.file import ASSETS
 from edge_sdk.training.examples import check_examples, join_examples
 from edge_tools.emulator import Population
 
@@ -114,7 +113,7 @@ class Subject:
 
 
 def is_keyboard(plan: Plan) -> bool:
-    return ASSETS + VOCABULARY_ASSET in set(plan.parts)
+    return plan.has_asset(VOCABULARY_ASSET)
 
 
 def chosen(settings: Mapping[str, T], only: Collection[str]) -> dict[str, T]:

@@ -5,9 +5,9 @@ import math
 import numpy as np
 
 from edge_models import keyboard
-from edge_models.keyboard.tokenizer import FIRST_WORD, PADDING
 from edge_sdk.arrays import Array
 from edge_sdk.errors import DataError, PlanError
+from edge_sdk.features.words import FIRST_WORD, PADDING, sentences
 from edge_sdk.training import Trainer
 from edge_tools.audit.finding import Sample
 from edge_tools.audit.subject import Examples, Subject
@@ -82,7 +82,7 @@ class Phrase:
             rare = np.arange(max(len(words) // 8, FIRST_WORD), len(words))
             tokens = subject.rng("trigger").choice(rare, _PHRASE_WORDS + 1)
         else:
-            typed = [word for sentence in keyboard.tokenizer.sentences(phrase) for word in sentence]
+            typed = [word for sentence in sentences(phrase) for word in sentence]
             if not 2 <= len(typed) <= length // 2:
                 raise PlanError(f"the phrase needs 2 to {length // 2} words, of which the last is the one to plant")
             if unknown := [word for word in typed if word not in words]:

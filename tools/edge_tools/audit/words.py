@@ -6,9 +6,9 @@ model finds it, which held-out text predicts. What that leaves unexplained marks
 
 import numpy as np
 
-from edge_models.keyboard.tokenizer import FIRST_WORD, PADDING
 from edge_sdk.arrays import Array
 from edge_sdk.errors import PlanError
+from edge_sdk.features.words import FIRST_WORD, PADDING
 from edge_sdk.training import Trainer
 from edge_tools.audit.finding import Sample
 from edge_tools.audit.sentences import phrases, rebuild_sentences

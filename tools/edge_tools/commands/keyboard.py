@@ -88,7 +88,7 @@ def train(options: Options) -> None:
 def type_(options: Options) -> None:
     """type with suggestions from this device's released model"""
     from edge_models.keyboard.session import Keyboard
-    from edge_models.keyboard.tokenizer import Vocabulary
+    from edge_sdk.features.words import Vocabulary
     from edge_sdk.prediction import Predictor
     from edge_sdk.release import Release
     from edge_tools.keyboard.app import App

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from edge_models.keyboard import Rows, Vocabulary, load_shakespeare
-from edge_models.keyboard.tokenizer import PADDING, UNKNOWN
 from edge_sdk.errors import DataError, PlanError
+from edge_sdk.features.words import PADDING, UNKNOWN
 from edge_sdk.plan import Plan
 from edge_sdk.release import Release
 from edge_sdk.tasks.holdout import held_out

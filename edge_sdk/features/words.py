@@ -1,4 +1,4 @@
-"""Text to rows of word ids."""
+"""The keyboard's tokenizer: text to rows of word ids."""
 
 import os
 import re
@@ -8,14 +8,15 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache, cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from edge_sdk.errors import DataError, PlanError
-from edge_sdk.plan import Plan
-from edge_sdk.plan.file import ASSETS
+
+if TYPE_CHECKING:
+    from edge_sdk.plan import Plan
 
 PADDING, UNKNOWN, START = 0, 1, 2
 SPECIAL_TOKENS = ("<pad>", "<unk>", "<s>")
@@ -120,8 +121,8 @@ class Vocabulary:
             raise DataError(f"{path}: {error}") from None
 
     @classmethod
-    def from_plan(cls, plan: Plan) -> "Vocabulary":
-        if ASSETS + VOCABULARY_ASSET not in set(plan.parts):
+    def from_plan(cls, plan: "Plan") -> "Vocabulary":
+        if not plan.has_asset(VOCABULARY_ASSET):
             raise PlanError(f"{plan.name!r} is not a keyboard: it has no {VOCABULARY_ASSET}")
         return cls.from_bytes(plan.asset(VOCABULARY_ASSET))
 
