@@ -5,6 +5,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from edge_sdk.errors import DataError
 from edge_sdk.features.base import Features, Side
 from edge_sdk.plan.model import Model
 from edge_sdk.tasks.holdout import held_out
-from edge_sdk.training.examples import check_examples
+from edge_sdk.training.examples import check_examples, join_examples
 
 PIECE_VALUES = 1 << 20
 """About how many values are held as tensors at once."""
@@ -81,7 +82,7 @@ class Examples(ABC):
         return held_out(self.model, prepared, share).astype(np.int8)
 
     def owners(self, column: str) -> Array:
-        """Each row's value in a raw column, by which the emulator deals rows to devices."""
+        """Each usable row's value in a raw column, by which the emulator deals rows to devices."""
         raise DataError(f"these examples have no column {column!r} to deal them by: give each device a file or folder")
 
     def sample(
@@ -119,12 +120,21 @@ class Examples(ABC):
         prepared = self.prepared(positions)
         return check_examples(self.model, self.features.tensors(prepared, rng) if self.features else prepared)
 
+    def tensors(self) -> tuple[Array, ...]:
+        """All usable rows as the model takes them. A round never needs this."""
+        return join_examples(self.model, list(self.pieces(np.arange(len(self)))))
+
     def pieces(self, positions: Array, rng: np.random.Generator | None = None) -> Iterator[tuple[Array, ...]]:
         """As `take`, in pieces of bounded size. None is empty."""
         for piece in self.split(positions):
             tensors = self.take(piece, rng)
             if len(tensors[0]):
                 yield tensors
+
+    def in_memory(self) -> "ArrayExamples":
+        """All usable rows."""
+        pieces = [arrays for arrays in map(self.prepared, self.split(np.arange(len(self)))) if len(arrays[0])]
+        return ArrayExamples(self.model, join_examples(self.model, pieces), self.features if pieces else None)
 
     def split(self, positions: Array) -> Iterator[Array]:
         """Into whole batches that hold about `PIECE_VALUES` as tensors."""
@@ -148,11 +158,20 @@ class ArrayExamples(Examples):
         self.arrays = tuple(arrays)
         self._found: dict[tuple[Side, float], Array] = {}
 
+    @classmethod
+    def joined(cls, sets: Sequence["ArrayExamples"]) -> Self:
+        filled = [examples for examples in sets if len(examples)] or sets[:1]
+        model = filled[0].model
+        return cls(model, join_examples(model, [examples.arrays for examples in filled]), filled[0].features)
+
     def __len__(self) -> int:
         return len(self.arrays[0])
 
     def prepared(self, positions: Array) -> tuple[Array, ...]:
         return tuple(array[positions] for array in self.arrays)
+
+    def in_memory(self) -> "ArrayExamples":
+        return self
 
     def _draw(self, side: Side, share: float, limit: int | None, rng: np.random.Generator) -> Array:
         if (side, share) not in self._found:

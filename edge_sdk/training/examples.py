@@ -24,7 +24,7 @@ def join_examples(model: Model, pieces: Sequence[Sequence[Array]]) -> tuple[Arra
     """Checked pieces as one set of examples, padded to one length."""
     if len(pieces) == 1:
         return tuple(pieces[0])
-    columns = [[piece[index] for piece in pieces] for index in range(len(model.columns))]
+    columns = list(zip(*pieces, strict=True)) or [() for _ in model.columns]
     if pieces and all(len({array.shape[1:] for array in arrays}) == 1 for arrays in columns):
         return tuple(map(np.concatenate, columns))
     return check_examples(model, [[row for array in arrays for row in array] for arrays in columns])

@@ -10,7 +10,7 @@ from importlib import import_module
 from pathlib import Path
 
 from edge_sdk.arrays import Array
-from edge_sdk.device.data.files import TextEncoder, check_opens, explained, read_columns, read_until
+from edge_sdk.device.data.files import TextEncoder, check_opens, explained, read_columns, read_examples, read_until
 from edge_sdk.device.data.source import PathReader, Source
 from edge_sdk.device.data.writing import Ending, HalfWritten, Watch
 from edge_sdk.errors import DataError
@@ -29,13 +29,16 @@ log = logging.getLogger("edgefed.device")
 class ExampleFile(Source):
     """A file or folder as a `Client`'s examples. It is read when the plan is known, and again whenever either changes.
 
-    What may be unfinished waits for a later reading. A file of which nothing is finished has no rows.
+    What may be unfinished waits for a later reading. A file of which nothing is finished has no rows. A file that is
+    read only `once` cannot wait, so its last line counts unless it shows signs of being written.
     """
 
-    def __init__(self, path: str | os.PathLike[str], *, columns: str = "", text: TextEncoder | None = None) -> None:
+    def __init__(
+        self, path: str | os.PathLike[str], *, columns: str = "", text: TextEncoder | None = None, once: bool = False
+    ) -> None:
         self.path, self._columns, self._text = Path(path), columns, text
         self._known: tuple[object, tuple[Array, ...]] | None = None
-        self._watch = Watch(self.path)
+        self._once, self._watch = once, Watch(self.path)
         self._is_waiting = self._has_warned = False
         self._readers: dict[bytes, PathReader] = {}
         if not self.path.is_dir():
@@ -48,11 +51,21 @@ class ExampleFile(Source):
         reader = self._readers.pop(plan.manifest.sha256, None)
         if reader is None:
             module, name = _READERS[type(plan.features).__name__]
-            reader = getattr(import_module(f"{__package__}.{module}"), name)(self.path, plan, self._columns)
+            kind = getattr(import_module(f"{__package__}.{module}"), name)
+            reader = kind(self.path, plan, self._columns, self._once)
         self._readers[plan.manifest.sha256] = reader
         if len(self._readers) > _KEPT_READERS:
             del self._readers[next(iter(self._readers))]
         return reader.examples()
+
+    def owned(self, plan: Plan, column: str) -> tuple[Examples, Array]:
+        """The examples, and each one's value in a column by which the emulator deals them to devices."""
+        if plan.features:
+            examples = self.examples(plan)
+            return examples, examples.owners(column)
+        arrays, owners = read_examples(self.path, plan, owner=column, columns=self._columns, text=self._text)
+        assert owners is not None
+        return ArrayExamples(plan.model, arrays), owners
 
     def chunks(self, names: Sequence[str]) -> Iterator[Raw]:
         return read_columns(self.path, names, self._ending())
@@ -72,6 +85,8 @@ class ExampleFile(Source):
             return self._watch.ending()
 
     def _read_finished(self, plan: Plan, ending: Ending) -> tuple[Array, ...]:
+        if self._once:
+            return read_examples(self.path, plan, columns=self._columns, text=self._text).arrays
         read = partial(read_until, path=self.path, plan=plan, columns=self._columns, text=self._text)
         try:
             arrays = read(ending).arrays

@@ -28,8 +28,8 @@ class Source(ABC):
 class PathReader(Protocol):
     """Reads a file or folder for one kind of features. It lasts from round to round, so it may keep an index."""
 
-    def __init__(self, path: Path, plan: Plan, columns: str) -> None:
-        """`columns` is the owner's `--columns`."""
+    def __init__(self, path: Path, plan: Plan, columns: str, once: bool) -> None:
+        """`columns` is the owner's `--columns`. A path that is read only `once` cannot wait for a line to be ended."""
 
     def examples(self) -> Examples:
         """What the path holds now."""

@@ -14,8 +14,8 @@ from edge_sdk.arrays import Array
 from edge_sdk.errors import DataError, PlanError
 from edge_sdk.features.words import VOCABULARY_ASSET
 from edge_sdk.plan import Plan, Settings
-from edge_sdk.training.examples import check_examples, join_examples
 from edge_tools.emulator import Population
+from edge_tools.emulator.fleet.loading import load_examples, population_of
 
 T = TypeVar("T")
 Examples = Sequence[Array]
@@ -40,25 +40,25 @@ class Subject:
     def of(
         cls,
         plan: Plan,
-        devices: Population | Sequence[Sequence[Any]],
-        held_out: Sequence[Any] | None = None,
+        devices: Population | Sequence[Any],
+        held_out: Any = None,
         *,
         seed: int = 0,
     ) -> "Subject":
         """`devices` is as for `simulate`. Without `held_out`, a tenth of them stay away and lend their examples."""
-        population = devices if isinstance(devices, Population) else Population.of(devices)
+        population = population_of(plan, devices)
         rng = np.random.default_rng(abs(seed))
         if held_out is None:
             able, sizes = np.flatnonzero(population.sizes), population.sizes.copy()
             away = rng.permutation(able)[: max(len(able) // 10, 1)][:_MOST_HELD_OUT].tolist()
-            held_out = join_examples(plan.model, [check_examples(plan.model, population.examples(d)) for d in away])
+            held_out = [population.checked(plan, population.examples(device)) for device in away]
             sizes[away] = 0
             population = dataclasses.replace(population, sizes=sizes)
-        arrays = check_examples(plan.model, held_out)
-        if len(arrays[0]) < _FEWEST_HELD_OUT:
-            raise DataError(f"an audit needs at least {_FEWEST_HELD_OUT} held-out rows, not {len(arrays[0])}")
-        rows = rng.permutation(len(arrays[0]))[:_MOST_HELD_OUT]
-        return cls(plan, population, [array[rows] for array in arrays], abs(seed))
+        public = load_examples(plan, held_out)
+        if len(public) < _FEWEST_HELD_OUT:
+            raise DataError(f"an audit needs at least {_FEWEST_HELD_OUT} held-out rows, not {len(public)}")
+        rows = rng.permutation(len(public))[:_MOST_HELD_OUT]
+        return cls(plan, population, list(public.take(rows)), abs(seed))
 
     @classmethod
     def shakespeare(cls, plan: Plan | None = None, *, seed: int = 0) -> "Subject":
@@ -90,7 +90,7 @@ class Subject:
         return any(own[name] != default[name] for name in (*_PROTECTIONS, "cohort"))
 
     def examples(self, device: int) -> Examples:
-        return check_examples(self.plan.model, self.population.examples(int(device)))
+        return self.population.checked(self.plan, self.population.examples(int(device))).tensors()
 
     def rng(self, purpose: str) -> np.random.Generator:
         return np.random.default_rng([self.seed, *purpose.encode()])

@@ -6,11 +6,11 @@ import json
 import sys
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from edge_sdk.errors import DataError
 from edge_tools.commands import Commands, Options, add_columns, add_settings, command, load_plan
-from edge_tools.commands.simulate import check_outputs, read_dealt
+from edge_tools.commands.simulate import DATA_HELP, check_outputs, files_of, read_dealt
 
 if TYPE_CHECKING:
     from edge_tools.audit import Finding, Subject
@@ -39,8 +39,9 @@ def _shared(parser: argparse.ArgumentParser) -> argparse.ArgumentParser:
     add("plan", nargs="?", default="demo", metavar="PLAN", help="default: the keyboard that ships with edgefed")
     add_settings(parser)
     add_columns(parser)
-    add("--data", type=Path, metavar="FILE", help="examples to deal to the devices (for a keyboard: Shakespeare)")
-    add("--test", type=Path, metavar="FILE", help="held-out examples (default: those of a tenth of the devices)")
+    paths: dict[str, Any] = {"type": Path, "nargs": "+", "action": "extend", "default": [], "metavar": "PATH"}
+    add("--data", **paths, help=f"{DATA_HELP} (for a keyboard: Shakespeare)")
+    add("--test", **paths, help="held-out examples (default: those of a tenth of the devices)")
     add("--devices", type=int, metavar="N", help=f"how many devices share the examples (default: {_DEVICES})")
     add("--partition", default="iid", metavar="HOW", help="iid (the default), shards, dirichlet:A or by:COLUMN")
     add("--only", action="append", default=[], metavar="SETTING", help="audit just this setting; may be repeated")
@@ -76,19 +77,19 @@ def _subject(options: Options) -> "Subject":
 
 def _read_subject(options: Options) -> "Subject":
     from edge_tools.audit.subject import Subject, is_keyboard
-    from edge_tools.data import read_examples
 
     plan = load_plan(options)
-    check_outputs([options.report], [options.plan, options.data, options.test])
+    check_outputs([options.report], [options.plan, *options.data, *options.test])
     if not options.data:
         if not is_keyboard(plan):
             raise DataError(f"{plan.name!r} is not a keyboard, so name its examples with --data")
         if options.test or options.devices is not None or options.partition != "iid":
             raise DataError("--test, --devices and --partition go with --data")
         return Subject.shakespeare(plan, seed=options.seed)
-    if options.devices is None and not options.partition.strip().lower().startswith("by"):
+    is_dealt = len(options.data) == 1 and not options.partition.strip().lower().startswith("by")
+    if options.devices is None and is_dealt:
         options.devices = _DEVICES if options.test else _DEVICES * 10 // 9
-    test = read_examples(options.test, plan, columns=options.columns).arrays if options.test else None
+    test = files_of(options.test, options) or None
     return Subject.of(plan, read_dealt(options, plan, seed=options.seed), test, seed=options.seed)
 
 

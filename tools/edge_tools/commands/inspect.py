@@ -28,12 +28,19 @@ def inspect(options: Options) -> None:
     if options.json:
         columns = [dataclasses.asdict(column) for column in model.columns]
         described = {"name": plan.name, "values": sizes, "columns": columns, "settings": settings}
+        if features := plan.features:
+            described["features"] = {
+                "kind": type(features).__name__,
+                "reads": features.reads,
+                **dataclasses.asdict(features.steps),
+            }
         print(json.dumps(described | {"encoding": dataclasses.asdict(encoding), "privacy": dict(report)}))
         return
     defaults = Settings().flat()
     lines = {
         "Plan": plan.name,
         "Values": ", ".join(f"{size:,} {role}" for role, size in sizes.items()),
+        **(plan.features.describe() if plan.features else {}),
         "Examples": ", ".join(f"{c.name} {c.dtype}{list(c.shape)}".replace("-1", "any") for c in model.columns),
         "Training": f"{model.optimizer} at rate {model.learning_rate:g}, batches of {model.batch_size}",
         "Upload": f"{encoding.ring.coordinates:,} coordinates of {encoding.ring.bits} bits",

@@ -11,8 +11,11 @@ from edge_sdk.errors import DataError, PlanError, StateError
 from edge_tools.commands import Commands, Options, add_columns, add_plan, changed_settings, command, read_plan
 
 if TYPE_CHECKING:
+    from edge_sdk.device.data import ExampleFile
     from edge_sdk.plan import Plan
     from edge_tools.emulator import Population
+
+DATA_HELP = "one file or folder to deal to the devices, or one for each device"
 
 
 class _PrintFleet(argparse.Action):
@@ -30,8 +33,8 @@ def add_to(commands: Commands) -> None:
     add_plan(parser)
     add_columns(parser)
     add = parser.add_argument_group("examples").add_argument
-    add("--data", type=Path, required=True, metavar="FILE", help="examples to deal to the devices")
-    add("--test", type=Path, metavar="FILE", help="held-out examples")
+    add("--data", type=Path, nargs="+", action="extend", required=True, metavar="PATH", help=DATA_HELP)
+    add("--test", type=Path, nargs="+", action="extend", default=[], metavar="PATH", help="held-out examples")
     add("--test-every", type=int, metavar="N", help="rounds between tests")
     add("--devices", type=int, metavar="N", help="how many devices share the examples")
     add("--partition", default="iid", metavar="HOW", help="iid (the default), shards, dirichlet:A or by:COLUMN")
@@ -63,7 +66,6 @@ def add_to(commands: Commands) -> None:
 def simulate(options: Options) -> None:
     """train a plan on an emulated fleet"""
     from edge_tools import emulator
-    from edge_tools.data import read_examples
     from edge_tools.emulator.results.findings import as_text
     from edge_tools.progress import follow, on_dashboard
 
@@ -71,14 +73,14 @@ def simulate(options: Options) -> None:
     plan = in_file.with_settings(**changes)
     if options.central and not options.test:
         raise DataError("--central compares on held-out examples: add --test")
-    inputs = [options.plan, options.data, options.test, options.fleet]
+    inputs = [options.plan, *options.data, *options.test, options.fleet]
     check_outputs([options.save, options.report], inputs, options.state)
     population = read_dealt(options, plan, examples=options.examples, imbalance=options.imbalance, seed=options.seed)
     running = ("test_every", "fleet", "dropout", "seed", "masked", "workers", "cluster", "state", "strategy")
     run = emulator.simulate(
         in_file,
         population,
-        test=read_examples(options.test, plan, columns=options.columns).arrays if options.test else None,
+        test=files_of(options.test, options) or None,
         **{name: getattr(options, name) for name in running},
         **changes,
     )
@@ -101,18 +103,33 @@ def simulate(options: Options) -> None:
         emulator.write_report(options.report, [summary])
 
 
-def read_dealt(options: Options, plan: "Plan", **dealing: Any) -> "Population":
-    """The rows of `--data`, dealt as `--devices` and `--partition` say."""
-    from edge_tools.data import read_examples
-    from edge_tools.emulator import partition
+def files_of(paths: list[Path], options: Options) -> list["ExampleFile"]:
+    from edge_tools.data import example_file
 
+    return [example_file(path, columns=options.columns, once=True) for path in paths]
+
+
+def read_dealt(options: Options, plan: "Plan", **dealing: Any) -> "Population":
+    """A device for each path of `--data`, or the rows of its one path, dealt as `--devices` and `--partition` say."""
+    from edge_tools.emulator import partition
+    from edge_tools.emulator.fleet.loading import population_of
+
+    files = files_of(options.data, options)
     kind, _, owner = (part.strip() for part in options.partition.partition(":"))
-    if kind.lower() == "by" and not owner:
+    if len(files) > 1:
+        is_dealt = options.partition != "iid" or dealing.get("examples") or dealing.get("imbalance")
+        if is_dealt or options.devices not in (None, len(files)):
+            raise DataError(
+                f"each of the {len(files)} paths of --data is one device, "
+                "so leave out --devices, --partition, --examples and --imbalance"
+            )
+        return population_of(plan, files)
+    if kind.lower() != "by":
+        return partition(files[0].examples(plan), options.devices, options.partition, **dealing)
+    if not owner:
         raise DataError("by:COLUMN needs the name of the column that holds each row's owner")
-    arrays, owners = read_examples(
-        options.data, plan, owner=owner if kind.lower() == "by" else None, columns=options.columns
-    )
-    return partition(arrays, options.devices, options.partition, owners=owners, **dealing)
+    examples, owners = files[0].owned(plan, owner)
+    return partition(examples, options.devices, options.partition, owners=owners, **dealing)
 
 
 def check_outputs(written: list[Path | None], read: list[Path | str | None], state: Path | None = None) -> None:

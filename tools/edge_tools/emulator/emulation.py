@@ -15,8 +15,8 @@ from edge_sdk.identity import Signer, certify
 from edge_sdk.keystream import derive, digest
 from edge_sdk.privacy.ledger import Ledger
 from edge_sdk.privacy.terms import Terms
+from edge_sdk.tasks.examples import ArrayExamples
 from edge_sdk.threads import single_threaded
-from edge_sdk.training.examples import check_examples
 from edge_sdk.wire import messages as m
 from edge_server.rounds import Coordinator, Result
 from edge_server.rounds.events import Orders, Requested
@@ -63,7 +63,7 @@ class Emulation:
         self.plan = plan = scheme.plan
         self._terms, self._mechanism = Terms.of(plan.settings), plan.manifest.encoding.mechanism
         self.fleet = Availability(profile, plan.settings.conditions, self.seed)
-        self.pool = check_examples(plan.model, population.pool) if isinstance(population, Dealt) else ()
+        self.pool = population.checked(plan, population.pool).arrays if isinstance(population, Dealt) else ()
         self.rows = np.minimum(population.sizes, plan.settings.training.max_examples or np.iinfo(np.int64).max)
         """How many rows each device trains on."""
         self._given_up: str | None = None
@@ -103,14 +103,14 @@ class Emulation:
         """By the devices' own ledgers, which also count uploads that the server never took."""
         return self._mechanism.epsilon_after(int(self.state.uploads.max())) if self._mechanism.noised else None
 
-    def examples(self, device: int) -> tuple[Array, ...]:
+    def examples(self, device: int) -> ArrayExamples:
         try:
-            arrays = check_examples(self.plan.model, self.population.examples(device))
-            if len(arrays[0]) != self.population.sizes[device]:
-                raise DataError(f"it has {len(arrays[0])} rows, but its size is {self.population.sizes[device]}")
+            examples = self.population.checked(self.plan, self.population.examples(device))
+            if len(examples) != self.population.sizes[device]:
+                raise DataError(f"it has {len(examples)} rows, but its size is {self.population.sizes[device]}")
         except DataError as error:
             raise DataError(f"device {device}: {error}") from None
-        return arrays
+        return examples
 
     def attempt(self, workers: Workers, *, observed: bool) -> Seen | None:
         """None if the run ends instead, because the devices that it still needs never meet."""
@@ -182,7 +182,8 @@ class Emulation:
         if all(kind.gflops == math.inf for kind in self.fleet.profile.kinds):
             return 0.0
         training = self.plan.settings.training
-        return training.epochs * flops_per_example(self.plan, self.examples(int(np.argmax(self.rows))))
+        examples = self.examples(int(np.argmax(self.rows)))
+        return training.epochs * flops_per_example(self.plan, next(examples.pieces(np.arange(len(examples)))))
 
     def _devices(self, numbers: Array, now: float) -> list[EmulatedDevice]:
         rounds, state, devices = self.plan.settings.rounds, self.state, []
@@ -207,7 +208,7 @@ class Emulation:
     def _wake(self, device: EmulatedDevice, publication: Publication) -> tuple[Start, Payloads]:
         number, population = device.number, self.population
         rows = population.rows(number).astype(np.int64).tobytes() if isinstance(population, Dealt) else b""
-        tensors, payloads = as_payloads(() if rows else self.examples(number))
+        tensors, payloads = as_payloads(() if rows else self.examples(number).arrays)
         certificate = certify(self._scheme.publisher, device.key) if self._scheme.masked else b""
         seed, local = digest(publication.secret, b"work %d" % number), self.state.local.get(number, b"")
         secret = device.participant.identity.signer.secret

@@ -4,7 +4,7 @@ import dataclasses
 import hashlib
 import math
 import time
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -16,6 +16,7 @@ import numpy as np
 from edge_sdk.arrays import Weights
 from edge_sdk.errors import EdgefedError, StateError
 from edge_sdk.plan import Plan
+from edge_sdk.tasks.examples import Examples
 from edge_sdk.training import Trainer
 from edge_server.rounds import RoundReport
 from edge_tools.emulator.conduct import Seen
@@ -27,7 +28,7 @@ from edge_tools.emulator.workers.worker import as_payloads
 MAX_RETRIES = 30
 _SAVING_SHARE = 0.03  # Of a run's time.
 
-Test = Sequence[Any] | Callable[[Trainer], float]
+Test = Examples | Callable[[Trainer], float]
 
 
 @dataclass(frozen=True)
@@ -83,9 +84,11 @@ class Recorder:
 
     def measure(self, trainer: Trainer) -> tuple[float | None, float | None]:
         """A trainer's accuracy and loss on the run's test, where there is one and it gives them."""
-        if self.test is None or callable(self.test):
-            return self.test and float(self.test(trainer)), None
-        result = trainer.evaluate(*self.test)
+        if (test := self.test) is None:
+            return None, None
+        if callable(test):
+            return float(test(trainer)), None
+        result = trainer.evaluate_pieces(lambda: test.pieces(np.arange(len(test))))
         return result.correct / result.count if result.count else None, result.loss
 
     @cached_property
@@ -105,7 +108,8 @@ class Recorder:
         with ExitStack() as stack:
             save = self._resume(stack, self._path) if self._path else lambda: None
             source = None if emulation.finished else self._source()
-            workers = stack.enter_context(closing(Workers(emulation.plan, emulation.pool, source, emulation.conduct)))
+            workers = Workers(emulation.plan, emulation.pool, emulation.population.prepared, source, emulation.conduct)
+            stack.enter_context(closing(workers))
             yield from self._rounds(workers, save)
             # A folder keeps the state before this, so that a run that is made longer goes on as if it had not ended.
             while not emulation.finished and (seen := emulation.attempt(workers, observed=False)):
@@ -177,7 +181,10 @@ class Recorder:
         if settings["epsilon"] is None and settings["server_schedule"] == "constant":
             del settings["rounds"]  # Nothing depends on it, so such a run can be made longer.
         data = hashlib.sha256(emulation.population.sizes.astype(np.int64).tobytes())
-        for arrays in (emulation.pool, *map(emulation.examples, np.flatnonzero(emulation.rows)[:32].tolist())):
+        if declared := self.plan.manifest.declared_features:
+            data.update(declared.steps)
+        first = map(emulation.examples, np.flatnonzero(emulation.rows)[:32].tolist())
+        for arrays in (emulation.pool, *(examples.arrays for examples in first)):
             for payload in as_payloads(arrays)[1]:
                 data.update(payload)
         return {

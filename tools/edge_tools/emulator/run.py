@@ -12,14 +12,14 @@ import numpy as np
 from edge_sdk.errors import DataError, PlanError
 from edge_sdk.plan import Plan
 from edge_sdk.plan.settings import Privacy
-from edge_sdk.training.examples import check_examples
 from edge_server.rounds import RoundReport
 from edge_server.strategies import Strategy, built_in, load_strategy
 from edge_tools.emulator.conduct import Conduct, Seen
 from edge_tools.emulator.emulation import Emulation
+from edge_tools.emulator.fleet.loading import load_examples, population_of
 from edge_tools.emulator.fleet.population import Population
 from edge_tools.emulator.fleet.profile import Profile
-from edge_tools.emulator.recorder import Recorder, Report, Test
+from edge_tools.emulator.recorder import Recorder, Report
 from edge_tools.emulator.schemes import EmulatedScheme, SkippedMasks
 from edge_tools.emulator.workers.cluster import Cluster
 from edge_tools.emulator.workers.pool import WorkerSource
@@ -30,9 +30,9 @@ MAX_WORKERS = 512
 
 def simulate(
     plan: Plan,
-    devices: Population | Sequence[Sequence[Any]],
+    devices: Population | Sequence[Any],
     *,
-    test: Test | None = None,
+    test: Any = None,
     test_every: int | None = None,
     fleet: Profile | str | os.PathLike[str] | None = None,
     dropout: float = 0.0,
@@ -48,13 +48,14 @@ def simulate(
 ) -> "Run":
     """Yield a report for each committed round. One seed gives the same weights on any workers, masked or not.
 
-    `devices` holds each device's arrays. `test` is held-out arrays, or a function that gives a trainer's accuracy; it
-    runs every `test_every` rounds and after the last. `fleet` is a profile, its file or its name; without one, devices
-    are ideal. `state` is a folder to resume from. `conduct` gives some devices their own behaviour, and `observe` is
-    shown what the server sees. `strategy` replaces the plan's server optimiser. Other keywords change its settings.
+    `devices` holds each device's arrays, file, folder or raw columns. `test` is held-out data of any of those kinds, or
+    a function that gives a trainer's accuracy; it runs every `test_every` rounds and after the last. `fleet` is a
+    profile, its file or its name; without one, devices are ideal. `state` is a folder to resume from. `conduct` gives
+    some devices their own behaviour, and `observe` is shown what the server sees. `strategy` replaces the plan's server
+    optimiser. Other keywords change its settings.
     """
     own_privacy, plan = plan.settings.privacy, plan.with_settings(**settings)
-    population = devices if isinstance(devices, Population) else Population.of(devices)
+    population = population_of(plan, devices)
     rounds, able = plan.settings.rounds, int(np.count_nonzero(population.sizes))
     if able < rounds.minimum:
         raise DataError(
@@ -77,11 +78,11 @@ def simulate(
     chosen = built_in(plan.settings) if strategy is None else load_strategy(strategy)
     emulation = Emulation(scheme, chosen, population, profile, dropout=dropout, seed=seed, conduct=conduct or {})
     if test is not None and not callable(test):
-        test = check_examples(plan.model, test)
-        if not len(test[0]):
+        test = load_examples(plan, test)
+        if not len(test):
             raise DataError("the test set has no rows")
         # As often as testing stays a small part of the run.
-        test_every = test_every or math.ceil(len(test[0]) * able / (rounds.cohort * int(emulation.rows.sum())))
+        test_every = test_every or math.ceil(len(test) * able / (rounds.cohort * int(emulation.rows.sum())))
 
     def source() -> WorkerSource | None:
         count = min(workers or cores(), rounds.cohort)

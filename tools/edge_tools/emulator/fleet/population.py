@@ -1,13 +1,16 @@
 """Which examples each emulated device holds."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from edge_sdk.arrays import Array
 from edge_sdk.errors import DataError
+from edge_sdk.plan import Plan
+from edge_sdk.tasks.examples import ArrayExamples, Examples
+from edge_sdk.training.examples import check_examples
 
 MAX_DEVICES = 20_000_000
 MAX_EXAMPLES = 1_000_000
@@ -21,6 +24,14 @@ class Population:
 
     sizes: Array
     examples: Callable[[int], Sequence[Any]]
+    prepared: bool = field(default=False, kw_only=True)
+    """Whether the arrays are as the plan's features prepare them, and not the model's inputs and targets."""
+
+    def checked(self, plan: Plan, arrays: Sequence[Any]) -> ArrayExamples:
+        """Some of this population's rows."""
+        if self.prepared:
+            return ArrayExamples(plan.model, arrays, plan.features)
+        return ArrayExamples(plan.model, check_examples(plan.model, arrays))
 
     @classmethod
     def of(cls, devices: Sequence[Sequence[Any]]) -> "Population":
@@ -40,7 +51,7 @@ class Dealt(Population):
 
 
 def partition(
-    arrays: Sequence[Any],
+    arrays: Sequence[Any] | Examples,
     devices: int | None,
     scheme: str = "iid",
     *,
@@ -54,6 +65,12 @@ def partition(
     With `examples`, each device instead draws about that many rows when it works, so there can be more devices than
     rows. `imbalance` is the standard deviation of the logarithm of the devices' sizes.
     """
+    if isinstance(arrays, Examples):
+        held = arrays.in_memory()
+        dealt = partition(
+            held.arrays, devices, scheme, owners=owners, examples=examples, imbalance=imbalance, seed=seed
+        )
+        return replace(dealt, prepared=held.features is not None)
     pool = [np.asarray(array) for array in arrays]
     rng, rows = np.random.default_rng(abs(seed)), len(pool[0])
     kind, _, argument = (part.strip() for part in scheme.lower().partition(":"))
@@ -88,6 +105,14 @@ def partition(
     device_of = np.empty(rows, np.int64)
     device_of[np.lexsort((rng.permutation(rows), labels))] = shards[np.searchsorted(ends, np.arange(rows) + 0.5)]
     return _dealt(pool, device_of, devices)
+
+
+def one_each(devices: Sequence[Examples]) -> Dealt:
+    """A device for each of these."""
+    held = [examples.in_memory() for examples in devices]
+    pool = ArrayExamples.joined(held)
+    device_of = np.repeat(np.arange(len(held)), [len(examples) for examples in held])
+    return replace(_dealt(pool.arrays, device_of, len(held)), prepared=pool.features is not None)
 
 
 def _population(pool: Sequence[Array], sizes: Array, rows: Callable[[int], Array]) -> Dealt:

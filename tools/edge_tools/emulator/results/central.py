@@ -1,15 +1,14 @@
 """The same model, trained in one place on the same examples: what federating costs is the gap to it."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from edge_sdk.arrays import Array
 from edge_sdk.errors import DataError, PlanError
+from edge_sdk.tasks.examples import ArrayExamples
+from edge_sdk.tasks.training import fit_rows
 from edge_sdk.training import Trainer
-from edge_sdk.training.examples import check_examples
 from edge_tools.emulator.emulation import Emulation
 from edge_tools.emulator.run import Run
 
@@ -37,23 +36,23 @@ def train_centrally(run: Run, epochs: int | None = None) -> tuple[Epoch, ...]:
     if epochs is not None and epochs < 1:
         raise PlanError(f"central training needs at least 1 epoch, not {epochs}")
     rng = np.random.default_rng(list(recorder.emulation.seed))
-    examples = recorder.emulation.pool or _gathered(recorder.emulation, rng)
+    examples = _gathered(recorder.emulation, rng)
     trainer, results = Trainer(recorder.plan, seed=int(rng.integers(2**31))), []
     if (rate := recorder.plan.settings.training.learning_rate) is not None:
         trainer.learning_rate = rate
     for _ in range(epochs or MAX_EPOCHS):
-        trainer.fit(examples, rng.permutation(len(examples[0])))
+        fit_rows(trainer, examples, rng.permutation(len(examples)), rng)
         results.append(Epoch(*recorder.measure(trainer)))
         if not epochs and max(results, key=lambda epoch: epoch.merit) in results[:-PATIENCE]:
             break
     return tuple(results)
 
 
-def _gathered(emulation: Emulation, rng: np.random.Generator) -> Sequence[Array]:
+def _gathered(emulation: Emulation, rng: np.random.Generator) -> ArrayExamples:
     """All devices' rows, or those of as many random devices as the limit allows."""
+    if emulation.pool:
+        return emulation.population.checked(emulation.plan, emulation.pool)
     sizes = emulation.population.sizes
     devices = rng.permutation(np.flatnonzero(sizes))
     devices = devices[: np.searchsorted(np.cumsum(sizes[devices]), MAX_GATHERED_ROWS) + 1]
-    columns = zip(*map(emulation.examples, devices.tolist()), strict=True)
-    # Row by row, since devices may have padded theirs to different lengths.
-    return check_examples(emulation.plan.model, [[row for part in parts for row in part] for parts in columns])
+    return ArrayExamples.joined([emulation.examples(device) for device in devices.tolist()])

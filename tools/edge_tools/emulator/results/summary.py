@@ -3,16 +3,17 @@
 import dataclasses
 import math
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from edge_sdk.errors import StateError
+from edge_sdk.features.base import Side
 from edge_sdk.files import read_record, write_record
 from edge_sdk.plan.file import LOCAL_WEIGHTS
 from edge_sdk.plan.model import unpack_tensors
-from edge_sdk.tasks.holdout import held_out
 from edge_sdk.training import Trainer
 from edge_sdk.wire.records import root
 from edge_server.rounds.report import RoundReport, shown_accuracy, shown_loss
@@ -212,12 +213,11 @@ def _judge(run: Run, rng: np.random.Generator) -> tuple[Judged, ...]:
     trainer, share = Trainer(plan, weights=run.recorder.weights), plan.settings.training.holdout
     for device, kind in zip(devices.tolist(), emulation.fleet.kinds(devices), strict=True):
         examples = emulation.examples(device)
-        rows = np.flatnonzero(held_out(plan.model, examples, share)) if share else np.arange(len(examples[0]))
-        if not len(rows := rng.permutation(rows)[:_JUDGED_ROWS]):
+        if not len(rows := examples.sample(Side.HELD_OUT if share else Side.TRAINING, share, _JUDGED_ROWS, rng)):
             continue
         if local:
             trainer.load(unpack_tensors(local, emulation.state.local.get(device) or plan.part(LOCAL_WEIGHTS)))
-        result = trainer.evaluate(*(column[rows] for column in examples))
+        result = trainer.evaluate_pieces(partial(examples.pieces, rows))
         accuracy = result.correct / result.count if result.count else None
         name = emulation.fleet.profile.kinds[kind].name
         judged.append(Judged(name, bool(emulation.state.contributed[device]), accuracy, result.loss))

@@ -56,12 +56,17 @@ class Workers:
     """Devices with a `conduct` of their own run in this process, and so do all when there is no `source`."""
 
     def __init__(
-        self, plan: Plan, pool: Sequence[Array], source: WorkerSource | None, conduct: Mapping[int, Conduct]
+        self,
+        plan: Plan,
+        pool: Sequence[Array],
+        prepared: bool,
+        source: WorkerSource | None,
+        conduct: Mapping[int, Conduct],
     ) -> None:
         self._source, self._conduct = source, conduct
-        self._here = Worker(plan, pool, conduct) if conduct or not source else None
+        self._here = Worker(plan, pool, conduct, prepared=prepared) if conduct or not source else None
         tensors, arrays = as_payloads(pool if source else ())
-        self._setup = [encode(Setup(tensors)), plan.to_bytes(), *arrays] if source else []
+        self._setup = [encode(Setup(tensors, prepared)), plan.to_bytes(), *arrays] if source else []
         self._links: list[Link] = []
         self._threads, self._lock = ThreadPoolExecutor(1024), Lock()
 

@@ -17,7 +17,7 @@ from edge_sdk.identity import Identity, Signer, verify
 from edge_sdk.keystream import Keystream
 from edge_sdk.plan import Plan
 from edge_sdk.plan.file import LOCAL_WEIGHTS
-from edge_sdk.plan.model import Tensor, pack_tensors, unpack_tensors
+from edge_sdk.plan.model import pack_tensors, unpack_tensors
 from edge_sdk.secure_sum.plain import Scheme, Steps
 from edge_sdk.secure_sum.ring import Vector
 from edge_sdk.secure_sum.schemes import scheme_of
@@ -39,12 +39,20 @@ Payloads = Sequence[Any]
 """Buffers that travel beside a record, so that large ones are not copied into it."""
 
 
+@dataclass(frozen=True)
+class ArrayType:
+    shape: tuple[int, ...]
+    dtype: str
+
+
 @root(200)
 @dataclass(frozen=True)
 class Setup:
     """The payloads are the plan, and the arrays that the devices' rows come from, if there are such."""
 
-    pool: tuple[Tensor, ...]
+    pool: tuple[ArrayType, ...]
+    prepared: bool = False
+    """Whether all examples are as the plan's features prepare them."""
 
 
 @dataclass(frozen=True)
@@ -66,7 +74,7 @@ class Start:
     seed: bytes
     local: bytes
     rows: bytes
-    examples: tuple[Tensor, ...]
+    examples: tuple[ArrayType, ...]
     batches: int | None = None
     """After how many its time is up."""
 
@@ -100,12 +108,12 @@ class WorkDone:
     bad_data: bool = False
 
 
-def as_payloads(arrays: Sequence[Array]) -> tuple[tuple[Tensor, ...], list[Any]]:
-    tensors = tuple(Tensor("array", array.shape, array.dtype.name) for array in arrays)  # type: ignore[arg-type]
+def as_payloads(arrays: Sequence[Array]) -> tuple[tuple[ArrayType, ...], list[Any]]:
+    tensors = tuple(ArrayType(array.shape, array.dtype.name) for array in arrays)
     return tensors, [np.ascontiguousarray(array).reshape(-1).view(np.uint8).data for array in arrays]
 
 
-def as_arrays(tensors: Sequence[Tensor], payloads: Iterator[Any]) -> list[Array]:
+def as_arrays(tensors: Sequence[ArrayType], payloads: Iterator[Any]) -> list[Array]:
     """Dask hands buffers over at any address, and NumPy copies a misaligned array whole to take rows from it."""
     return [np.require(np.frombuffer(next(payloads), t.dtype).reshape(t.shape), requirements="A") for t in tensors]
 
@@ -122,7 +130,7 @@ class _ConductedTraining(TrainingTask):
     def compute(self, inputs: Inputs, rng: np.random.Generator) -> Update:
         if type(self.conduct).train is Conduct.train:  # The honest way, which also keeps to its time limit.
             return super().compute(inputs, rng)
-        arrays = inputs.examples.take(np.arange(len(inputs.examples)))
+        arrays = inputs.examples.tensors()
         return self.conduct.train(inputs.trainer, arrays, self.announcement.version, inputs.weights, rng)
 
     def encode(self, update: Update, stream: Keystream) -> Vector:
@@ -130,8 +138,11 @@ class _ConductedTraining(TrainingTask):
 
 
 class Worker:
-    def __init__(self, plan: Plan, pool: Sequence[Array], conduct: Mapping[int, Conduct] | None = None) -> None:
+    def __init__(
+        self, plan: Plan, pool: Sequence[Array], conduct: Mapping[int, Conduct] | None = None, *, prepared: bool = False
+    ) -> None:
         self._plan, self._pool, self._conduct = plan, pool, conduct or {}
+        self._features = plan.features if prepared else None
         self._trainer, self._local = blank_trainer(plan), plan.model.having("local")
         self._awake: dict[int, Steps] = {}
 
@@ -177,7 +188,7 @@ class Worker:
             trainer.load(unpack_tensors(self._local, start.local or self._plan.part(LOCAL_WEIGHTS)))
         rows = np.frombuffer(start.rows, np.int64)
         arrays = as_arrays(start.examples, payloads) or [array.take(rows, 0) for array in self._pool]
-        examples = ArrayExamples(self._plan.model, arrays)
+        examples = ArrayExamples(self._plan.model, arrays, self._features)
         if device in self._conduct and isinstance(task, TrainingTask):
             task = _ConductedTraining(task.manifest, task.announcement, self._selection)
             task.conduct = self._conduct[device]
@@ -202,7 +213,7 @@ class RemoteWorker:
             command = decode(bytes(record), Setup | Work)
             if isinstance(command, Setup):
                 pool = as_arrays(command.pool, iter(payloads[1:]))
-                self._worker = Worker(Plan.from_bytes(bytes(payloads[0])), pool)
+                self._worker = Worker(Plan.from_bytes(bytes(payloads[0])), pool, prepared=command.prepared)
                 return []
             if not self._worker:
                 raise self._failure
