@@ -100,7 +100,8 @@ class Rounds(Group):
     silence: float = between(0.1, _DAYS_30, default=12.0, mid_run=True)
     min_contributors: int | None = between(2, MAX_COHORT, default=None, mid_run=True)
     members: tuple[str, ...] = setting(default=(), mid_run=True)
-    """The organisations of a cross-silo plan. Every round needs them all."""
+    """The organisations of a cross-silo plan. Every round needs them all, unless there is a `quorum`."""
+    quorum: int | None = between(2, MAX_MEMBERS, default=None, mid_run=True)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -120,7 +121,7 @@ class Rounds(Group):
     @property
     def minimum(self) -> int:
         """The fewest devices that make a round."""
-        return self.min_contributors or threshold(self.cohort)
+        return self.quorum or self.min_contributors or threshold(self.cohort)
 
     @property
     def heartbeat_period(self) -> float:

@@ -48,19 +48,27 @@ def check_combination(settings: "Settings") -> None:
     rounds, privacy, adding = settings.rounds, settings.privacy, settings.aggregation
     mode, noised = adding.aggregation, privacy.epsilon is not None
     groups, self_split = settings.groups, adding.combine == "robust" and mode != "plain" and adding.groups == 1
+    sizes = {rounds.cohort, rounds.min_contributors or rounds.minimum, rounds.selected}
     problems = {
         "a cohort of 2 lets each work out the other's update: name both in members, and each must accept that": (
             rounds.cohort == 2 and not rounds.members
         ),
-        f"all {len(rounds.members)} members take part in every round: leave out cohort, min_contributors, "
-        "over_selection and groups": bool(rounds.members)
-        and ({rounds.cohort, rounds.minimum, rounds.selected} != {len(rounds.members)} or groups > 1),
-        "a shuffler adds no fewer than 3 updates: two members need aggregation=pairwise": (
-            len(rounds.members) == 2 and mode == "fragments"
+        f"all {len(rounds.members)} members take part in every round, or at least a `quorum` if you set one: "
+        "leave out cohort, min_contributors, over_selection and groups": bool(rounds.members)
+        and (sizes != {len(rounds.members)} or groups > 1),
+        "quorum is for a plan with members: for other devices, set cohort or min_contributors": (
+            rounds.quorum is not None and not rounds.members
+        ),
+        f"a quorum of {rounds.quorum} is more than the {len(rounds.members)} members": (
+            0 < len(rounds.members) < (rounds.quorum or 0)
+        ),
+        "a shuffler adds no fewer than 3 updates: two members, or a quorum of 2, need aggregation=pairwise": (
+            bool(rounds.members) and rounds.minimum == 2 and mode == "fragments"
         ),
         f"min_contributors must be more than two thirds of the cohort of {rounds.cohort}, and at most all of it": (
             not 2 * rounds.cohort < 3 * rounds.minimum <= 3 * rounds.cohort
             and (rounds.cohort > 2 or bool(rounds.members))
+            and not rounds.quorum
         ),
         f"combine={adding.combine} compares updates, and one secure sum hides them: set groups to 3 or more to "
         "compare the sums of groups, or aggregation=plain, which devices must accept explicitly": (

@@ -29,8 +29,9 @@ def _participants(manifest: "Manifest") -> list[str]:
     rounds, privacy = manifest.settings.rounds, manifest.settings.privacy
     who = f"Devices: up to {rounds.cohort:,} in each of {rounds.rounds:,} rounds, from all that hold an invite."
     if rounds.members:
-        who = f"Organisations: {_listed(list(rounds.members))}, all of them in each of {rounds.rounds:,} rounds."
-        who += " With only two, each can work out the other's update." if len(rounds.members) == 2 else ""
+        present = "all" if rounds.minimum == len(rounds.members) else f"at least {rounds.minimum}"
+        who = f"Organisations: {_listed(list(rounds.members))}, {present} of them in each of {rounds.rounds:,} rounds."
+        who += " With only two, each can work out the other's update." if rounds.minimum == 2 else ""
     start = "The starting weights were trained in the emulator, and nothing protects the examples that were used there."
     start = start if manifest.emulated_start else ""
     uploads = manifest.settings.participations

@@ -209,7 +209,7 @@ def neighbours(size, minimum, collusion):
         exposed = size**2 / 2 * min(1, collusion + 1 - minimum / size) ** k + size * tail(k, collusion, k // 2 + 1)
         if exposed <= 2**-40 and size * tail(k, 0.15, k // 2) <= 2**-20:
             return k, k // 2 + 1
-    return size - 1, minimum
+    return size - 1, max(minimum, 2 * size // 3 + 1)
 
 
 def graph(size, minimum, collusion, place):

@@ -41,7 +41,8 @@ class Graph:
             lost = size * _tail(degree, _PLANNED_DROPOUTS, degree - threshold + 1)
             if cut + betrayed <= _EXPOSURE_RISK and lost <= _ABANDON_RISK:
                 return Graph(size, degree, threshold)
-        return Graph(size, size - 1, minimum)
+        # A quorum can be below two thirds. A server could then get both of a device's secrets, each from one half.
+        return Graph(size, size - 1, max(minimum, 2 * size // 3 + 1))
 
 
 def _tail(trials: int, chance: float, least: int) -> float:

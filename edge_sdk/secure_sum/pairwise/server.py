@@ -82,8 +82,10 @@ class PairwiseCollector(Collector):
 
     def next_phase(self, rng: random.Random) -> None:
         # Once the sum is fixed, only the shares matter.
-        fixed = self.phase in ("confirmation", "reveal")
-        self._require(len(self._answered), self._graph.threshold if fixed else self.rules.minimum)
+        if self.phase not in ("confirmation", "reveal"):
+            self._require(len(self._answered), self.rules.minimum)
+        if self.phase != "keys":
+            self._require(len(self._answered), self._graph.threshold)
         if self.phase == "keys":
             rng.shuffle(self.members)
             self._places = {device: place for place, device in enumerate(self.members)}

@@ -80,7 +80,7 @@ class Subject:
     def default(self) -> Plan:
         """The plan under the default protections, whichever its author chose. Each audited setting changes this."""
         usual = Settings().flat()
-        changes = {name: usual[name] for name in (*_PROTECTIONS, "members", "min_contributors")}
+        changes = {name: usual[name] for name in (*_PROTECTIONS, "members", "quorum", "min_contributors")}
         return self.plan.with_settings(**changes, cohort=max(self.plan.settings.rounds.cohort, 3))
 
     @property

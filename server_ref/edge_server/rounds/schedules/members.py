@@ -1,6 +1,7 @@
-"""The schedule of a cross-silo plan, which needs all of its named members.
+"""The schedule of a cross-silo plan, which needs all of its named members, or else its quorum.
 
-They are never dropped for silence. Until all are there and have joined, each may start again.
+A member is away if it has left or fallen silent. An attempt goes on without those that are away as soon as it has its
+quorum, and until then waits for them. Until the sum is sealed, each member may start again.
 """
 
 from collections.abc import Collection
@@ -16,6 +17,7 @@ class NamedMembers(Schedule):
     def __init__(self, settings: Settings, sums: Sums, now: float, turns: Turns) -> None:
         super().__init__(settings, sums, now, turns)
         self._keys: dict[bytes, m.Keys] = {}
+        self._left: dict[bytes, str] = {}
 
     @staticmethod
     def missing(settings: Settings, waiting: int, present: Collection[str]) -> str:
@@ -23,6 +25,7 @@ class NamedMembers(Schedule):
 
     def admit(self, device: bytes, now: float) -> bool:
         self._start_again(device)
+        self._left.pop(device, None)
         return super().admit(device, now)
 
     def leave(self, device: bytes, reason: str) -> None:
@@ -30,13 +33,26 @@ class NamedMembers(Schedule):
         self._start_again(device)
         if not self._gathering:
             self.drop(device, reason)
+        elif device in self.training:
+            self._left[device] = reason
+
+    def away(self, now: float) -> dict[bytes, str]:
+        silent = (member for member in self.awaited(now) if self._is_silent(member, now))
+        return dict.fromkeys(silent, "silent") | {
+            member: self._left[member] for member in self.training & {*self._left}
+        }
 
     def drop_silent(self, now: float) -> None:
-        pass
+        """Once the sum is sealed. If that is too many for it, the next attempt goes without them."""
+        silent = {} if self._gathering else self.away(now)
+        if len(self.seen) - len(self.gone) - len(silent) >= self._settings.rounds.minimum:
+            for member in silent:
+                self.drop(member, f"silent at {self.sums.of[member].phase}")
 
     def awaited(self, now: float) -> set[bytes]:
-        away = {member for member in self._keys if now - self.seen[member] > self._settings.rounds.silence}
-        return super().awaited(now) | (away if self._gathering else set())
+        if not self._gathering:
+            return super().awaited(now)
+        return self.training | {member for member in self._keys.keys() - self.gone if self._is_silent(member, now)}
 
     def receive(self, device: bytes, message: m.Step) -> None:
         joining = device in self.training
@@ -52,16 +68,31 @@ class NamedMembers(Schedule):
     def _start_again(self, member: bytes) -> None:
         """A member that has restarted has lost its keys. Nobody else has seen them yet, so it can bring new ones."""
         if self._gathering and member not in self.gone and member in self._keys:
-            del self._keys[member], self.sums.of[member]
-            self._places.withdraw(member)
+            self._withdraw(member)
             self.training.add(member)
-            self.sums.filling = None
-            for other, keys in self._keys.items():
-                self.sums.join(other, keys)
+
+    def _withdraw(self, member: bytes) -> None:
+        del self._keys[member], self.sums.of[member]
+        self._places.withdraw(member)
+        self.sums.filling = None
+        for other, keys in self._keys.items():
+            self.sums.join(other, keys)
+
+    def _gather(self, now: float) -> bool:
+        away = self.away(now)
+        ready = self.sums.of.keys() - away.keys() - self.gone.keys()
+        if len(ready) >= self._settings.rounds.minimum and self.training <= away.keys():
+            for member, reason in away.items():
+                self.drop(member, "silent at training" if reason == "silent" else reason)
+            for member in self._keys.keys() & self.gone.keys():
+                self._withdraw(member)
+        return super()._gather(now)
 
     def _waits_for_more(self, now: float) -> bool:
+        rounds = self._settings.rounds
+        hopeless = len(rounds.members) - len(self.gone) < rounds.minimum
         overdue = self._training_deadline.passed(now) and not self.training
-        return not self.gone and not overdue and bool(self.awaited(now))
+        return not hopeless and not overdue and bool(self.awaited(now))
 
     def _group_is_full(self) -> bool:
         return not self._keys and super()._group_is_full()

@@ -78,9 +78,13 @@ class Schedule:
                 self.sums.of[device].awaited.discard(device)
 
     def drop_silent(self, now: float) -> None:
-        for device, seen in self.seen.items():
-            if now - seen > self._settings.rounds.silence and device not in self.gone:
+        for device in self.seen:
+            if self._is_silent(device, now) and device not in self.gone:
                 self.drop(device, f"silent at {self.sums.of[device].phase if device in self.sums.of else 'training'}")
+
+    def away(self, now: float) -> dict[bytes, str]:
+        """Whom the attempt waits for though they are silent or have left, and which of the two."""
+        return {}
 
     def awaited(self, now: float) -> set[bytes]:
         """Whom the attempt cannot go on without."""
@@ -140,6 +144,9 @@ class Schedule:
             for collector in self.sums.running:
                 collector.awaited -= self.gone.keys()
         return changed
+
+    def _is_silent(self, device: bytes, now: float) -> bool:
+        return now - self.seen[device] > self._settings.rounds.silence
 
     def _gather(self, now: float) -> bool:
         if len(self.sums.of) < self._settings.rounds.cohort:
