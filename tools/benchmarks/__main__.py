@@ -31,6 +31,7 @@ PAGES = {
         "-m benchmarks.slow_link",
         "-m benchmarks.fairness --mnist {mnist}",
     ],
+    "large-data": ["-m benchmarks.large_data {work}/large"],
     "capacity": ["-m benchmarks.server_load check-ins --seconds 6", "-m benchmarks.server_load round"],
     "emulator": [
         "-m benchmarks.fedavg_paper --mnist {mnist}",
