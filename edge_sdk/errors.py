@@ -21,6 +21,10 @@ class MissingColumn(DataError):
     """A source lacks a column that is asked for. Unlike other faults, this says nothing of its values."""
 
 
+class MissingLibrary(DataError):
+    """Reading this kind of data needs an extra that is not installed."""
+
+
 class RowError(DataError):
     """One row is at fault. `position` counts the values within it, where one value is to blame."""
 

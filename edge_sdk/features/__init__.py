@@ -5,10 +5,15 @@ A new kind is a subclass of `Features` in a module of its own, a line in `KINDS`
 """
 
 from importlib import import_module
+from typing import TYPE_CHECKING
 
 from edge_sdk.errors import PlanError
 from edge_sdk.features.base import Answers, Asset, Declaration, Features, Prepared, no_asset
 from edge_sdk.wire.codec import decode
+
+if TYPE_CHECKING:
+    from edge_sdk.features.audio import Audio as Audio
+    from edge_sdk.features.images import Images as Images
 
 KINDS = {"Table": "table", "Windows": "windows", "Images": "images", "Audio": "audio", "Text": "text"}
 """Each kind's class, and its module."""

@@ -82,6 +82,16 @@ class Features(ABC):
         """The names of the raw columns that training needs."""
 
     @property
+    def inputs(self) -> tuple[str, ...]:
+        """The names of the raw columns that predicting needs."""
+        return self.reads[:-1]
+
+    @property
+    def history(self) -> int:
+        """How many of the rows before it a row's answer needs."""
+        return 0
+
+    @property
     @abstractmethod
     def classes(self) -> tuple[str, ...]:
         """The label's names, in the order of the model's outputs. Empty unless the label is a class."""

@@ -19,7 +19,10 @@ from edge_sdk.plan import Plan
 from edge_sdk.tasks.examples import ArrayExamples, Examples
 from edge_sdk.training.examples import join_examples
 
-_READERS: dict[str, tuple[str, str]] = {}
+_READERS: dict[str, tuple[str, str]] = {
+    "Images": ("folders", "FolderReader"),
+    "Audio": ("folders", "FolderReader"),
+}
 """For each kind of features, the module in this folder and the class of its `PathReader`."""
 _KEPT_READERS = 4
 

@@ -31,14 +31,14 @@ class Ending:
     """The end of one reading of a file, which counts as finished after `patience` seconds without a change."""
 
     def __init__(self, path: Path, patience: float) -> None:
-        self._path, self._patience, self.version = path, patience, _version(path)
+        self._path, self._patience, self.version = path, patience, file_version(path)
         self.left_out: int | None = None
         """The line from which the file was left out as unfinished."""
 
     def may_be_cut(self) -> bool:
         status = self._path.stat()
         return (
-            _version(self._path) != self.version
+            file_version(self._path) != self.version
             or abs(time.time() - status.st_mtime) < self._patience
             or (status.st_size > 0 and status.st_size % _BLOCK == 0)
             or _is_open_for_writing(self._path)
@@ -69,7 +69,7 @@ class Watch:
         return Ending(self._path, self._patience)
 
 
-def _version(path: Path) -> tuple[int, int, int]:
+def file_version(path: Path) -> tuple[int, int, int]:
     status = path.stat()
     return status.st_ino, status.st_size, status.st_mtime_ns
 
@@ -77,14 +77,14 @@ def _version(path: Path) -> tuple[int, int, int]:
 @contextmanager
 def open_unreplaced(path: Path) -> Iterator[IO[bytes]]:
     """A file may grow while it is read. One that is written over would give pieces of two versions."""
-    version = _version(path)
+    version = file_version(path)
     with path.open("rb", buffering=0) as file:
         size = os.fstat(file.fileno()).st_size
         checksum = _checksum(file, size)
         try:
             yield file
         finally:
-            if _version(path) != version and _checksum(file, size) != checksum:
+            if file_version(path) != version and _checksum(file, size) != checksum:
                 raise HalfWritten("it was written over while it was read")
 
 
