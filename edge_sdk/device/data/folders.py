@@ -45,9 +45,11 @@ class FolderReader:
     no class folder in it is searched further down, so that there may be one for each day or camera.
     """
 
-    def __init__(self, path: Path, plan: Plan, columns: str) -> None:
-        assert isinstance(plan.features, Media)
-        self._path, self._model, self._features = path, plan.model, plan.features
+    def __init__(self, path: Path, plan: Plan, columns: str, once: bool, features: Media | None = None) -> None:
+        """`features` stand in for the plan's, where those are of a kind that reads other sources too."""
+        chosen = features or plan.features
+        assert isinstance(chosen, Media)
+        self._path, self._model, self._features = path, plan.model, chosen
         self._lister = Lister()
         self._listings: list[Listing] = []
         self._shelves: dict[tuple[Listing, Path | None], _Shelf] = {}
