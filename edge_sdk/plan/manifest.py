@@ -11,6 +11,7 @@ from edge_sdk.features.base import Declaration, Features
 from edge_sdk.features.cells import plain_name
 from edge_sdk.plan.model import FEDERATED, Model
 from edge_sdk.plan.settings import Settings
+from edge_sdk.plan.survey import NO_MODEL, Survey
 from edge_sdk.wire.codec import decode, encode
 from edge_sdk.wire.part import Part
 from edge_sdk.wire.records import root
@@ -31,6 +32,7 @@ class Manifest:
     emulated_start: bool = False
     """The starting weights come from the emulator. Its noise follows from a seed, so no epsilon covers its examples."""
     declared_features: Declaration | None = None
+    survey: Survey | None = None
 
     def __post_init__(self) -> None:
         if not (self.name.strip() and self.name.isprintable() and len(self.name) <= MAX_NAME_LENGTH):
@@ -41,7 +43,9 @@ class Manifest:
             raise PlanError(
                 f"the model has {values:,} federated values; the limit is {MAX_FEDERATED_VALUES:,}: freeze some layers"
             )
-        if not self.model.size("shared"):
+        if self.survey and (self.model != NO_MODEL or self.parts or self.declared_features or self.settings.groups > 1):
+            raise PlanError("a survey has no model, and one sum at a time")
+        if not (self.survey or self.model.size("shared")):
             raise PlanError("the model has no shared parameters, so there is nothing to train together")
         if (size := sum(abs(part.size) for part in self.parts)) > MAX_PLAN_BYTES:
             raise PlanError(f"the plan takes {size:,} bytes and the limit is {MAX_PLAN_BYTES:,}")
@@ -59,7 +63,11 @@ class Manifest:
 
     @cached_property
     def encoding(self) -> Encoding:
-        return Encoding.of(self.model, self.settings)
+        return self.survey.encoding(self.settings) if self.survey else Encoding.of(self.model, self.settings)
+
+    @property
+    def is_survey(self) -> bool:
+        return self.survey is not None
 
     @cached_property
     def features(self) -> Features | None:
@@ -72,6 +80,8 @@ class Manifest:
 
         A plan without features may also find its columns under other names: `Examples.columns` says which.
         """
+        if self.survey:
+            return self.survey.reads
         if self.features:
             return self.features.reads
         entries = [entry.partition("=") for entry in self.settings.training.columns.split(";")]

@@ -50,6 +50,8 @@ class Announcement:
             raise ProtocolError("the round belongs to another plan than the one that this device accepted")
         if context.version != _sha256(assignment.version):
             raise ProtocolError("the sum is for another model than the one that this device was given")
+        if (context.task == "statistics") != manifest.is_survey:
+            raise ProtocolError("the sum's task is not one of this plan")
         if not (
             CLIP_RANGE[0] <= context.clip_norm <= CLIP_RANGE[1]
             and 1 <= context.weight_unit <= context.weight_cap < math.inf

@@ -8,6 +8,7 @@ from edge_sdk.arrays import Array, Floats, Weights
 from edge_sdk.errors import ProtocolError
 from edge_sdk.plan.manifest import Manifest
 from edge_sdk.plan.model import FEDERATED, Tensor, pack_tensors, unpack_tensors
+from edge_sdk.plan.survey import MAX_QUESTION_BYTES
 from edge_sdk.wire.bits import from_bitmap, pack, split, to_bitmap, unpack, word
 from edge_sdk.wire.codec import decode, encode
 from edge_sdk.wire.messages import RoundModel
@@ -41,6 +42,8 @@ def _layout(manifest: Manifest) -> tuple[tuple[Tensor, ...], tuple[Tensor, ...],
 
 
 def size_limit(manifest: Manifest) -> int:
+    if manifest.is_survey:
+        return MAX_QUESTION_BYTES
     return 2 * sum(tensor.nbytes for tensor in manifest.model.having(*FEDERATED)) + 4096
 
 

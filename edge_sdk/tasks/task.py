@@ -43,13 +43,37 @@ class Inputs:
         return not self.time_limit.allows_batch()
 
 
-class Task(ABC):
-    """A device calls `run` and the server `decode`. `selection` lists the coordinates asked for, unless all are."""
+class BaseTask:
+    """A device's part in one sum, whether of a model's updates or of a survey's counts."""
 
     ring: Ring
 
-    def __init__(self, manifest: Manifest, announcement: Announcement, selection: Array | None) -> None:
+    def __init__(self, manifest: Manifest, announcement: Announcement) -> None:
         self.manifest, self.announcement = manifest, announcement
+
+    @contextmanager
+    def hiding_failure(self) -> Iterator[None]:
+        """For all work on what a graph gives. A graph can be made to fail on chosen values, so under noise an excuse
+        would tell the server of them at no cost.
+        """
+        try:
+            yield
+        except Exception as error:
+            if not self.manifest.settings.noised:
+                raise
+            log.warning("training failed, so this round may get only noise from this device: %s", error)
+
+    def rules(self, publisher: bytes) -> Rules:
+        settings, announcement = self.manifest.settings, self.announcement
+        sizes = settings.group_size, settings.group_minimum, settings.privacy.collusion
+        return Rules(announcement.context.attempt, announcement.digest, publisher, self.ring, *sizes)
+
+
+class Task(BaseTask, ABC):
+    """A device calls `run` and the server `decode`. `selection` lists the coordinates asked for, unless all are."""
+
+    def __init__(self, manifest: Manifest, announcement: Announcement, selection: Array | None) -> None:
+        super().__init__(manifest, announcement)
 
     @abstractmethod
     def compute(self, inputs: Inputs, rng: np.random.Generator) -> Update: ...
@@ -71,20 +95,3 @@ class Task(ABC):
             finally:
                 inputs.trainer.clear()
         return update, self.encode(update, Keystream(derive(seed, b"rounding and noise")))
-
-    @contextmanager
-    def hiding_failure(self) -> Iterator[None]:
-        """For all work on what a graph gives. A graph can be made to fail on chosen values, so under noise an excuse
-        would tell the server of them at no cost.
-        """
-        try:
-            yield
-        except Exception as error:
-            if not self.manifest.settings.noised:
-                raise
-            log.warning("training failed, so this round may get only noise from this device: %s", error)
-
-    def rules(self, publisher: bytes) -> Rules:
-        settings, announcement = self.manifest.settings, self.announcement
-        sizes = settings.group_size, settings.group_minimum, settings.privacy.collusion
-        return Rules(announcement.context.attempt, announcement.digest, publisher, self.ring, *sizes)

@@ -77,7 +77,7 @@ class SumContext:
 
     version: bytes
     attempt: bytes
-    task: Literal["training", "evaluation"]
+    task: Literal["training", "evaluation", "statistics"]
     seed: bytes
     clip_norm: float
     weight_cap: float

@@ -1,0 +1,86 @@
+"""A survey: a plan with no model, which asks the fleet for statistics of the columns that it declares."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from edge_sdk.aggregate.budget import Encoding
+from edge_sdk.aggregate.tally import ExactTally
+from edge_sdk.errors import PlanError
+from edge_sdk.features.cells import plain_name
+from edge_sdk.plan.model import Model
+from edge_sdk.plan.settings import Settings
+from edge_sdk.privacy.accounting import rho_for
+from edge_sdk.privacy.mechanisms import Gaussian, Mechanism, Party
+from edge_sdk.secure_sum.ring import Ring
+
+Kind = Literal["numbers", "categories", "strings"]
+
+NO_MODEL = Model((), (), (), 1, "sgd", 0.0)
+
+MAX_QUESTION_BYTES = 16 << 20
+MAX_COLUMNS = 500
+MAX_STRING_BYTES = 100
+MAX_STRINGS = 50_000
+MAX_EDGES = 1500
+"""Of one column's histogram."""
+MAX_PREFIXES = 4096
+"""In one sum."""
+BRANCHES = 257
+"""What can follow a prefix: a byte of UTF-8, or the string's end."""
+_MAX_NAME_LENGTH = 200
+_OTHER_SLOTS = 300  # More than a column takes beside its histogram and its strings.
+
+
+@dataclass(frozen=True)
+class SurveyColumn:
+    name: str
+    kind: Kind
+    known: tuple[str, ...] = ()
+    """Strings that the operator has named, which are counted however few hold them."""
+
+
+@dataclass(frozen=True)
+class Survey:
+    """Each of its sums has from `fewest` devices to the plan's `cohort`."""
+
+    columns: tuple[SurveyColumn, ...]
+    fewest: int
+    threshold: int | None = None
+    """How many devices must hold a string for it to be shown. By default it follows from how many answer."""
+
+    def __post_init__(self) -> None:
+        if not 1 <= len(self.columns) <= MAX_COLUMNS:
+            raise PlanError(f"statistics cover 1 to {MAX_COLUMNS} columns, not {len(self.columns):,}")
+        if self.fewest < 1 or (self.threshold is not None and self.threshold < 1):
+            raise PlanError("the threshold and the size of a sum are numbers of devices, so at least 1")
+        if sum(len(column.known) for column in self.columns) > MAX_STRINGS:
+            raise PlanError(f"at most {MAX_STRINGS:,} values can be named")
+        seen = set()
+        for column in self.columns:
+            if not (column.name.strip() and column.name.isprintable() and len(column.name) <= _MAX_NAME_LENGTH):
+                raise PlanError(f"{column.name!r:.60} is not 1 to {_MAX_NAME_LENGTH} printable characters")
+            if (plain_name(column.name), column.kind) in seen:
+                raise PlanError(f"{column.name!r} is named twice among the {column.kind}")
+            seen.add((plain_name(column.name), column.kind))
+
+    @property
+    def reads(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(column.name for column in self.columns))
+
+    def encoding(self, settings: Settings) -> Encoding:
+        """The largest upload, and what each costs. A sum's own ring and noise follow from its question."""
+        slots = 1 + _OTHER_SLOTS * len(self.columns)
+        slots += sum(2 * MAX_EDGES for column in self.columns if column.kind == "numbers")
+        has_strings = any(column.kind != "numbers" for column in self.columns)
+        ring = Ring(MAX_PREFIXES * BRANCHES, 32, slots + MAX_STRINGS) if has_strings else Ring(0, 32, slots)
+        return Encoding(ring, 0.0, ExactTally(0, settings.group_size, self.fewest), _mechanism(settings))
+
+
+def _mechanism(settings: Settings) -> Mechanism:
+    privacy, uploads = settings.privacy, settings.participations
+    if privacy.epsilon is None:
+        return Mechanism()
+    added_by: Party = "server" if privacy.noise == "central" else "device"
+    # The margin keeps floating-point error from costing a device its last answer.
+    cost = rho_for(privacy.epsilon, privacy.delta) / uploads * (1 - 1e-6)
+    return Gaussian(cost, added_by=added_by, participations=uploads, delta=privacy.delta)
