@@ -92,6 +92,7 @@ class Client:
         self._stopped = self._too_few = False
         self._failures = self._ticks_waited = 0
         self._next_expiry = 0.0
+        self._logged_stall = ""
 
     @property
     def enrolled(self) -> bool:
@@ -274,6 +275,11 @@ class Client:
             self._ticks_waited += 1
             if self._ticks_waited == _QUIET_TICKS:
                 log.info("connected; waiting for a round, which starts when enough devices are ready")
+        if stall := errand.stall:
+            activity = f"{errand.stage}. {stall}"
+            if stall != self._logged_stall:
+                log.info("%s", activity)
+        self._logged_stall = stall or ("" if errand.round else self._logged_stall)
         state.count_traffic()
         state.journal.note(activity, pause=0.0)
 

@@ -29,6 +29,12 @@ _MEANINGS: dict[Status, str] = {
     "failed": "the round failed",
     "unreachable": "will try again",
 }
+_ADVICE: dict[Status, str] = {
+    "conditions": "`join --ignore-conditions` waives the plan's conditions, and `join --help` lists the owner's rules",
+    "no_examples": "give `join --data FILE`, or have an app add examples to this device's store",
+    "budget_spent": "it has made all the uploads that epsilon and participations allow",
+    "paused": "the operator's `edgefed resume` goes on with it",
+}
 
 
 @dataclass(frozen=True)
@@ -64,6 +70,11 @@ class Outcome:
     def final(self) -> bool:
         """Whether no later visit can contribute."""
         return self.status in ("finished", "budget_spent", "opted_out")
+
+    @property
+    def advice(self) -> str:
+        """What mends it, where the server does not say."""
+        return _ADVICE.get(self.status, "")
 
     def __str__(self) -> str:
         parts = [f"round {self.round}" if self.round else "", _MEANINGS[self.status], self.detail]

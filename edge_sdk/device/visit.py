@@ -46,6 +46,8 @@ class Errand:
     def __init__(self, transport: Transport) -> None:
         self.transport, self.stage = transport, Stage.PREPARING
         self.round: int | None = None
+        self.stall = ""
+        """Why the server keeps this device waiting, if it has said so."""
         self.done = threading.Event()
         self.over = self.called_off = False
         self._endings: list[object] = []
@@ -164,6 +166,7 @@ class Visit(Errand):
         self._held = True  # A request that is arriving or being held shows life well enough.
         reply: m.Reply = self.transport.call(m.ROUND_PATH, request, m.Reply)
         self._held, self._heard = False, time.monotonic()
+        self.stall = m.printable(reply.detail) if isinstance(reply, m.Wait) else ""
         return reply
 
     def _fetch(self, announcement: Announcement) -> bytes | None:

@@ -216,7 +216,8 @@ class Leave:
 @root(29)
 @dataclass(frozen=True)
 class Wait:
-    pass
+    detail: str = ""
+    """If the wait is likely to last: why, and what mends that."""
 
 
 @root(118)

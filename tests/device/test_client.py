@@ -93,7 +93,7 @@ def test_a_device_that_waits_for_conditions_stays_off_the_network_also_after_a_r
     ):
         readings.insert(0, Readings())
         visit = fleet.start(second)
-        wait_for(lambda: device_status(second.folder)["activity"] == "waiting for a round")
+        wait_for(lambda: device_status(second.folder)["activity"].startswith("waiting for a round"))
         interrupt()
         assert visit.result(15).status == status
     second.resume()
@@ -186,7 +186,9 @@ def test_the_service_holds_its_folder_stops_cleanly_and_obeys_forget(fleet):
     site = fleet.site
     fleet.serve(toy.plan())
     folder, service = site.folder / "device0", site.join(fleet.invite, 0)
-    wait_for(lambda: (folder / "journal").exists() and device_status(folder)["activity"] == "waiting for a round")
+    wait_for(
+        lambda: (folder / "journal").exists() and device_status(folder)["activity"].startswith("waiting for a round")
+    )
     assert device_status(folder)["running"]
     assert_one_line(run("join", "--state", folder), "another edgefed process")
     service.send_signal(signal.SIGTERM)

@@ -94,7 +94,7 @@ def test_a_link_that_goes_dead_in_a_transfer_is_replaced_before_the_device_is_si
 def test_a_link_that_goes_dead_under_a_held_request_is_replaced_too(fleet, slow):
     client, link = slow()
     visit = fleet.start(client)
-    wait_for(lambda: device_status(client.folder)["activity"] == "waiting for a round")
+    wait_for(lambda: device_status(client.folder)["activity"].startswith("waiting for a round"))
     link.go_dead()
     fleet.company()
     assert_in_the_first_attempt(fleet, visit.result(30))

@@ -194,17 +194,20 @@ def test_two_members_train_once_both_accept_and_one_is_killed_mid_round(site, th
     with pytest.raises(InviteError, match="each can work out the other's update"):
         threads.start(north, 1)
 
+    def doing():
+        return status(site.state)["activity"].partition(". ")[0]
+
     victim = site.join(south, 0, "--accept-exposure")
-    wait_for(lambda: status(site.state)["activity"] == "waiting for North Clinic")
+    wait_for(lambda: doing() == "waiting for North Clinic")
     assert "South has enrolled already" in RawDevice(edgefed("invite", "--member", "south")).answer.reason
     # North is selected and never trains, so South is sure to die inside the round.
     absent = RawDevice(north)
     assert isinstance(absent.send(m.CheckIn(Store(site.state).manifest().sha256)), m.Assignment)
-    wait_for(lambda: status(site.state)["activity"].endswith("devices; waiting for North Clinic"))
+    wait_for(lambda: doing().endswith("devices; waiting for North Clinic"))
     victim.destroy()
-    wait_for(lambda: status(site.state)["activity"].endswith("waiting for North Clinic, South"))
+    wait_for(lambda: doing().endswith("waiting for North Clinic, South"))
     returned = site.join(south, 0, "--accept-exposure")
-    wait_for(lambda: status(site.state)["activity"].endswith("devices; waiting for North Clinic"))
+    wait_for(lambda: doing().endswith("devices; waiting for North Clinic"))
     assert status(site.state)["totals"] == {}, "the attempt is still the first"
 
     edgefed("revoke", "--device", absent.signer.public.hex()[:16])

@@ -85,7 +85,7 @@ def test_the_owner_is_killed_and_then_frozen_and_woken_and_each_round_is_applied
 
 
 def check_in(caller, plan):
-    return wait_for(lambda: (reply := caller.send(m.CheckIn(plan.manifest.sha256))) != m.Wait() and reply)
+    return wait_for(lambda: not isinstance(reply := caller.send(m.CheckIn(plan.manifest.sha256)), m.Wait) and reply)
 
 
 def test_any_replica_answers_and_the_cache_serves_only_those_who_may_download(new_pair):

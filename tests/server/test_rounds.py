@@ -238,9 +238,9 @@ def test_only_two_members_have_an_exposure_to_accept():
 def test_no_round_starts_without_every_member():
     federation = silo("north", "south", "east", "west")
     for _ in range(100):
-        assert [federation.check_in(index) for index in range(3)] == [m.Wait()] * 3
+        assert [type(federation.check_in(index)) for index in range(3)] == [m.Wait] * 3
         federation.wait(10)
-    assert federation.coordinator.activity(federation.now).text == "waiting for west"
+    assert federation.coordinator.activity(federation.now).text.startswith("waiting for west. ")
 
 
 @pytest.mark.parametrize("farewell", [None, m.Leave("stopped")])
@@ -253,8 +253,8 @@ def test_a_member_can_be_away_for_hours_and_restart_and_the_sum_is_exact(farewel
         assert federation.send(0, m.Poll(publication.announcement.context.attempt)).reason == "late"
     federation.wait(5 * HOUR)
     steps = {1: federation.steps(1, update(PUSH))}
-    assert federation.send(1, next(steps[1])) == m.Wait()
-    assert federation.coordinator.activity(federation.now).text.endswith("waiting for north")
+    assert federation.send(1, next(steps[1])) == m.Wait(federation.coordinator.activity(federation.now).stall)
+    assert "waiting for north. " in federation.coordinator.activity(federation.now).text
     assert federation.check_in(0) == publication.announcement.assignment
     steps[0] = federation.steps(0, update(3 * PUSH))
     federation.send(0, next(steps[0]))

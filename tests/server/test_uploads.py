@@ -22,7 +22,7 @@ SIZE = 50_000
 
 class Uploader(RawDevice):
     def prepare(self, plan, delta):
-        while (assignment := self.send(m.CheckIn(plan.manifest.sha256))) == m.Wait():
+        while isinstance(assignment := self.send(m.CheckIn(plan.manifest.sha256)), m.Wait):
             pass
         model = self.request("GET", f"/v1/parts/{model_of(assignment).sha256.hex()}").content
         upload = self.first_step(plan, assignment, model, delta)

@@ -96,8 +96,8 @@ def envelope(kind, start_body, version=1):
 
 def test_a_field_from_a_later_version_is_never_skipped():
     def body(builder):
-        builder.StartObject(1)
-        builder.PrependInt64Slot(0, 7, 0)
+        builder.StartObject(2)
+        builder.PrependInt64Slot(1, 7, 0)
 
     with pytest.raises(WireError, match="does not know"):
         decode(envelope(m.Wait, body), m.Wait)

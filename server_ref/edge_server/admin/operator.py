@@ -14,6 +14,7 @@ from edge_sdk.wire.lines import to_line
 from edge_server.admin.figures import evaluation, measured
 from edge_server.admin.release_gate import choose_round
 from edge_server.rounds.activity import UNSERVED, Activity, Doing
+from edge_server.rounds.stalls import in_folder
 from edge_server.storage import Store
 from edge_server.storage.fleet import invite_id
 from edge_server.storage.plans import State
@@ -69,7 +70,7 @@ class Operator:
             "state": head.state,
             "round": head.round,
             "rounds": manifest.settings.rounds.rounds,
-            "activity": activity.text,
+            "activity": in_folder(activity.text, store.folder),
             "doing": activity.doing.value,
             "serving": serving,
             "owner": head.owner if store.database.shared else None,

@@ -20,6 +20,11 @@ class Doing(StrEnum):
 class Activity:
     doing: Doing
     text: str
+    stall: str = ""
+    """Why it makes no progress, and what mends that. `text` ends with it."""
+
+    def because(self, stall: str) -> "Activity":
+        return Activity(self.doing, f"{self.text}. {stall}", stall) if stall else self
 
     @classmethod
     def finished(cls, reason: str) -> "Activity":

@@ -181,6 +181,10 @@ class BaseCoordinator(ABC):
         """For a device that is still wanted, if its sum cannot wait for it much longer."""
         return None
 
+    def _stall(self, now: float) -> str:
+        """Why the plan makes no progress, and what mends that; or nothing."""
+        return ""
+
     def _hung_up(self, device: bytes) -> None:
         self._lobby.leave(device)
 
@@ -274,9 +278,12 @@ class BaseCoordinator(ABC):
         # Holds end nearly in the order in which they began, so between sweeps only the oldest are looked at.
         due = now >= self._next_sweep
         looked_at = self._held.values() if due else takewhile(lambda held: held.until <= now, self._held.values())
-        for device in [held.device for held in looked_at if held.until <= now]:
+        expired = [held.device for held in looked_at if held.until <= now]
+        for device in expired:
             self._try_to_answer(device, now, effects)
-            self._answer(device, m.Wait(), effects)
+        wait = m.Wait(self._stall(now) if expired else "")
+        for device in expired:
+            self._answer(device, wait, effects)
         if not due:
             return False
         period = min(self._settings.rounds.silence / _SWEEPS_PER_SILENCE, _LONGEST_SWEEP_PERIOD)

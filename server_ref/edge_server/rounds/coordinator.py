@@ -8,6 +8,7 @@
 """
 
 import copy
+import dataclasses
 from collections import Counter, deque
 from functools import partial
 
@@ -20,6 +21,7 @@ from edge_server.rounds.events import Requested, Transferred
 from edge_server.rounds.publication import publish
 from edge_server.rounds.report import Result
 from edge_server.rounds.schedules import LATE, Schedule, schedule_of
+from edge_server.rounds.stalls import Stalls, explain_dropouts
 from edge_server.rounds.sums import Sums
 
 
@@ -28,6 +30,7 @@ class Coordinator(BaseCoordinator):
         self._attempt: Schedule | None = None
         self._closing = False
         self._farewells: deque[tuple[bytes, dict[bytes, m.Dismissed]]] = deque(maxlen=4)
+        self._stalls = Stalls(self.manifest)
 
     def copy(self) -> "Coordinator":
         """An independent coordinator in the same state. What never changes is shared."""
@@ -40,6 +43,9 @@ class Coordinator(BaseCoordinator):
         return self._attempt is not None
 
     def activity(self, now: float) -> Activity:
+        return self._doing(now).because(self._stall(now))
+
+    def _doing(self, now: float) -> Activity:
         members, number = self._orders.members, self._checkpoint.round
         if self._attempt and self._publication:
             awaited = sorted(members[device] for device in self._attempt.awaited(now) & members.keys())
@@ -49,7 +55,19 @@ class Coordinator(BaseCoordinator):
             return Activity.finished(self.finished) if self.finished else PAUSED
         present = {name for device, name in members.items() if device in self._lobby}
         missing = schedule_of(self._settings).missing(self._settings, len(self._lobby), present)
-        return Activity.waiting(missing, self._excuses, number if self._trained else None)
+        return Activity.waiting(missing, self._stalls.excuses, number if self._trained else None)
+
+    def _stall(self, now: float) -> str:
+        orders, stalls, stall = self._orders, self._stalls, ""
+        if self.finished:
+            return "" if self._trained else stalls.of_spent_budget(orders.enrolled, self._spent.exhausted)
+        if orders.paused or orders.draining:
+            return ""
+        if not self._attempt:
+            stall = stalls.of_waiting(now, orders.enrolled, self._spent.exhausted, orders.members)
+        elif away := self._attempt.held_up_by(now):
+            stall = stalls.of_absent_members(away, orders.members)
+        return stall or stalls.of_failures(self._failures)
 
     @property
     def _running(self) -> Schedule | None:
@@ -63,6 +81,7 @@ class Coordinator(BaseCoordinator):
             self._running.transferred(event.device, event.direction, position, now)
 
     def _revoke(self, device: bytes) -> None:
+        self._stalls.forget(device)
         if self._running:
             self._running.drop(device, "revoked")
 
@@ -75,6 +94,7 @@ class Coordinator(BaseCoordinator):
             attempt.sent[device] += event.size
 
     def _leave(self, device: bytes, reason: str) -> None:
+        self._stalls.declined(device, reason)
         if self._running:
             self._running.leave(device, f"left: {reason}")
 
@@ -111,7 +131,11 @@ class Coordinator(BaseCoordinator):
         if attempt and self._publication and self._admit(attempt, device, now):
             attempt.sent[device] = size
             return self._publication.announcement.assignment
-        return self._wait_for_turn(device, now, round_running=self._attempt is not None)
+        dismissal = self._wait_for_turn(device, now, round_running=self._attempt is not None)
+        self._stalls.willing(device, now + (dismissal.retry_after if dismissal else 0.0))
+        if dismissal and dismissal.reason == "too_few":
+            return dataclasses.replace(dismissal, detail=self._stall(now) or dismissal.detail)
+        return dismissal
 
     def _admit(self, attempt: Schedule, device: bytes, now: float) -> bool:
         has_turn = device in attempt.seen or (attempt.has_room(now) and self._lobby.has_turn(device))
@@ -122,6 +146,7 @@ class Coordinator(BaseCoordinator):
 
     def _drop_silent(self, now: float) -> bool:
         if not (attempt := self._running):
+            self._stalls.note_idle(now)
             return False
         attempt.seen.update(dict.fromkeys(attempt.seen.keys() & self._held.keys(), now))
         attempt.drop_silent(now)
@@ -146,7 +171,7 @@ class Coordinator(BaseCoordinator):
         self._attempt = schedule_of(settings)(settings, sums, now, self._lobby.turns)
         for device in self._lobby.select(derive(secret, b"selection")):
             self._admit(self._attempt, device, now)
-        self._excuses.clear()
+        self._stalls.clear()
 
     def _close(self, now: float) -> Close | None:
         attempt = self._attempt
@@ -163,8 +188,10 @@ class Coordinator(BaseCoordinator):
             selected=len(attempt.seen),
             dropped=Counter(why for device, why in attempt.gone.items() if device not in sums.uploaded),
         )
+        failure = sums.failure or (None if sums.finished else "no device finished training")
+        failure = failure and explain_dropouts(failure, {why: n for why, n in report.dropped.items() if why != LATE})
         return Close(
-            self.manifest, self._checkpoint, publication, report, sums.finished, sums.failure, attempt.sent, spending
+            self.manifest, self._checkpoint, publication, report, sums.finished, failure, attempt.sent, spending
         )
 
     def _finish(self, result: Result, now: float) -> None:
@@ -173,6 +200,7 @@ class Coordinator(BaseCoordinator):
         self._adopt(result)
         self._attempt, self._publication, self._closing = None, None, False
         self._lobby.round_ended(now - attempt.started, now)
+        self._stalls.attempt_ended(reason, now)
         farewells = {}
         for device in attempt.seen:
             delay = max(self._lobby.comeback(now), self._backoff)
@@ -182,6 +210,8 @@ class Coordinator(BaseCoordinator):
                 farewells[device] = m.Dismissed("abandoned", delay, reason or "this device's group was left out")
             else:
                 farewells[device] = m.Dismissed("late", delay, attempt.why_gone(device))
-            if not delay and attempt.gone.get(device, LATE) == LATE:
-                self._lobby.turns.expected.add(device)
+            if attempt.gone.get(device, LATE) == LATE:
+                self._stalls.willing(device, now + delay)
+                if not delay:
+                    self._lobby.turns.expected.add(device)
         self._farewells.append((publication.announcement.context.attempt, farewells))

@@ -21,6 +21,7 @@ from edge_server.rounds import Close, Coordinator, Result, RoundReport
 from edge_server.rounds.activity import Activity, Doing
 from edge_server.rounds.events import Event, HungUp, Requested, Stored, Transferred
 from edge_server.rounds.report import shown_loss
+from edge_server.rounds.stalls import in_folder
 from edge_server.runtime.shufflers import ask_shuffler
 from edge_server.runtime.strategy_choice import strategy_for
 from edge_server.runtime.uploads import PartialUploads
@@ -29,6 +30,7 @@ from edge_server.storage.plans import Lease
 
 _TICK_SECONDS = 0.05
 _ACTIVITY_SECONDS = 1.0
+_STALL_SECONDS = 3.0
 _MAX_STORE_BACKOFF = 10.0
 
 _EPOCH = time.time() - time.monotonic()
@@ -76,6 +78,7 @@ class PlanRunner:
             participations=self._history.participations(name) if manifest.settings.noised else None,
             evaluated=self._history.evaluations(name)[checkpoint.round] is not None,
         )
+        self._folder = store.folder
         self._unaccounted = store.plans.head(name).unaccounted
         self.problem: str | None = None
         """Why the round that has ended cannot be stored yet."""
@@ -130,7 +133,9 @@ class PlanRunner:
     async def serve(self) -> None:
         """Until the coordinator has drained, or another replica has taken over, which raises `Fenced`."""
         try:
-            await first_of(self._keep_time(), self._keep_status(), self._sweep_uploads(), self._close_rounds())
+            await first_of(
+                self._keep_time(), self._keep_status(), self._log_stalls(), self._sweep_uploads(), self._close_rounds()
+            )
         finally:
             self.uploads.clear()
             for ticket in list(self._answers):
@@ -156,6 +161,19 @@ class PlanRunner:
                     if activity.doing is Doing.FINISHED:
                         event("finished", f"{self._lease.plan}: {activity.text}", plan=self._lease.plan)
             await asyncio.sleep(_ACTIVITY_SECONDS)
+
+    async def _log_stalls(self) -> None:
+        """Each once, when it has lasted."""
+        earlier = logged = ""
+        while True:
+            await asyncio.sleep(min(_STALL_SECONDS, self._rounds.silence))
+            stall = "" if self.coordinator.finished else self.activity.stall
+            if stall == earlier != logged:
+                logged = stall
+                if stall:
+                    text = f"{self._lease.plan}: {in_folder(stall, self._folder)}"
+                    event("stalled", text, logging.WARNING, plan=self._lease.plan)
+            earlier = stall
 
     async def _sweep_uploads(self) -> None:
         """A silent device's place goes to another, so its bytes must go too. A member keeps both."""

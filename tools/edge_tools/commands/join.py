@@ -99,7 +99,8 @@ def _take_part(client: "Client", options: Options) -> int:
             raise DataError(outcome.detail)
         has_read = has_read or outcome.status not in ("conditions", "unreachable")
         if str(outcome) != said:
-            log.info("%s", said := str(outcome))
+            said = str(outcome)
+            log.info("%s", f"{said}; {outcome.advice}" if outcome.advice else said)
     return 3 if once and not outcome.contributed else 0
 
 

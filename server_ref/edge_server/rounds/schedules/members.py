@@ -36,18 +36,15 @@ class NamedMembers(Schedule):
         elif device in self.training:
             self._left[device] = reason
 
-    def away(self, now: float) -> dict[bytes, str]:
-        silent = (member for member in self.awaited(now) if self._is_silent(member, now))
-        return dict.fromkeys(silent, "silent") | {
-            member: self._left[member] for member in self.training & {*self._left}
-        }
-
     def drop_silent(self, now: float) -> None:
         """Once the sum is sealed. If that is too many for it, the next attempt goes without them."""
-        silent = {} if self._gathering else self.away(now)
-        if len(self.seen) - len(self.gone) - len(silent) >= self._settings.rounds.minimum:
-            for member in silent:
+        if not (self._gathering or self.held_up_by(now)):
+            for member in self._away(now):
                 self.drop(member, f"silent at {self.sums.of[member].phase}")
+
+    def held_up_by(self, now: float) -> set[bytes]:
+        away = self._away(now)
+        return away if len(self.seen) - len(self.gone) - len(away) < self._settings.rounds.minimum else set()
 
     def awaited(self, now: float) -> set[bytes]:
         if not self._gathering:
@@ -65,6 +62,9 @@ class NamedMembers(Schedule):
             return m.Dismissed("late", 0.0, "this member's keys were withdrawn, so it must start the round again")
         return super().instruction(device)
 
+    def _away(self, now: float) -> set[bytes]:
+        return {member for member in self.awaited(now) if member in self._left or self._is_silent(member, now)}
+
     def _start_again(self, member: bytes) -> None:
         """A member that has restarted has lost its keys. Nobody else has seen them yet, so it can bring new ones."""
         if self._gathering and member not in self.gone and member in self._keys:
@@ -79,11 +79,11 @@ class NamedMembers(Schedule):
             self.sums.join(other, keys)
 
     def _gather(self, now: float) -> bool:
-        away = self.away(now)
-        ready = self.sums.of.keys() - away.keys() - self.gone.keys()
-        if len(ready) >= self._settings.rounds.minimum and self.training <= away.keys():
-            for member, reason in away.items():
-                self.drop(member, "silent at training" if reason == "silent" else reason)
+        away = self._away(now)
+        ready = self.sums.of.keys() - away - self.gone.keys()
+        if len(ready) >= self._settings.rounds.minimum and self.training <= away:
+            for member in away:
+                self.drop(member, self._left.get(member, "silent at training"))
             for member in self._keys.keys() & self.gone.keys():
                 self._withdraw(member)
         return super()._gather(now)

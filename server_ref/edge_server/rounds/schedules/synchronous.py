@@ -16,6 +16,7 @@ from edge_sdk.wire import messages as m
 from edge_server.rounds.deadline import Deadline, Direction
 from edge_server.rounds.places import Places
 from edge_server.rounds.selection import Turns
+from edge_server.rounds.stalls import with_mend
 from edge_server.rounds.sums import Sums
 
 LATE = "late"
@@ -82,9 +83,9 @@ class Schedule:
             if self._is_silent(device, now) and device not in self.gone:
                 self.drop(device, f"silent at {self.sums.of[device].phase if device in self.sums.of else 'training'}")
 
-    def away(self, now: float) -> dict[bytes, str]:
-        """Whom the attempt waits for though they are silent or have left, and which of the two."""
-        return {}
+    def held_up_by(self, now: float) -> set[bytes]:
+        """Those that are silent or have left, if the attempt cannot do without them and waits."""
+        return set()
 
     def awaited(self, now: float) -> set[bytes]:
         """Whom the attempt cannot go on without."""
@@ -118,7 +119,7 @@ class Schedule:
     def why_gone(self, device: bytes) -> str:
         """What to tell a device that the attempt has gone on without."""
         if self.gone[device] != LATE:
-            return self.gone[device]
+            return with_mend(self.gone[device])
         if self._places.is_too_slow(device):
             return _TOO_SLOW
         return "the cohort was full, and this device comes first the next time that it is selected"
