@@ -34,6 +34,7 @@ class LocalWork:
     def __init__(self, folder: DeviceFolder, source: Data, runner: Callable[[], Runner] | None) -> None:
         self._folder, self._source, self._runner = folder, as_source(source), runner
         self._trainer: Trainer | None = None
+        self._rows_in_time: int | None = None
         self.interrupted = False
 
     def prepare(self, manifest: Manifest) -> Examples:
@@ -61,8 +62,11 @@ class LocalWork:
         if has_local := bool(plan.model.having("local")):
             with task.hiding_failure():
                 trainer.load(load_local(self._folder.path, plan.model) or plan.weights(LOCAL_WEIGHTS))
+        trains = announcement.context.task == "training"
+        limit.usual_rows = self._rows_in_time if trains else None
         update, vector = task.run(Inputs(trainer, examples, weights, self._check_interrupted, limit), os.urandom(32))
-        if limit.reached:
+        self._rows_in_time = max(update.examples, 1) if trains and limit.reached else None
+        if limit.reached or limit.cut_evaluation:
             used = f", having used {update.examples:,} examples" if update.examples else ""
             log.info("round %d: stopped early%s: %s", announcement.version.round, used, limit.explanation)
         if has_local and update.trained:

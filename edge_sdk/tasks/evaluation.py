@@ -14,6 +14,7 @@ from edge_sdk.plan import Manifest
 from edge_sdk.secure_sum.ring import Ring, Vector
 from edge_sdk.tasks.announcement import Announcement
 from edge_sdk.tasks.task import Inputs, Task
+from edge_sdk.tasks.timely_pieces import TimelyPieces
 
 _NO_VALUES = np.empty(0, np.float32)
 
@@ -22,7 +23,7 @@ def evaluate(inputs: Inputs, rows: Array) -> tuple[float | None, float | None]:
     """The trainer's loss and accuracy on these rows, where there are any."""
     if not len(rows):
         return None, None
-    result = inputs.trainer.evaluate_pieces(lambda: inputs.examples.pieces(rows))
+    result = inputs.trainer.evaluate_pieces(TimelyPieces(inputs, rows))
     if not result.rows:
         return None, None
     return result.loss, result.correct / result.count if result.count else None

@@ -23,7 +23,9 @@ class TimeLimit:
         self._last_asked: float | None = None
         self.hurry: Hurry | None = None
         self.end = math.inf
-        self.reached = False
+        self.reached = self.cut_evaluation = False
+        self.usual_rows: int | None = None
+        """How many rows the device's last training had time for, if not all. Evaluating more would leave it none."""
 
     def shorten(self, hurry: Hurry) -> None:
         end = self._clock() + hurry.seconds
