@@ -14,6 +14,7 @@ from edge_sdk.wire.codec import decode
 if TYPE_CHECKING:
     from edge_sdk.features.audio import Audio as Audio
     from edge_sdk.features.images import Images as Images
+    from edge_sdk.features.table import Table as Table
 
 KINDS = {"Table": "table", "Windows": "windows", "Images": "images", "Audio": "audio", "Text": "text"}
 """Each kind's class, and its module."""

@@ -21,7 +21,7 @@ Cells = Sequence[Any] | Array
 _MISSING = frozenset({"", "?", "n/a", "na", "nan", "null", "#n/a", "<na>", "nat"})
 _NO_NUMBER = frozenset({"none", "-", "--", "."})  # As a category, each of these may mean something.
 _TRUTHS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
-_DECIMAL = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d{1,2})?", re.ASCII)
+_DECIMAL = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)(e[+-]?\d{1,2})?", re.ASCII | re.IGNORECASE)
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _LATEST_SECONDS = 1e11  # The year 5138. A larger number counts thousandths, or thousandths of those.
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
@@ -112,17 +112,14 @@ def times(cells: Cells, *, wall_clock: bool = False) -> Array:
 
 def _time(cell: Any, wall_clock: bool) -> float:
     text = cell.isoformat() if isinstance(cell, date) else str(cell)
+    is_compact_date = wall_clock and len(text) == len("20240131")
+    if _DECIMAL.fullmatch(text.strip()) and not is_compact_date:
+        return _in_seconds(float(text))
     try:
-        # Nine or more digits in a row can pass for a date without its dashes.
-        if text[:9].isdigit() and len(text) > 8:
-            raise ValueError
         moment = datetime.fromisoformat(text)
     except ValueError:
-        text = normalised(cell)
-        if _DECIMAL.fullmatch(text):
-            return _in_seconds(float(text))
         try:
-            moment = datetime.fromisoformat(_as_iso(text))
+            moment = datetime.fromisoformat(_as_iso(normalised(cell)))
         except ValueError:
             return math.nan
     if wall_clock or moment.tzinfo is None:

@@ -52,7 +52,8 @@ class Manifest:
         if self.settings.training.algorithm == "fedsgd" and self.model.optimizer != "sgd":
             raise PlanError("fedsgd sends one gradient, so export with SGD; for Adam, set server_optimizer to adam")
         _ = self.encoding  # Refuses budgets that cannot be met.
-        _ = self.features  # Refuses steps that are damaged or too large.
+        if self.features and not (self.model.inputs and _fits(self.features.shape, self.model.inputs[0].shape)):
+            raise PlanError(f"the features give rows of shape {self.features.shape}, which the model does not take")
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "Manifest":
@@ -102,3 +103,10 @@ class Manifest:
             if part.name == name:
                 return part
         raise PlanError(f"plan {self.name!r} has no {name}")
+
+
+def _fits(shape: tuple[int, ...], wanted: tuple[int, ...]) -> bool:
+    """-1 is a length that may vary."""
+    return len(shape) == len(wanted) and all(
+        -1 in pair or pair[0] == pair[1] for pair in zip(shape, wanted, strict=True)
+    )
