@@ -126,7 +126,7 @@ def test_the_last_round_is_evaluated_released_through_the_gate_and_rolled_back(s
     assert "round 7 has accuracy 0.7" in edgefed("release", "--min-accuracy", 0.9, fails=True)
     assert "above 0.01" in edgefed("release", "--max-loss", 0.01, fails=True)
     assert "from 0 to 1" in edgefed("release", "--min-accuracy", 70, fails=True)
-    assert "have one: 3, 4, 5, 6, 7" in edgefed("release", "--round", 1, fails=True)
+    assert "have one: 0, 3, 4, 5, 6, 7" in edgefed("release", "--round", 1, fails=True)
     assert "no earlier release" in edgefed("rollback", fails=True)
     assert device.send(m.ReleaseQuery(0), m.RELEASE_PATH) == m.NoNewRelease()
 
