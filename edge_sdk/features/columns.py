@@ -107,7 +107,7 @@ class DateColumn:
     def read(self, raw: Cells) -> tuple[Array, Faults]:
         seconds = cells.times(raw, wall_clock=True)
         early = np.flatnonzero(np.abs(seconds) < _EARLIEST_COUNT)
-        seconds[early[seconds[early] == cells.numbers([raw[row] for row in early])]] = np.nan
+        seconds[early[seconds[early] == cells.numbers([raw[row] for row in early.tolist()])]] = np.nan
         return seconds, _unreadable(raw, seconds, "which is not a date like 2024-01-31 or 2024-01-31 18:30")
 
     def write(self, seconds: Array, inputs: Array) -> None:

@@ -88,10 +88,9 @@ class Table(Features):
             raise PlanError("classes are those of the label, so name its column too")
         if label is not None and classes is None and not known.has("categories", label):
             if not known.has("numbers", label):
-                raise PlanError(
-                    f"the classes of {label!r} are unknown: give classes=[...], or statistics that have it as a category"
-                )
-            label, targets = None, {label: None, **targets}
+                raise PlanError(f"the classes of {label!r} are unknown: give classes, or statistics of that category")
+            targets[label] = None
+            label = None
         self.steps = TableSteps(
             tuple(_number(name, scale, known) for name, scale in _entries(numbers).items()),
             tuple(_category(name, values, known) for name, values in _entries(categories).items()),

@@ -107,6 +107,5 @@ class Manifest:
 
 def _fits(shape: tuple[int, ...], wanted: tuple[int, ...]) -> bool:
     """-1 is a length that may vary."""
-    return len(shape) == len(wanted) and all(
-        -1 in pair or pair[0] == pair[1] for pair in zip(shape, wanted, strict=True)
-    )
+    pairs = zip(shape, wanted, strict=False)
+    return len(shape) == len(wanted) and all(given == taken or -1 in (given, taken) for given, taken in pairs)
