@@ -13,7 +13,7 @@ import torch
 from edge_sdk.errors import ExportError
 from edge_sdk.export.ir.graph import beneath, placeholder
 from edge_sdk.export.ir.pooled_loss import pooled
-from edge_sdk.export.torch.accuracy import accuracy
+from edge_sdk.export.torch.accuracy import accuracy, yes_no
 from edge_sdk.export.torch.capture import Capture, capture
 from edge_sdk.export.torch.check import disagreements
 from edge_sdk.export.torch.columns import describe_columns, named_example
@@ -113,6 +113,7 @@ def export_plan(
         optimizer_state=state,
         proximal=float(proximal),
         evaluation_rows=evaluation_rows(reading, batch_size) if evaluated.exact else 0,
+        yes_no=yes_no(reading, has_classes=bool(features and features.classes)),
     )
     starting = {entry.name: entry.tensor.detach().cpu().numpy() for entry in found}
     plan = Plan.assemble(name, description, chosen, starting, files, features)

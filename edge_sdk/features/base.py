@@ -15,6 +15,7 @@ import numpy as np
 
 from edge_sdk.arrays import Array
 from edge_sdk.errors import PlanError
+from edge_sdk.features.outputs import YesNo, probabilities
 from edge_sdk.wire.codec import encode
 
 Raw = Mapping[str, Any]
@@ -130,20 +131,14 @@ class Features(ABC):
         """Outputs or targets that are no classes, in the raw values' units."""
         return values
 
-    def answers(self, output: Array) -> Answers:
+    def answers(self, output: Array, yes_no: YesNo | None = None) -> Answers:
         if not self.classes:
             return Answers(self.unscaled(output))
-        probabilities = _probabilities(output.reshape(len(output), -1).astype(np.float64))
-        return Answers(np.array(self.classes)[probabilities.argmax(axis=1)], probabilities)
+        shares = probabilities(output, yes_no)
+        if shares.shape[1] != len(self.classes):
+            raise PlanError(f"the model's output has the shape {output.shape[1:]}, for {len(self.classes)} classes")
+        return Answers(np.array(self.classes)[shares.argmax(axis=1)], shares)
 
     @abstractmethod
     def describe(self) -> dict[str, str]:
         """Lines for `edgefed inspect`, by title."""
-
-
-def _probabilities(scores: Array) -> Array:
-    """From logits or log-probabilities, unless the model ends in a softmax of its own."""
-    if (scores >= 0).all() and np.allclose(scores.sum(axis=1), 1, rtol=0, atol=1e-5):
-        return scores
-    powers = np.exp(scores - scores.max(axis=1, keepdims=True))
-    return np.asarray(powers / powers.sum(axis=1, keepdims=True))

@@ -4,6 +4,7 @@ from abc import abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
@@ -42,6 +43,13 @@ class Media(Features):
     @abstractmethod
     def decode(self, cell: Any) -> Array:
         """One example, in `shape` and `compact_type`, or a `DataError` that says what is wrong with it."""
+
+    def takes(self, file_name: str) -> bool:
+        return file_name.lower().endswith(self.endings)
+
+    def other_endings(self, files: Sequence[Path]) -> str:
+        """Says why these files are not read."""
+        return f"{len(files):,} files, such as {files[0]}, end in none of {', '.join(self.endings)}"
 
     def class_number(self, name: Any) -> int | None:
         return self._numbers.get(spelling(name))

@@ -9,6 +9,7 @@ import numpy as np
 
 from edge_sdk.arrays import Array, Weights
 from edge_sdk.errors import PlanError
+from edge_sdk.features.outputs import YesNo
 
 DType = Literal["float32", "int64", "bool"]
 Role = Literal["shared", "statistic", "counter", "frozen", "local"]
@@ -87,6 +88,8 @@ class Model:
     optimizer_state: tuple[Tensor, ...] = ()
     proximal: float = 0.0
     evaluation_rows: int = 0
+    yes_no: YesNo | None = None
+    """The form of the outputs, where each answers yes or no."""
 
     def __post_init__(self) -> None:
         if self.batch_size < 1:

@@ -20,11 +20,12 @@ from edge_sdk.errors import PlanError, StateError
 from edge_sdk.files import read_record, write_record
 from edge_sdk.plan.file import INFERENCE_GRAPH
 from edge_sdk.plan.model import FEDERATED, pack_tensors, unpack_tensors
+from edge_sdk.prediction.answers import Answer
 from edge_sdk.prediction.held import HeldRelease
 from edge_sdk.prediction.personal import Personalisation, PersonalModel, fine_tune
+from edge_sdk.prediction.released import ReleasedModel
 from edge_sdk.release import Release
 from edge_sdk.training import Evaluation, Trainer
-from edge_sdk.training.inference import Inference, starting_weights
 from edge_sdk.training.runner import OnnxRunner, Runner
 from edge_sdk.wire import messages as m
 from edge_sdk.wire.part import Part
@@ -34,23 +35,6 @@ _AHEAD = (
     "this device's release %d is newer than any on its server, which may have been restored from a backup; "
     "it stays in use until the operator releases or rolls back again"
 )
-
-
-class ReleasedModel:
-    """One release, ready to predict. It never changes, so its assets always go with its weights."""
-
-    def __init__(self, release: Release, weights: Weights, runner: Runner, *, personal: bool = False) -> None:
-        self.release, self.plan, self.personal = release, release.plan, personal
-        self._inference = Inference(self.plan, runner, starting_weights(self.plan, weights))
-        self._lock = threading.Lock()
-
-    def predict(self, *inputs: Any) -> Array:
-        with self._lock:
-            return self._inference.predict(*inputs)
-
-    def evaluate(self, *arrays: Any) -> Evaluation:
-        with self._lock:
-            return self._inference.evaluate(*arrays)
 
 
 class Predictor:
@@ -93,8 +77,12 @@ class Predictor:
             raise StateError(f"{self.folder} holds no released model yet: fetch one with update, or install a file")
         return model
 
+    def answer(self, data: Any, *, columns: str = "") -> list[Answer]:
+        """One answer for each raw row or file. `data` is a path, a data frame, columns by name, a row or a list."""
+        return self.require_model().answer(data, columns=columns)
+
     def predict(self, *inputs: Any) -> Array:
-        """The model's output for any number of rows."""
+        """The model's output for any number of rows of its own input arrays."""
         return self.require_model().predict(*inputs)
 
     def evaluate(self, *arrays: Any) -> Evaluation:

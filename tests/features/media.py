@@ -8,6 +8,7 @@ import soundfile
 import torch
 from PIL import Image
 
+from edge_sdk import Release, Trainer
 from edge_sdk.export import export_plan
 from edge_sdk.features import Audio, Images
 
@@ -63,3 +64,12 @@ def picture_plan():
 @cache
 def sound_plan():
     return linear_plan(Audio(PITCHES, rate=8000, seconds=0.2, bands=12))
+
+
+@cache
+def trained_on_colours():
+    plan, names = picture_plan(), [*COLOURS] * 20
+    arrays, _ = plan.features.prepare({"images": list(map(coloured, names, range(60))), "label": names})
+    trainer = Trainer(plan)
+    trainer.fit(plan.features.tensors(arrays), range(60))
+    return Release.build(plan, trainer.weights())

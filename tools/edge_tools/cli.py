@@ -17,7 +17,7 @@ GROUPS = {
     "try it on this machine": ("demo", "inspect", "simulate", "report", "audit", "keyboard"),
     "run a server": ("serve", "invite", "status", "dashboard"),
     "on a device": ("join", "unit", "forget"),
-    "use the trained model": ("release", "rollback", "releases", "weights"),
+    "use the trained model": ("release", "predict", "rollback", "releases", "weights"),
     "manage a server": ("plans", "add", "pause", "resume", "finish", "devices", "invites", "revoke", "token"),
     "after a lost database": ("recover",),
     "run a shuffler": ("publisher", "shuffler"),

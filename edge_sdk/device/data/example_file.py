@@ -71,7 +71,7 @@ class ExampleFile(Source):
         return ArrayExamples(plan.model, arrays), owners
 
     def chunks(self, names: Sequence[str]) -> Iterator[Raw]:
-        return read_columns(self.path, names, self._ending())
+        return read_columns(self.path, names, Ending(self.path, patience=0) if self._once else self._ending())
 
     def read(self, plan: Plan) -> tuple[Array, ...]:
         ending = self._ending()

@@ -56,14 +56,16 @@ def read_examples(
     owner: str | None = None,
     columns: str = "",
     text: TextEncoder | None = None,
+    labelled: bool = True,
 ) -> Dataset:
     """A file's examples, checked against the plan. `columns` overrides the plan's setting of that name.
 
-    An unfinished last line is left out if the file shows signs of being written, and read otherwise.
+    An unfinished last line is left out if the file shows signs of being written, and read otherwise. Unless
+    `labelled`, only the model's inputs are read.
     """
     with explained(path := Path(path)):
         ending = Ending(path, patience=0)
-    dataset = read_until(ending, path, plan, owner=owner, columns=columns, text=text)
+    dataset = read_until(ending, path, plan, owner=owner, columns=columns, text=text, labelled=labelled)
     if ending.left_out:
         log.warning("%s", ending)
     return dataset
@@ -79,21 +81,30 @@ def check_opens(path: Path, ending: Ending) -> None:
 
 
 def read_until(
-    ending: Ending, path: Path, plan: Plan, *, owner: str | None = None, columns: str, text: TextEncoder | None
+    ending: Ending,
+    path: Path,
+    plan: Plan,
+    *,
+    owner: str | None = None,
+    columns: str,
+    text: TextEncoder | None,
+    labelled: bool = True,
 ) -> Dataset:
     encode = text(plan) if text else None
     request = Request.of(plan.model, columns or plan.settings.training.columns, owner, text=encode is not None)
+    if not labelled:
+        request = request.unlabelled()
     with explained(path):
         if _format(path) == ".npz":
             return _read_arrays(path, request, ending)
         open_table = partial(_open_table, path, request, ending)
         with open_table() as table:
-            converter, pieces, owners = Converter(plan.model, table.layout, encode, open_table), [], []
+            converter, pieces, owners = Converter(request.model, table.layout, encode, open_table), [], []
             while rows := list(itertools.islice(table.rows, converter.chunk_rows(_CHUNK_CELLS))):
                 arrays, names = converter.convert(rows)
                 pieces.append(arrays)
                 owners += names
-        return Dataset(join_examples(plan.model, pieces), np.array(owners) if owner else None)
+        return Dataset(join_examples(request.model, pieces), np.array(owners) if owner else None)
 
 
 def read_columns(path: Path, names: Sequence[str], ending: Ending) -> Iterator[Raw]:
@@ -179,8 +190,9 @@ def _read_arrays(path: Path, request: Request, ending: Ending) -> Dataset:
         if sum(member.file_size for member in archive.zip.infolist()) > MAX_BYTES:
             raise DataError(f"its arrays take more than the limit of {MAX_BYTES >> 30} GiB")
         names = archive.files
-        if all(re.fullmatch(r"arr_\d+", name) for name in names) and len(names) == len(request.model.columns):
-            sources = [[index] for index in range(len(names))]  # From np.savez(path, x, y).
+        count = len(request.model.columns)
+        if all(re.fullmatch(r"arr_\d+", name) for name in names) and len(names) in (count, count + len(request.unread)):
+            sources = [[index] for index in range(count)]  # From np.savez(path, x, y).
         else:
             sources = list(request.sources(names, "array"))
         arrays = [

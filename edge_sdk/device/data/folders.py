@@ -91,7 +91,7 @@ class FolderReader:
             if (listing, home) in self._shelves:
                 shelves[listing, home] = self._shelves[listing, home]
                 continue
-            names = [name for name in listing.files if name.lower().endswith(features.endings)]
+            names = [name for name in listing.files if features.takes(name)]
             label = features.class_number(home.name) if home else None
             if home and label is not None:
                 shelves[listing, home] = self._shelf(listing.path, home, label, names)
@@ -116,9 +116,7 @@ class FolderReader:
                 f"but in {some(list(strays), 5)}"
             )
         if others:
-            notes[str(sorted({path.suffix for path in others}))] = (
-                f"{len(others):,} files, such as {others[0]}, end in none of {', '.join(features.endings)}"
-            )
+            notes[str(sorted({path.suffix for path in others}))] = features.other_endings(others)
         if notes and not found:
             raise DataError("; ".join(notes.values()))
         for subject, note in notes.items():

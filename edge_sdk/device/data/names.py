@@ -1,5 +1,6 @@
 """Which of a file's columns fill which of the model's. Names decide, never the order, which differs between files."""
 
+import dataclasses
 import itertools
 import math
 import re
@@ -39,6 +40,8 @@ class Request:
     given: dict[str, list[str]]
     owner: str | None
     text: bool
+    unread: tuple[Column, ...] = ()
+    """The targets, when predicting. A file need not have them, and where it does they are no inputs."""
 
     @classmethod
     def of(cls, model: Model, columns: str, owner: str | None, *, text: bool) -> "Request":
@@ -51,6 +54,9 @@ class Request:
                 raise DataError(f"columns must be like 'x=a,b;y=c' and fill {' or '.join(known)}, not {entry!r:.80}")
             given[plain(name)] = [source.strip() for source in sources.split(",")]
         return cls(model, given, owner, text)
+
+    def unlabelled(self) -> "Request":
+        return dataclasses.replace(self, model=dataclasses.replace(self.model, targets=()), unread=self.model.targets)
 
     def layout(self, names: Sequence[str]) -> RowPlaces:
         texts = [name for name in self.given.get("text", _TEXTS) if plain(name) in map(plain, names)]
@@ -67,12 +73,14 @@ class Request:
             if numbered := _NUMBERED.fullmatch(key):
                 families[numbered[1]].append((int(numbered[2]), index))
         found: dict[str, list[int]] = {}
-        for column in self.model.columns:
+        targets = self.model.targets + self.unread
+        for column in self.model.inputs + targets:
             key = plain(column.name)
-            labels = [label for label in _LABELS if label in keys] if self.model.targets == (column,) else []
+            labels = [label for label in _LABELS if label in keys] if targets == (column,) else []
             if key in self.given:
                 if self.given[key] != [_REST]:
-                    found[column.name] = [find(names, name, kind) for name in self.given[key]]
+                    wanted = [name for name in self.given[key] if column not in self.unread or plain(name) in keys]
+                    found[column.name] = [find(names, name, kind) for name in wanted]
             elif key in keys:
                 found[column.name] = [find(names, key, kind)]
             elif key in families:
@@ -80,7 +88,7 @@ class Request:
             elif len(labels) == 1:
                 found[column.name] = [find(names, labels[0], kind)]
         missing = [column for column in self.model.columns if column.name not in found]
-        if len(missing) == 1 and found:
+        if len(missing) == 1 and (found or self.unread):
             column, taken = missing[0], {index for indices in found.values() for index in indices}
             rest = [i for i, key in enumerate(keys) if key and i not in taken and key != plain(self.owner or "")]
             fitting = [item for item in families.items() if item[0] and len(item[1]) == math.prod(column.shape) > 1]

@@ -12,6 +12,7 @@ from edge_sdk.export.lowering.losses import top_1
 from edge_sdk.export.lowering.registry import ClassScores
 from edge_sdk.export.torch.capture import Capture
 from edge_sdk.export.torch.job import Job, prediction
+from edge_sdk.features.outputs import YesNo
 
 _VIEWS = ("Alias", "Reshape", "Transpose")
 _MOST_TRIALS = 8
@@ -31,6 +32,18 @@ def accuracy(job: Job, call: Capture, padding: Mapping[str, int]) -> tuple[Value
         if _rewards_the_label(job, name, axis, padding.get(name))
     ]
     return found[0] if len(found) == 1 else (r.number(0, "int64"), r.number(0, "int64"))
+
+
+def yes_no(call: Capture, *, has_classes: bool) -> YesNo | None:
+    """The form of the outputs, where each answers yes or no. `has_classes` says that the model is a classifier."""
+    binary = [score for score in call.findings.scores if score.kind != "classes" and _is_prediction(score, call.output)]
+    source = beneath(call.output, *_VIEWS)
+    if source.op == "Sigmoid":
+        return "probability" if binary or has_classes else None
+    if not binary:
+        return None
+    is_taken_as_is = any(beneath(scores, *_VIEWS) is source for scores in _unclamped(binary[0].scores))
+    return "probability" if binary[0].kind == "probability" and is_taken_as_is else "logit"
 
 
 def _is_prediction(score: ClassScores, output: Value) -> bool:

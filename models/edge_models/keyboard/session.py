@@ -9,8 +9,7 @@ from edge_sdk.device.data.store import ExampleStore
 from edge_sdk.errors import StateError
 from edge_sdk.features.words import Vocabulary
 from edge_sdk.files import sync_folder, write_atomically
-from edge_sdk.prediction import Personalisation, Predictor
-from edge_sdk.prediction.predictor import ReleasedModel
+from edge_sdk.prediction import Personalisation, Predictor, ReleasedModel
 
 _NOT_LEARNING = "not-learning"
 

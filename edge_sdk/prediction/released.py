@@ -1,0 +1,65 @@
+"""A model that is ready to predict."""
+
+import os
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from edge_sdk.arrays import Array, Weights
+from edge_sdk.errors import DataError, PlanError
+from edge_sdk.plan import Plan
+from edge_sdk.plan.archive import open_archive
+from edge_sdk.plan.file import MANIFEST
+from edge_sdk.prediction.answers import Answer, Answerer
+from edge_sdk.release import Release
+from edge_sdk.training import Evaluation
+from edge_sdk.training.inference import Inference, starting_weights
+from edge_sdk.training.runner import OnnxRunner, Runner
+
+
+class ReleasedModel:
+    """One release, ready to predict. It never changes, so its assets always go with its weights."""
+
+    def __init__(self, release: Release, weights: Weights, runner: Runner, *, personal: bool = False) -> None:
+        self.release, self.plan, self.personal = release, release.plan, personal
+        self._inference = Inference(self.plan, runner, starting_weights(self.plan, weights))
+        self._lock = threading.Lock()
+
+    def predict(self, *inputs: Any) -> Array:
+        if self.plan.features and inputs and _is_raw(inputs[0]):
+            raise DataError("predict takes the model's own arrays: for raw rows or files, call answer")
+        with self._lock:
+            return self._inference.predict(*inputs)
+
+    def evaluate(self, *arrays: Any) -> Evaluation:
+        with self._lock:
+            return self._inference.evaluate(*arrays)
+
+    def answer(self, data: Any, *, columns: str = "") -> list[Answer]:
+        return list(self.answers(data, columns=columns))
+
+    def answers(self, data: Any, *, columns: str = "") -> Iterator[Answer]:
+        """As `answer`, a piece at a time, so that a file of any size fits in memory."""
+        return Answerer(self.plan, self.predict).answers(data, columns)
+
+
+def load_model(source: Release | Plan | str | os.PathLike[str], *, threads: int = 1) -> ReleasedModel:
+    """A release, a plan with its starting weights, or a file of either, with no state folder."""
+    if isinstance(source, str | os.PathLike):
+        source = Plan.load(source) if _is_plan(Path(source)) else Release.load(source)
+    release = Release.build(source, source.weights()) if isinstance(source, Plan) else source
+    return ReleasedModel(release, release.weights(), OnnxRunner(threads))
+
+
+def _is_plan(path: Path) -> bool:
+    try:
+        with path.open("rb") as file, open_archive(file, str(path), "plan or release") as archive:
+            return MANIFEST in archive.NameToInfo
+    except OSError as error:
+        raise PlanError(f"cannot read the model {path}: {error.strerror}") from None
+
+
+def _is_raw(given: Any) -> bool:
+    first = given[0] if isinstance(given, list) and given else given
+    return isinstance(first, str | bytes | os.PathLike) or hasattr(first, "keys")

@@ -1,0 +1,99 @@
+"""`edgefed predict`."""
+
+import csv
+import io
+import itertools
+import logging
+import sys
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from edge_sdk.errors import DataError, StateError
+from edge_tools.commands import Commands, Options, add_columns, command
+from edge_tools.operating import operating
+
+if TYPE_CHECKING:
+    from edge_sdk.prediction import Answer, ReleasedModel
+
+log = logging.getLogger("edgefed.device")
+
+
+def add_to(commands: Commands) -> None:
+    parser = command(commands, "predict", predict)
+    parser.add_argument(
+        "files", type=Path, nargs="+", metavar="FILE", help="raw rows, a picture, a recording, a folder"
+    )
+    source = parser.add_mutually_exclusive_group(required=True)
+    source.add_argument("--state", type=Path, metavar="DIR", help="use the release in a device's or a server's folder")
+    source.add_argument("--model", type=Path, metavar="FILE", help="use a release's file, or a plan's own weights")
+    parser.add_argument("--plan", metavar="NAME", help="which plan, if the folder has several")
+    parser.add_argument("--update", action="store_true", help="on a device, ask the server for a newer release first")
+    add_columns(parser)
+
+
+def predict(options: Options) -> None:
+    """answer each row or file with a trained model, as CSV"""
+    from edge_sdk.features.media import Media
+
+    model = _model(options)
+    is_one_file = len(options.files) == 1 and not options.files[0].is_dir()
+    answers = itertools.chain.from_iterable(model.answers(file, columns=options.columns) for file in options.files)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
+    rows = _rows(answers, by_file=isinstance(model.plan.features, Media), named=not is_one_file)
+    csv.writer(sys.stdout, lineterminator="\n").writerows(rows)
+
+
+def _model(options: Options) -> "ReleasedModel":
+    from edge_sdk.device.state.files import has_opted_out
+    from edge_sdk.prediction import Predictor, load_model
+
+    if options.model:
+        return load_model(options.model)
+    if (options.state / "tls.pem").exists():
+        with operating(options) as operator:
+            return load_model(operator.newest_release(options.plan))
+    predictor = Predictor(options.state)
+    if options.update or (predictor.enrolled and not has_opted_out(options.state) and predictor.model is None):
+        predictor.update()
+    if (model := predictor.model) is None:
+        if predictor.enrolled:
+            raise StateError(f"{options.state} holds no release yet: on the server, `edgefed release` makes one")
+        raise StateError(f"{options.state} is not a device's or a server's folder: for a file, use --model")
+    return model
+
+
+def _rows(answers: Iterable["Answer"], *, by_file: bool, named: bool) -> Iterator[list[Any]]:
+    """The header, then a row for each answer. A problem leaves empty cells, so that other rows keep their place."""
+    answers, ahead = itertools.tee(answers)
+    first = next((answer for answer in ahead if answer.problem is None), None)
+    del ahead
+    if first is None:
+        problems = [answer.problem for answer in answers]
+        raise DataError(f"nothing has an answer: {problems[-1]}" if problems else "there are no rows to answer")
+    count = len(_values(first))
+    header = ["label", *(f"label_{number}" for number in range(2, count + 1))]
+    header += [f"p({name})" for name in first.probabilities]
+    has_file = by_file or named
+    yield ["file"] * has_file + header
+    missing, cause = 0, ""
+    for number, answer in enumerate(answers, 1):
+        if answer.problem is None:
+            cells = [*_values(answer), *(f"{share:.6g}" for share in answer.probabilities.values())]
+        else:
+            cells = [""] * len(header)
+            missing += 1
+            cause = cause or f"{answer.file if by_file else f'row {number}'}: {answer.problem}"
+        yield [answer.file] * has_file + cells
+    if missing:
+        log.warning("%d of %d have no answer; the first is %s", missing, number, cause)
+
+
+def _values(answer: "Answer") -> list[str]:
+    def flat(value: Any) -> list[str]:
+        if isinstance(value, list):
+            return [cell for part in value for cell in flat(part)]
+        return [f"{value:.8g}" if isinstance(value, float) else str(value)]
+
+    return flat(answer.label)
