@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from edge_sdk.features.audio import Audio as Audio
     from edge_sdk.features.images import Images as Images
     from edge_sdk.features.table import Table as Table
+    from edge_sdk.features.text import Text as Text
+    from edge_sdk.features.windows import Windows as Windows
 
 KINDS = {"Table": "table", "Windows": "windows", "Images": "images", "Audio": "audio", "Text": "text"}
 """Each kind's class, and its module."""

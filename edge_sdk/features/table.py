@@ -128,7 +128,7 @@ class Table(Features):
     def prepare(self, raw: Raw, *, labelled: bool = True) -> Prepared:
         """Numbers stay unscaled, so that new statistics move no row across the holdout."""
         faults: Faults = {}
-        arrays = [_read(self.steps.inputs, raw, faults)]
+        arrays = [side_by_side(self.steps.inputs, raw, faults)]
         if labelled and self.steps.answers:
             arrays.append(self._answers(raw, faults))
         for row in np.flatnonzero(np.isnan(arrays[0]).all(axis=1)).tolist():
@@ -139,7 +139,7 @@ class Table(Features):
         return Prepared(tuple(arrays), dict(sorted(faults.items())))
 
     def _answers(self, raw: Raw, faults: Faults) -> Array:
-        values = _read(self.steps.answers, raw, faults)
+        values = side_by_side(self.steps.answers, raw, faults)
         for row, index in np.argwhere(np.isnan(values)).tolist():
             faults.setdefault(row, f"column {self.steps.answers[index].name!r} is empty")
         if label := self.steps.label:
@@ -183,7 +183,7 @@ class Table(Features):
         return {title: text for title, text in lines.items() if text}
 
 
-def _read(columns: Sequence[NumberColumn | CategoryColumn | DateColumn], raw: Raw, faults: Faults) -> Array:
+def side_by_side(columns: Sequence[NumberColumn | CategoryColumn | DateColumn], raw: Raw, faults: Faults) -> Array:
     """These columns side by side. A row's first fault is added to `faults`."""
     values = np.empty((len(raw[columns[0].name]), len(columns)))
     for index, column in enumerate(columns):
