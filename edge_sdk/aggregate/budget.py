@@ -46,7 +46,8 @@ class Encoding:
     def of(cls, model: "Model", settings: "Settings") -> "Encoding":
         if settings.privacy.epsilon is not None:
             return _noised(model, settings, settings.privacy.epsilon)
-        tally = ExactTally(model.size("statistic", "counter"), settings.group_size, settings.group_minimum)
+        buffers = model.size("statistic", "counter")
+        tally = ExactTally(buffers, settings.group_size, settings.group_minimum, model.metrics)
         ring, radius = _fit(model, settings, tally.layout.slots, 0.0)
         return cls(ring, radius, tally, Mechanism())
 
@@ -61,7 +62,7 @@ def _noised(model: "Model", settings: "Settings", epsilon: float) -> Encoding:
     if privacy.noise == "distributed":
         honest = settings.group_minimum - math.floor(privacy.collusion * settings.group_size)
     added_by: Party = "server" if privacy.noise == "central" else "device"
-    tally = NoisedTally(has_classes=any(target.classes for target in model.targets))
+    tally = NoisedTally(has_classes=any(target.classes for target in model.targets), named=model.metrics)
     # The margin keeps floating-point error from costing a device its last participation.
     rho = rho_for(epsilon, privacy.delta) / settings.participations * (1 - 1e-6)
     multiplier, tally_multiplier = ((2 * honest * rho * share) ** -0.5 for share in (1 - _TALLY_SHARE, _TALLY_SHARE))
@@ -107,9 +108,10 @@ def _fit(model: "Model", settings: "Settings", tally_slots: int, multiplier: flo
         overhead = scheme_of(settings).protocol_bytes(*sizes) + 8 * tally_slots
         room = (budget * values - 8 * overhead) / 1.002  # TLS adds 22 bytes to each 16 KiB.
         if room < _MAX_BITS:
+            others = "the protocol and the plan's metrics take" if model.metrics else "the protocol alone takes"
             raise PlanError(
                 f"upload_bits={budget:g} allows {budget * values / 8:,.0f} bytes for {values:,} shared parameters, "
-                f"but the protocol alone takes up to {overhead:,}: raise upload_bits or leave it out"
+                f"but {others} up to {overhead:,}: raise upload_bits or leave it out"
             )
     preferred = _MAX_BITS if settings.exact else _DEFAULT_BITS
     for bits in range(max(2, int(min(preferred, room / values))), _MAX_BITS + 1):

@@ -30,6 +30,8 @@ class TallyField:
     size: int = 1
     max_square: float = math.inf
     """A bound on the squared L2 norm of its values."""
+    whole: bool = False
+    """Its values are 64-bit integers, which travel as they are: without a unit, bounds or noise."""
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,9 @@ class Layout:
         slots, start = np.zeros(self.slots, np.int64), 1
         slots[0] = 1
         for field in self.fields:
-            if field.name in figures:
+            if field.name in figures and field.whole:
+                slots[start : start + field.size] = figures[field.name]
+            elif field.name in figures:
                 # Of a NaN and a bound, these two give the bound.
                 values = np.rint(np.fmax(np.fmin(figures[field.name], field.high), field.low) * self.unit)
                 if np.square(values).sum() <= field.max_square * self.unit**2:
@@ -70,7 +74,8 @@ class Layout:
             raise Abandoned("the masks did not cancel: a device sent a false upload or false shares")
         sums, start = {}, 1
         for field in self.fields:
-            sums[field.name] = total[start : start + field.size] / self.unit
+            integers = total[start : start + field.size]
+            sums[field.name] = integers.copy() if field.whole else integers / self.unit
             start += field.size
         lanes = total[start:].reshape(-1, LANES)
         return sums | {f"{name} marks": own for name, own in zip(self.marked, lanes, strict=True)}

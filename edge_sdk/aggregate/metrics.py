@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from edge_sdk.aggregate.layout import NOISED_UNIT, UNIT, TallyField
 from edge_sdk.arrays import Array
+from edge_sdk.metrics.figures import WIDEST
 from edge_sdk.secure_sum.rules import Abandoned
 
 BINS = 10
@@ -20,7 +21,6 @@ IMPOSSIBLE = "the sum's weights or metrics are not ones that honest devices coul
 
 _NO_ACCURACY = math.floor(math.sqrt(2) * NOISED_UNIT) / NOISED_UNIT
 _DEVIATIONS = 1.96  # For 95% confidence.
-_WIDEST = 0.25  # A figure that is uncertain by more than this share of its range, either way, is mostly noise.
 
 # Four counts of devices share one slot, with 13 bits each, which is enough for the largest cohort.
 _COUNT_BITS = 13
@@ -119,6 +119,6 @@ def noised_mean(total: float, absent: float, mark: float, count: int, sigma: flo
     present = max(count - absent / mark, 1.0)
     mean = within((total / present + 1) / 2, 0, 1)
     reach = _DEVIATIONS * sigma / NOISED_UNIT * math.sqrt(1 + mark**-2) / min(present, count) / 2
-    if reach > _WIDEST:
+    if reach > WIDEST:
         return mean, (0.0, 1.0)
     return mean, (max(mean - reach, 0.0), min(mean + reach, 1.0))

@@ -21,8 +21,10 @@ from edge_sdk.aggregate.metrics import (
     read_counts,
     within,
 )
+from edge_sdk.aggregate.pool import ExactCounts, NoCounts, NoisedCounts, Pool
 from edge_sdk.arrays import Array, Floats
 from edge_sdk.keystream import Keystream
+from edge_sdk.metrics.declared import MetricSet
 from edge_sdk.secure_sum.rules import Abandoned
 
 MAX_WEIGHT_CAP = 100_000
@@ -45,6 +47,14 @@ class Update:
     buffers: Array | None = None
     drift: float | None = None
     """Both as `edge_sdk.tasks.buffers.to_sent` gives them."""
+    counts: Array | None = None
+    """Those of the plan's named metrics."""
+
+    @property
+    def diverged(self) -> bool:
+        """Whether training gave values that are not finite, so that the sum gets no change from it."""
+        finite = (part is None or np.isfinite(part).all() for part in (self.delta, self.loss, self.buffers))
+        return self.examples > 0 and not all(finite)
 
     @property
     def trained(self) -> bool:
@@ -80,15 +90,18 @@ class Tally:
     most_drift: float = math.inf
     """How far the buffers can have moved if they are honest."""
     buffers: Array = dataclasses.field(default_factory=lambda: np.empty(0))
+    pool: Pool | None = None
+    """The counts of the plan's named metrics."""
 
 
 class ExactTally:
     """`devices` and `fewest` are the sizes of the largest sum and the smallest."""
 
-    def __init__(self, buffers: int, devices: int, fewest: int) -> None:
+    def __init__(self, buffers: int, devices: int, fewest: int, named: MetricSet | None = None) -> None:
         self._devices, self._fewest = devices, fewest
         self._buffer_limit = 2.0**62 / UNIT / devices  # The largest value of which that many fit in a slot.
         self.metrics = ExactMetrics()
+        self.named = ExactCounts(named) if named else NoCounts()
         fields = (
             TallyField("weight", _SIZE, 0, _MAX_LOAD),
             TallyField("clip_vote", _LENGTH, -MAX_VOTE, MAX_VOTE),
@@ -98,6 +111,7 @@ class ExactTally:
             TallyField("load", _LENGTH, 0, _MAX_LOAD),
             TallyField("clip_vote_squared", _LENGTH, 0, MAX_VOTE**2),
             TallyField("buffers", f"{buffers:,} running statistics and counters, unclipped", size=buffers),
+            *self.named.fields,
         )
         self.layout = Layout(fields, UNIT, marked=tuple(_SLACK))
 
@@ -125,6 +139,7 @@ class ExactTally:
                 else:
                     counts += ONE_DEVICE["buffers too large"]
         figures |= self.metrics.write(update.evaluation_loss, update.accuracy, counts)
+        figures |= self.named.write(update.counts, stream)
         lanes = {name: marks.write(marked.get(name), self._fewest, stream) for name in self.layout.marked}
         return self.layout.write(figures, lanes)
 
@@ -157,22 +172,25 @@ class ExactTally:
             spread=math.sqrt(max(sums["clip_vote_squared"].item() / count - clip_vote**2, 0)),
             most_drift=2 ** ceilings["drift_vote"],
             buffers=sums["buffers"] / weight,
+            pool=self.named.read(sums, count, sigma),
         )
 
 
 class NoisedTally:
     """Every field has a bounded norm. A device sends its loss from -1 to 1, or else 1 to say that it has none."""
 
-    def __init__(self, has_classes: bool) -> None:
+    def __init__(self, has_classes: bool, named: MetricSet | None = None) -> None:
         self.metrics = NoisedMetrics(has_classes)
+        self.named = NoisedCounts(named) if named else NoCounts()
         vote = TallyField("clip_vote", _LENGTH, -1, 1, max_square=1)
         loss = TallyField("loss", "its loss", -1, 1, size=2, max_square=1)
-        self.layout = Layout((vote, loss, *self.metrics.fields), self.metrics.unit)
+        self.layout = Layout((vote, loss, *self.metrics.fields, *self.named.fields), self.metrics.unit)
 
     def write(self, update: Update, votes: Votes | None, stream: Keystream) -> Array:
         if votes is None:
             return self.layout.write({"loss": [0, 1]} | self.metrics.write(None, None))
         figures = self.metrics.write(update.evaluation_loss, update.accuracy)
+        figures |= self.named.write(update.counts, stream)
         loss = 2 * update.loss / MAX_NOISED_LOSS - 1
         return self.layout.write(figures | {"clip_vote": votes.clip_vote, "loss": [loss, 0]})
 
@@ -186,4 +204,5 @@ class NoisedTally:
             loss=MAX_NOISED_LOSS * loss,
             loss_interval=(MAX_NOISED_LOSS * low, MAX_NOISED_LOSS * high),
         )
-        return Tally(count, measured, count, count, within(sums["clip_vote"].item() / count, -1, 1))
+        clip_vote = within(sums["clip_vote"].item() / count, -1, 1)
+        return Tally(count, measured, count, count, clip_vote, pool=self.named.read(sums, count, sigma))

@@ -19,6 +19,7 @@ from edge_sdk.export.torch.check import disagreements
 from edge_sdk.export.torch.columns import describe_columns, named_example
 from edge_sdk.export.torch.graphs import evaluation_rows, reading_graphs, training_graphs
 from edge_sdk.export.torch.job import Job
+from edge_sdk.export.torch.metrics import Metric, Wanted, metric_outputs
 from edge_sdk.export.torch.optimizers import KINDS, base_rate, optimizer_problems
 from edge_sdk.export.torch.overwriting import overwriting_problems
 from edge_sdk.export.torch.python_state import PythonState
@@ -52,6 +53,9 @@ def export_plan(
     targets: int | None = None,
     varying: Mapping[str, int] | None = None,
     padding: Mapping[str, int] = _NOTHING,
+    metrics: Sequence[str | Metric] = (),
+    positive: int | str | None = None,
+    largest_error: float | None = None,
     **settings: Any,
 ) -> Plan:
     """A plan whose training step equals `loss(model(*inputs), *targets).backward()` and then `optimizer.step()`.
@@ -62,11 +66,18 @@ def export_plan(
     `padding` the value that fills its short rows; both are found for token sequences. Other keywords are the plan's
     settings.
 
+    `metrics` are names, such as "auc" or "mae", and `Metric`s of your own. `positive` is the class that AUC, precision,
+    recall and F1 are of. Under noise, a device's mean error can be told up to `largest_error`.
+
     The plan is checked against PyTorch on the example. `ExportError` lists every problem found. The model, the
     loss, the optimiser and all random states are left as they were.
     """
     chosen = Settings().changed(**settings)
     _check_arguments(model, loss, batch_size, grad_clip, proximal, assets)
+    wanted = Wanted.of(metrics, positive, largest_error)
+    _refuse(wanted.problems())
+    if wanted.names:
+        chosen = dataclasses.replace(chosen, training=dataclasses.replace(chosen.training, final_evaluation="always"))
     example = _example_batch(example, features)
     implied = features.export_options if features else {}
     targets = implied.get("targets", 1) if targets is None else targets
@@ -88,7 +99,19 @@ def export_plan(
     fixed = {alias for entry in found if entry.frozen for alias in entry.names}
     python = PythonState({"model": model, "loss": loss})
     weights = {e.name: placeholder(WEIGHT + e.name, e.tensor.shape, dtype_of(e.tensor.dtype)) for e in found}
-    job = Job(model, loss, batch, len(batch) - targets, batch_size, originals, weights, trained, fixed, python)
+    job = Job(
+        model,
+        loss,
+        batch,
+        len(batch) - targets,
+        batch_size,
+        originals,
+        weights,
+        trained,
+        fixed,
+        python,
+        wanted.functions,
+    )
     training, reading, lengths = _capture_both(job, varying)
     _refuse(problems + training.problems + reading.problems)
     _refuse([] if training.slopes else [_NOTHING_TO_LEARN])
@@ -96,7 +119,10 @@ def export_plan(
     shared = {entry.name for entry in found if not entry.local}
     files, state = training_graphs(job, training, base_rate(optimizer), grad_clip, float(proximal), shared)
     evaluated = pooled(reading.loss, next(iter(reading.columns.values())).shape[0])
-    files |= reading_graphs(reading, evaluated, *accuracy(job, reading, padding))
+    correct, count, compared = accuracy(job, reading, padding)
+    declared, for_metrics, problems = metric_outputs(wanted, job, reading, compared, padding, features)
+    _refuse(problems)
+    files |= reading_graphs(reading, evaluated, correct, count, for_metrics)
     files |= {ASSETS + key: content for key, content in assets.items()}
     columns = describe_columns(training, lengths, padding, batch)
     if features:
@@ -114,6 +140,7 @@ def export_plan(
         proximal=float(proximal),
         evaluation_rows=evaluation_rows(reading, batch_size) if evaluated.exact else 0,
         yes_no=yes_no(reading, has_classes=bool(features and features.classes)),
+        metrics=declared,
     )
     starting = {entry.name: entry.tensor.detach().cpu().numpy() for entry in found}
     plan = Plan.assemble(name, description, chosen, starting, files, features)

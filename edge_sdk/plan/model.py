@@ -10,6 +10,7 @@ import numpy as np
 from edge_sdk.arrays import Array, Weights
 from edge_sdk.errors import PlanError
 from edge_sdk.features.outputs import YesNo
+from edge_sdk.metrics.declared import MetricSet
 
 DType = Literal["float32", "int64", "bool"]
 Role = Literal["shared", "statistic", "counter", "frozen", "local"]
@@ -90,6 +91,7 @@ class Model:
     evaluation_rows: int = 0
     yes_no: YesNo | None = None
     """The form of the outputs, where each answers yes or no."""
+    metrics: MetricSet | None = None
 
     def __post_init__(self) -> None:
         if self.batch_size < 1:

@@ -85,6 +85,10 @@ class Training(Group):
     learning_rate_decay: float = between(0.01, 1, default=1.0)
     holdout: float = between(0, 0.9, default=0.0)
     columns: str = ""
+    final_evaluation: Literal["held_out", "always"] | None = "held_out"
+    """When the last model is evaluated. Export sets it, and nobody else. Plans of 0.1.0 do not say, and keep their
+    noise: their default `participations` has no upload for it.
+    """
 
 
 @dataclass(frozen=True)
@@ -244,7 +248,13 @@ class Settings:
     @property
     def participations(self) -> int:
         """How many uploads of one device the privacy budget covers."""
-        return self.privacy.participations or self.rounds.rounds
+        evaluations = 1 if self.evaluates_last and self.training.final_evaluation else 0
+        return self.privacy.participations or self.rounds.rounds + evaluations
+
+    @property
+    def evaluates_last(self) -> bool:
+        """Whether devices evaluate the last model, in a task of its own."""
+        return self.training.holdout > 0 or self.training.final_evaluation == "always"
 
     @property
     def noised(self) -> bool:
@@ -271,7 +281,9 @@ class Settings:
         return 1.0 if self.noised else 1.5
 
     def flat(self) -> dict[str, Any]:
-        return {name: value for group in vars(self).values() for name, value in vars(group).items()}
+        flat = {name: value for group in vars(self).values() for name, value in vars(group).items()}
+        del flat["final_evaluation"]
+        return flat
 
     def mid_run(self) -> set[str]:
         """The settings that may change once a round has begun: no stored state or promise rests on their values."""

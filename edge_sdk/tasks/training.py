@@ -75,8 +75,8 @@ def train(inputs: Inputs, learning_rate: float, rng: np.random.Generator) -> Upd
     model, training = trainer.plan.model, trainer.plan.settings.training
     shared = model.having("shared")
     rows = examples.sample(Side.TRAINING, training.holdout, training.max_examples, rng)
-    # Without a held-out share, one batch that this round has not yet trained on stands in.
-    judged = rows[: model.batch_size]
+    # Without a held-out share, rows that this round has not yet trained on stand in: one batch, or for metrics all.
+    judged = rows if model.metrics else rows[: model.batch_size]
     if training.holdout:
         judged = examples.sample(Side.HELD_OUT, training.holdout, training.max_examples)
     start = flatten(shared, weights)
@@ -91,7 +91,7 @@ def train(inputs: Inputs, learning_rate: float, rng: np.random.Generator) -> Upd
 
     trainer.load(weights, seed=int(rng.integers(2**31)))
     trainer.learning_rate = learning_rate
-    evaluation_loss, accuracy = evaluate(inputs, judged)
+    evaluation_loss, accuracy, counts = evaluate(inputs, judged)
     with np.errstate(all="ignore"):
         delta, loss, count = np.zeros_like(start), 0.0, 0
         if training.algorithm == "fedsgd":
@@ -116,4 +116,4 @@ def train(inputs: Inputs, learning_rate: float, rng: np.random.Generator) -> Upd
             delta = change()
         trained = trainer.read(buffers_of(model), np.empty(model.size("statistic", "counter"), np.float64))
         buffers, drift = to_sent(model, weights, trained)
-    return Update(delta, count, loss, evaluation_loss, accuracy, buffers, drift if len(buffers) else None)
+    return Update(delta, count, loss, evaluation_loss, accuracy, buffers, drift if len(buffers) else None, counts)

@@ -1,7 +1,7 @@
 """A plan's weights in a runner, with the graphs that only read them. Nothing here opens the training graph."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -9,6 +9,8 @@ import numpy as np
 
 from edge_sdk.arrays import Array, Weights
 from edge_sdk.errors import DataError, PlanError
+from edge_sdk.metrics.declared import MetricSet
+from edge_sdk.metrics.figures import MetricFigures, exact_figures
 from edge_sdk.plan.file import EVALUATION_GRAPH, FEDERATED_WEIGHTS, FROZEN_WEIGHTS, INFERENCE_GRAPH, LOCAL_WEIGHTS, Plan
 from edge_sdk.plan.model import Model
 from edge_sdk.training.batch_figures import is_sum, predicted_hits
@@ -24,13 +26,25 @@ Pieces = Callable[[], Iterable[Sequence[Array]]]
 class Evaluation:
     """The mean loss over `rows` rows, and how many of their `count` labels `predict` gets right.
 
-    `count` is 0 where the prediction is no classifier's.
+    `count` is 0 where the prediction is no classifier's. `counts` are those of the `declared` metrics.
     """
 
     loss: float
     correct: int
     count: int
     rows: int
+    counts: Array | None = field(default=None, repr=False, compare=False)
+    declared: MetricSet | None = field(default=None, repr=False, compare=False)
+
+    @cached_property
+    def figures(self) -> MetricFigures | None:
+        """The plan's metrics, with what each means and why any has no value."""
+        return None if self.declared is None or self.counts is None else exact_figures(self.declared, self.counts)
+
+    @property
+    def metrics(self) -> dict[str, Any]:
+        """Each of the plan's metrics by name. One that these rows do not give is None."""
+        return self.figures["metrics"] if self.figures else {}
 
 
 def check_weights(model: Model, weights: Mapping[str, Any]) -> Weights:
@@ -91,13 +105,17 @@ class Inference:
         if EARLIER_SUMS.encode() not in self._evaluation_graph:
             return self._evaluate_by_batch(batches)
         earlier, loss, correct, count, rows = np.zeros(1), np.zeros(()), 0, 0, 0
+        metrics = self._plan.model.metrics
+        counts = np.zeros(metrics.size if metrics else 0, np.int64)
         for feeds in batches():
-            loss, sums, hits, labels = self._figures(feeds | {EARLIER_SUMS: earlier.astype(np.float32)})
+            loss, sums, hits, labels, *outputs = self._figures(feeds | {EARLIER_SUMS: earlier.astype(np.float32)})
             earlier = earlier + sums
             correct += int(hits)
             count += int(labels)
             rows += _rows_of(feeds)
-        return Evaluation(float(loss), correct, count, rows)
+            if metrics:
+                counts += metrics.count(_rows_of(feeds), outputs)
+        return Evaluation(float(loss), correct, count, rows, counts if metrics else None, metrics)
 
     def _evaluate_by_batch(self, batches: Callable[[], Iterator[dict[str, Array]]]) -> Evaluation:
         self._opened(INFERENCE_GRAPH)  # This may download it, which must not depend on what the graph finds.

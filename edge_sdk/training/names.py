@@ -1,7 +1,8 @@
 """The names that a plan's graphs give their inputs and outputs: the contract between export and a device.
 
     train.onnx     batch, weights, optimiser state, anchors, RATE, NOISE  ->  loss, and NEXT + each input that changes
-    evaluate.onnx  batch, weights, EARLIER_SUMS  ->  the loss of all rows so far, this batch's sums, correct, count
+    evaluate.onnx  batch, weights, EARLIER_SUMS  ->  the loss of all rows so far, this batch's sums, correct, count;
+                   then, in a plan with metrics, `MetricSet.outputs`
     infer.onnx     batch without targets, weights  ->  the model's output
     noise.onnx     batch  ->  how many random int16 values NOISE needs; only in plans that draw any
     reading-noise.onnx  the same for the evaluation and inference graphs, where a model samples even then

@@ -11,7 +11,7 @@ from edge_sdk.export.ir import arithmetic as m
 from edge_sdk.export.ir import arrange as r
 from edge_sdk.export.ir.graph import Value, beneath, extent, node, typical, with_gradient
 from edge_sdk.export.lowering.elementwise import softplus
-from edge_sdk.export.lowering.registry import Call, ClassScores, Findings, lowers
+from edge_sdk.export.lowering.registry import Call, ClassScores, Comparison, Findings, lowers
 
 _NO_PADDING = -100  # PyTorch's default ignore_index.
 
@@ -88,7 +88,8 @@ def _cross_entropy(
     scores = _by_class(logits)
     if target.dtype == "float32":
         likeliest = m.position_of("Max", _by_class(target), 1)
-        findings.scores.append(ClassScores("classes", scores, target, *top_1(scores, likeliest)))
+        compared = Comparison(scores, likeliest)
+        findings.scores.append(ClassScores("classes", scores, target, *top_1(scores, likeliest), compared))
         return NotImplemented
     if size_average is not None or reduce is not None:
         reduction = legacy_get_string(size_average, reduce)
@@ -100,7 +101,8 @@ def _cross_entropy(
         chosen = _real_rows(m.differs(labels, ignore_index))
         scores, labels = _rows(scores, chosen), r.take(labels, 0, chosen)
     real = None if plain else m.differs(labels, ignore_index)
-    findings.scores.append(ClassScores("classes", all_scores, target, *top_1(scores, labels, real)))
+    compared = Comparison(scores, labels, real)
+    findings.scores.append(ClassScores("classes", all_scores, target, *top_1(scores, labels, real), compared))
     mask = r.number(1) if real is None else r.cast(real, "float32")
     labels = labels if real is None else m.where(real, labels, 0)
     shares = mask if weight is None else m.mul(r.take(weight, 0, labels), mask)
@@ -127,8 +129,12 @@ lowers(functional.nll_loss)(partial(_cross_entropy, label_smoothing=None))
 
 def _score_binary(call: Call, kind: Literal["logit", "probability"], scores: Value, target: Value) -> None:
     said = m.compare("Greater", scores, 0 if kind == "logit" else 0.5)
-    hits = m.compare("Equal", said, m.compare("Greater", target, 0.5))
-    call.findings.scores.append(ClassScores(kind, scores, target, _count(hits), r.number(target.size, "int64")))
+    true = m.compare("Greater", target, 0.5)
+    yes = r.reshape(scores, (scores.size, 1))
+    both = [r.full(yes.shape, 0), yes] if kind == "logit" else [m.log(m.sub(1, yes)), m.log(yes)]
+    compared = Comparison(r.concat(both, 1), r.reshape(r.cast(true, "int64"), yes.shape))
+    hits, count = _count(m.compare("Equal", said, true)), r.number(target.size, "int64")
+    call.findings.scores.append(ClassScores(kind, scores, target, hits, count, compared))
 
 
 def _reduced(losses: Value, reduction: int) -> Value:

@@ -26,6 +26,15 @@ def lowers(*targets: Any) -> Callable[[F], F]:
 
 
 @dataclass(frozen=True)
+class Comparison:
+    """A matrix of scores with a column for each class, a column of labels, and one that is false for padding."""
+
+    scores: Value
+    labels: Value
+    counted: Value | None = None
+
+
+@dataclass(frozen=True)
 class ClassScores:
     """What a classification loss compared, with how many of the labels were predicted and how many there are.
 
@@ -37,6 +46,7 @@ class ClassScores:
     labels: Value
     correct: Value
     count: Value
+    compared: Comparison
 
 
 @dataclass

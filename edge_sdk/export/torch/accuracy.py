@@ -1,5 +1,6 @@
 """Which accuracy a plan reports: that of its prediction, where the loss shows that this is a classifier's."""
 
+import dataclasses
 from collections.abc import Collection, Iterator, Mapping
 
 import torch
@@ -9,7 +10,7 @@ from edge_sdk.export.ir import arithmetic as m
 from edge_sdk.export.ir import arrange as r
 from edge_sdk.export.ir.graph import Value, beneath, content
 from edge_sdk.export.lowering.losses import top_1
-from edge_sdk.export.lowering.registry import ClassScores
+from edge_sdk.export.lowering.registry import ClassScores, Comparison
 from edge_sdk.export.torch.capture import Capture
 from edge_sdk.export.torch.job import Job, prediction
 from edge_sdk.features.outputs import YesNo
@@ -18,20 +19,39 @@ _VIEWS = ("Alias", "Reshape", "Transpose")
 _MOST_TRIALS = 8
 
 
-def accuracy(job: Job, call: Capture, padding: Mapping[str, int]) -> tuple[Value, Value]:
-    """How many labels the prediction gets right, and how many there are. Both are 0 where it has no accuracy."""
+def accuracy(job: Job, call: Capture, padding: Mapping[str, int]) -> tuple[Value, Value, Comparison | None]:
+    """How many labels the prediction gets right, how many there are, and the scores and labels that show it.
+
+    The first two are 0 where it has no accuracy.
+    """
     columns = list(call.columns.values())
     fitting = [s for s in call.findings.scores if _is_prediction(s, call.output) and _is_column(s.labels, columns)]
     # One prediction that is held to several columns of labels has no single accuracy.
     if fitting and len({beneath(score.labels, *_VIEWS, "Cast") for score in fitting}) == 1:
-        return fitting[0].correct, fitting[0].count
+        return fitting[0].correct, fitting[0].count, _without_padding(fitting[0], call.columns, padding)
     found = [
-        _top_1(call.output, axis, call.columns[name], padding.get(name))
+        _comparison(call.output, axis, call.columns[name], padding.get(name))
         for name in list(job.example)[job.inputs :]
         for axis in _class_axes(call.output, call.columns[name])
         if _rewards_the_label(job, name, axis, padding.get(name))
     ]
-    return found[0] if len(found) == 1 else (r.number(0, "int64"), r.number(0, "int64"))
+    if len(found) != 1:
+        return r.number(0, "int64"), r.number(0, "int64"), None
+    return *top_1(found[0].scores, found[0].labels, found[0].counted), found[0]
+
+
+def _without_padding(score: ClassScores, columns: Mapping[str, Value], padding: Mapping[str, int]) -> Comparison:
+    """Padding that the author declared does not count, even where the loss leaves it out by a mask of its own."""
+    compared = score.compared
+    for name, value in padding.items():
+        if not _is_column(score.labels, [columns[name]]):
+            continue
+        labels = compared.labels if score.kind == "classes" else r.reshape(score.labels, compared.labels.shape)
+        counted = m.differs(labels, value)
+        if compared.counted is not None:
+            counted = m.binary("And", counted, compared.counted)
+        compared = dataclasses.replace(compared, counted=counted)
+    return compared
 
 
 def yes_no(call: Capture, *, has_classes: bool) -> YesNo | None:
@@ -134,10 +154,10 @@ def _rewards_the_label(job: Job, column: str, axis: int, padding: int | None) ->
     return True
 
 
-def _top_1(output: Value, axis: int, column: Value, padding: int | None) -> tuple[Value, Value]:
+def _comparison(output: Value, axis: int, column: Value, padding: int | None) -> Comparison:
     """Labels that are no class, or are padding, do not count."""
     labels = r.reshape(column, (column.size, 1))
     counted = m.binary("And", m.compare("Greater", labels, -1), m.compare("Less", labels, output.shape[axis]))
     if padding is not None:
         counted = m.binary("And", counted, m.differs(labels, padding))
-    return top_1(r.matrix(r.move(output, axis, -1)), labels, counted)
+    return Comparison(r.matrix(r.move(output, axis, -1)), labels, counted)

@@ -9,9 +9,9 @@ from typing import Any
 import sympy
 import torch
 
-from edge_sdk.export.ir.arrange import number, reshape
+from edge_sdk.export.ir.arrange import cast, number, reshape
 from edge_sdk.export.ir.gradients import gradients
-from edge_sdk.export.ir.graph import Value, beneath, extent, placeholder
+from edge_sdk.export.ir.graph import UnsupportedError, Value, beneath, extent, placeholder
 from edge_sdk.export.lowering.registry import Findings
 from edge_sdk.export.torch.job import Job, prediction
 from edge_sdk.export.torch.packing import padded_packing
@@ -30,6 +30,7 @@ class Capture:
     """`changed` holds the new value of each tensor that the pass changes, and `slopes` a training pass's gradients.
 
     `holds` says if the pass is the same for (rows, length). `left` describes what it changed in Python.
+    `measured` holds each row's value of the author's own metrics, in an evaluation pass.
     """
 
     training: bool
@@ -42,6 +43,7 @@ class Capture:
     problems: list[str]
     uses_data: bool
     holds: Callable[[int, int], bool]
+    measured: dict[str, Value]
     left: dict[Place, Any] = field(default_factory=dict)
 
     def lengths(self, rows: int, example: int) -> tuple[int, int | None]:
@@ -112,8 +114,9 @@ def _call(job: Job, tracer: Tracer, weights: Mapping[str, Value], columns: dict[
     tracer.leaves.update(value for name, value in weights.items() if job.originals[name].requires_grad)
     batch = [tracer.tensor(columns[name], array.dtype) for name, array in job.example.items()]
     code = [getattr(job.loss, "forward", job.loss), *(layer.forward for layer in job.model.modules())]
+    code += [getattr(function, "forward", function) for function in job.metrics.values()]
     output = loss = placeholder("", ())
-    slopes, changed = {}, {}
+    slopes, changed, measured = {}, {}, {}
     with tracer.guarded():
         with (
             naming_layers(job.model, tracer.layers),
@@ -124,6 +127,8 @@ def _call(job: Job, tracer: Tracer, weights: Mapping[str, Value], columns: dict[
             job.using(state),
         ):
             result, total = job.run(batch)
+            if not training:
+                measured = _measured(job, tracer, result, batch)
         if (first := prediction(result)) is None:
             tracer.problems.append("the model: it returns no tensor; return the scores, alone or first")
         elif not torch.is_tensor(total) or tracer.value(total).size != 1 or not total.is_floating_point():
@@ -149,7 +154,23 @@ def _call(job: Job, tracer: Tracer, weights: Mapping[str, Value], columns: dict[
             if job.originals[name].untyped_storage() in tracer.constant_memory
         ]
     findings, problems, holds = tracer.findings, tracer.problems, _validity(tracer)
-    return Capture(training, columns, output, loss, changed, slopes, findings, problems, tracer.uses_data, holds)
+    return Capture(
+        training, columns, output, loss, changed, slopes, findings, problems, tracer.uses_data, holds, measured
+    )
+
+
+def _measured(job: Job, tracer: Tracer, output: Any, batch: list[torch.Tensor]) -> dict[str, Value]:
+    measured, scores, rows = {}, len(tracer.findings.scores), tracer.value(batch[0]).shape[0]
+    for name in job.metrics:
+        tracer.layers.append(f"the metric {name}")
+        with tracer.guarded():
+            values = job.measure(name, output, batch)
+            if not torch.is_tensor(values) or tracer.value(values).size != rows:
+                raise UnsupportedError("it must return a tensor with one number for each row, and not their mean")
+            measured[name] = cast(reshape(tracer.value(values), (rows,)), "float32")
+        tracer.layers.pop()
+    del tracer.findings.scores[scores:]  # Only the loss shows what the prediction is.
+    return measured
 
 
 def _state_problems(job: Job, before: Mapping[str, Slot], after: Mapping[str, Slot]) -> list[str]:

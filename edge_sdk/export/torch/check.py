@@ -13,6 +13,7 @@ from edge_sdk.export.ir.emit import to_onnx
 from edge_sdk.export.lowering.sampling import LOWEST_EXPONENTIAL
 from edge_sdk.export.torch.capture import Capture
 from edge_sdk.export.torch.job import Job, prediction
+from edge_sdk.metrics.counters import OWN
 from edge_sdk.plan.file import EVALUATION_GRAPH, INFERENCE_GRAPH, Plan
 from edge_sdk.training.examples import check_examples
 from edge_sdk.training.names import BATCH, EARLIER_SUMS, NOISE, NOISE_GRAPH, READING_NOISE_GRAPH, WEIGHT
@@ -22,7 +23,7 @@ from edge_sdk.training.trainer import Trainer
 # Loose enough for float32 sums in another order and for a ReLU on its edge; a wrong rule is off by far more.
 _TOLERANCE = 0.02
 _STATE_TOLERANCE = 1e-3
-_GRADIENT, _NEW_VALUE = "the gradient of ", "the new value of "
+_GRADIENT, _NEW_VALUE, _METRIC = "the gradient of ", "the new value of ", "the metric "
 _LOWEST_DRAW = -32768
 _WHEN_LOWEST = {"bernoulli": 1, "rand": 0, "rand_like": 0, "randn": 0, "randn_like": 0}
 
@@ -75,10 +76,13 @@ def disagreements(plan: Plan, job: Job, traced: Capture, *, per_row: bool) -> li
         feeds = {BATCH + name: array for name, array in zip(job.example, batch, strict=True)}
         feeds[NOISE] = np.full(sum(int(counter(feeds)[0]) for counter in counters), _LOWEST_DRAW, np.int16)
         feeds[EARLIER_SUMS] = np.zeros(1, np.float32)
-        evaluated = evaluation(feeds)[0] * (len(batch[0]) if per_row else 1)
+        loss, _, _, _, *for_metrics = evaluation(feeds)
+        evaluated = loss * (len(batch[0]) if per_row else 1)
         actual = {_NEW_VALUE + name: array for name, array in weights.items()}
         actual |= dict(zip(outputs, training(feeds), strict=True))
         actual |= {"prediction": inference(feeds)[0], "evaluation loss": evaluated}
+        for name, values in zip(plan.model.metrics.outputs if plan.model.metrics else (), for_metrics, strict=True):
+            actual[name.replace(OWN, _METRIC)] = values
         if wrong := _differing(actual, expected):
             listed = ", ".join(wrong[:6]) + (f" and {len(wrong) - 6} more" if len(wrong) > 6 else "")
             return [
@@ -122,10 +126,13 @@ def _pytorch_training(job: Job, batch: Sequence[Array]) -> dict[str, Array]:
 def _pytorch_reading(job: Job, batch: Sequence[Array]) -> dict[str, Array]:
     with job.untraced(), _LowestDraws():
         job.model.eval()
-        output, loss = job.run([torch.tensor(array) for array in batch])
+        tensors = [torch.tensor(array) for array in batch]
+        output, loss = job.run(tensors)
         first = prediction(output)
         assert first is not None
-        return {"prediction": first.detach().numpy(), "evaluation loss": loss.detach().reshape(()).numpy()}
+        results = {_METRIC + name: job.measure(name, output, tensors).float().reshape(-1) for name in job.metrics}
+        results |= {"prediction": first, "evaluation loss": loss.reshape(())}
+        return {name: tensor.detach().numpy() for name, tensor in results.items()}
 
 
 def _differing(actual: Mapping[str, Array], expected: Mapping[str, Array]) -> list[str]:

@@ -1,6 +1,6 @@
 """A plan's graphs, from the captured passes of its model."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 from edge_sdk.export.ir import arithmetic as m
 from edge_sdk.export.ir.arrange import number
@@ -39,9 +39,11 @@ def training_graphs(
     return files, state
 
 
-def reading_graphs(capture: Capture, loss: PooledLoss, correct: Value, count: Value) -> dict[str, bytes]:
+def reading_graphs(
+    capture: Capture, loss: PooledLoss, correct: Value, count: Value, for_metrics: Mapping[str, Value]
+) -> dict[str, bytes]:
     """The evaluation and inference graphs."""
-    evaluation = {"loss": loss.loss, "sums": loss.sums, "correct": correct, "count": count}
+    evaluation = {"loss": loss.loss, "sums": loss.sums, "correct": correct, "count": count, **for_metrics}
     files = {EVALUATION_GRAPH: to_onnx(evaluation), INFERENCE_GRAPH: to_onnx({"output": capture.output})}
     return files | _noise_graph(READING_NOISE_GRAPH, capture.findings.drawn)
 

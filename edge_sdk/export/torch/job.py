@@ -34,6 +34,8 @@ class Job:
     trained: Mapping[str, Group]
     frozen: Collection[str]
     python: PythonState
+    metrics: Mapping[str, Callable[..., torch.Tensor]]
+    """The author's own, by name."""
 
     @contextmanager
     def borrowed(self) -> Iterator[None]:
@@ -80,6 +82,10 @@ class Job:
         """The output and the loss."""
         output = self.model(*batch[: self.inputs])
         return output, self.loss(output, *batch[self.inputs :])
+
+    def measure(self, name: str, output: Any, batch: Sequence[torch.Tensor]) -> Any:
+        """One of the author's own metrics."""
+        return self.metrics[name](output, *batch[self.inputs :])
 
 
 def prediction(output: Any) -> torch.Tensor | None:

@@ -8,12 +8,13 @@ from urllib.parse import quote
 
 from markupsafe import Markup
 
+from edge_sdk.metrics.reading import HIDDEN
 from edge_sdk.plan import Manifest
 from edge_sdk.privacy.report import privacy_report
 from edge_server.dashboard import charts
 from edge_server.dashboard.page import card, row, table, tile
 from edge_server.rounds.activity import Activity, Doing
-from edge_server.rounds.report import HIDDEN, is_measured, out_of_range, shown_accuracy
+from edge_server.rounds.report import is_measured, out_of_range, shown_accuracy
 
 Figures = Mapping[str, Any]
 

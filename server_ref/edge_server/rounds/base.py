@@ -114,7 +114,7 @@ class BaseCoordinator(ABC):
             return None
         if self._spent.exhausted and self._able < self._settings.rounds.minimum:
             return self._trained or "the privacy budget is spent"
-        owes_evaluation = self._settings.training.holdout and self._checkpoint.round and not self._evaluated
+        owes_evaluation = self._settings.evaluates_last and self._checkpoint.round and not self._evaluated
         return None if owes_evaluation and self._failures < _EVALUATION_TRIES else self._trained
 
     def model(self, sha256: bytes) -> bytes | None:

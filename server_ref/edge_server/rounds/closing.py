@@ -56,7 +56,9 @@ class Close:
             return Result(dataclasses.replace(self.report, abandoned=str(error)))
         upload_bytes = round(sum(self.sent[device] for device in contributors) / len(contributors))
         report = dataclasses.replace(self.report, contributors=len(contributors), upload_bytes=upload_bytes)
-        return Result(dataclasses.replace(report, **vars(tally.measured)), checkpoint, contributors)
+        metrics = tally.pool.figures() if tally.pool else None
+        report = dataclasses.replace(report, evaluation_metrics=metrics, **vars(tally.measured))
+        return Result(report, checkpoint, contributors)
 
     def _means(self) -> tuple[list[Mean], frozenset[bytes]]:
         failure, minimum = Abandoned(self.failure) if self.failure else None, self.manifest.settings.rounds.minimum

@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from edge_sdk.aggregate.metrics import MAX_LOSS, MAX_NOISED_LOSS, Interval
+from edge_sdk.metrics.figures import MetricFigures
+from edge_sdk.metrics.reading import HIDDEN
 from edge_server.rounds.checkpoint import Checkpoint
 
-HIDDEN = "hidden by noise"
 TOO_LARGE, TOO_SMALL = f"too large to measure (past {MAX_LOSS:g} on a device)", "too small to measure"
 _SMALLEST_LOSS = 1e-7  # Below this, the sum's rounding is much of a loss.
 
@@ -46,6 +47,8 @@ class RoundReport:
     """Under noise, where the true figures lie with 95% confidence. One that spans its whole range says nothing."""
     weight_cap: float = 0.0
     """The most examples that one device counted for."""
+    evaluation_metrics: MetricFigures | None = None
+    """The plan's named metrics, of the model that the round started from."""
 
     @property
     def committed(self) -> bool:

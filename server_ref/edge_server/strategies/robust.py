@@ -45,7 +45,7 @@ RULES: dict[str, Callable[[Array], Array]] = {
 
 
 def combine_tallies(tallies: Sequence[Tally]) -> Tally:
-    """Counts add up. Every other figure is the groups' median, since a bad group can lie about those too."""
+    """Counts add up, as named metrics' do. Every other figure is the groups' median, since a bad group can lie."""
     if len(tallies) == 1:
         return tallies[0]
     groups, count = [tally.measured for tally in tallies], sum(tally.count for tally in tallies)
@@ -62,7 +62,9 @@ def combine_tallies(tallies: Sequence[Tally]) -> Tally:
     load = count * float(np.median([tally.load / tally.count for tally in tallies]))
     votes = {name: _median_of(tallies, name) for name in ("clip_vote", "size_vote", "spread", "most_drift")}
     buffers = np.array(_median_of(tallies, "buffers"))
-    return Tally(count, measured, sum(tally.weight for tally in tallies), load, buffers=buffers, **votes)
+    pools = [tally.pool for tally in tallies if tally.pool]
+    pool = sum(pools[1:], pools[0]) if pools else None
+    return Tally(count, measured, sum(tally.weight for tally in tallies), load, buffers=buffers, pool=pool, **votes)
 
 
 def _median_of(groups: Sequence[object], name: str) -> Any:

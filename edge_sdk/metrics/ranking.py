@@ -1,0 +1,66 @@
+"""The area under the ROC curve, from histograms of scores that add up over devices.
+
+Nobody knows beforehand where the scores lie or how close together: those of a barely trained model may differ only in
+their fifth digit. So each score is counted on every level of a *ladder*. The first level covers all scores. Each
+further one has cells a quarter as wide and wraps around, so it puts in order what the level above left tied, wherever
+that is. Scores far apart can wrap into the same cells. A second ladder with other widths gives those a second chance.
+"""
+
+import numpy as np
+
+from edge_sdk.arrays import Array
+
+LEVELS, CELLS = 10, 512
+COARSE_CELLS = 24
+_BRANCHES = 4
+_REACH = 16.0  # In asinh(score), so for scores of up to four million either way.
+_STRETCHES = np.array([1.0, 0.618])  # Of each ladder.
+
+
+def ladders_of(scores: Array, ladders: int) -> Array:
+    """How many of these scores each cell holds, by ladder and level."""
+    places = np.clip((np.arcsinh(scores) + _REACH) / (2 * _REACH), 0, 1 - 1e-12)
+    cells_in_reach = CELLS * _STRETCHES[:ladders, None] * _BRANCHES ** np.arange(LEVELS)
+    cells = (cells_in_reach.reshape(-1, 1) * places).astype(np.int64) % CELLS
+    cells += CELLS * np.arange(ladders * LEVELS)[:, None]
+    return np.bincount(cells.ravel(), minlength=ladders * LEVELS * CELLS).reshape(ladders, LEVELS, CELLS)
+
+
+def coarse(ladders: Array) -> Array:
+    """The first level in few cells, for use under noise. Scores beyond about 10 either way share the outermost."""
+    starts = CELLS // 2 + _BRANCHES * (np.arange(COARSE_CELLS) - COARSE_CELLS // 2)
+    starts[0] = 0
+    return np.asarray(np.add.reduceat(ladders[..., 0, 0, :], starts, axis=-1))
+
+
+def lead(positives: Array, negatives: Array) -> Array:
+    """In how many more pairs the positive is in a higher cell than the negative is. Cells are the last axis."""
+    higher, lower = positives * np.cumsum(negatives, axis=-1), negatives * np.cumsum(positives, axis=-1)
+    return np.asarray((higher - lower).sum(axis=-1))
+
+
+def area(positives: Array, negatives: Array) -> float:
+    """From the two sides' ladders. The fewer pairs one leaves in doubt, the more it counts. Ties count half."""
+    pairs = float(positives[0, 0].sum()) * float(negatives[0, 0].sum())
+    doubts, leads = zip(*map(_descend, positives.astype(np.float64), negatives.astype(np.float64)), strict=True)
+    net = np.average(leads, weights=np.maximum(doubts, 0.1) ** -2)
+    return float(np.clip(0.5 + net / pairs / 2, 0, 1))
+
+
+def _descend(positives: Array, negatives: Array) -> tuple[float, float]:
+    """About how many pairs one ladder leaves in doubt, and the positives' lead."""
+    tied = positives[0] * negatives[0]
+    doubt, net = tied.sum(), lead(positives[0], negatives[0])
+    for level in zip(positives[1:], negatives[1:], strict=True):
+        # Each row is a family: the four cells into which four cells of the level above divide.
+        positive, negative = (side.reshape(-1, _BRANCHES) for side in level)
+        tied_before = tied.reshape(_BRANCHES, -1).sum(axis=0)
+        together = (positive * negative).sum(axis=1)
+        apart = positive.sum(axis=1) * negative.sum(axis=1) - together
+        # The rest of those that are apart only wrapped into one family, and their order here means nothing.
+        separated = np.maximum(tied_before - together, 0)
+        trust = separated / np.maximum(apart, 1)
+        doubt -= separated @ trust
+        net += lead(positive, negative) @ trust
+        tied = (positive * negative * np.minimum(tied_before / np.maximum(together, 1), 1)[:, None]).ravel()
+    return float(doubt), float(net)
