@@ -187,8 +187,8 @@ class Visit(Errand):
         """Send a heartbeat when one is due, without waiting for its answer."""
         if not (self._attempt and self._manifest) or self._held or (self._beating and self._beating.is_alive()):
             return
-        rounds, trained = self._manifest.settings.rounds, time.monotonic() - self._training_since
-        period = rounds.heartbeat_after(trained) if trained >= 0 else rounds.heartbeat_period
+        settings, trained = self._manifest.settings, time.monotonic() - self._training_since
+        period = settings.heartbeat_after(trained) if trained >= 0 else settings.rounds.heartbeat_period
         if time.monotonic() - self._heard >= period:
             self._heard = time.monotonic()
             self._beating = threading.Thread(target=self._beat, name="edgefed heartbeat", daemon=True)

@@ -132,13 +132,6 @@ class Rounds(Group):
         """Heartbeats also report a download's progress, which must be known well before the deadline."""
         return min(self.silence, self.training_deadline) / 4
 
-    def heartbeat_after(self, trained: float) -> float:
-        """The period for a device that has trained this long. Among spares, it must learn soon when to hurry."""
-        if self.selected == self.cohort:
-            return self.heartbeat_period
-        shortest = max(_SHORTEST_HEARTBEAT, self.selected / _EARLY_HEARTBEATS_A_SECOND)
-        return min(max(trained / 4, shortest), self.heartbeat_period)
-
 
 @dataclass(frozen=True)
 class ServerStep(Group):
@@ -279,6 +272,17 @@ class Settings:
         if self.lenient:
             return 16.0
         return 1.0 if self.noised else 1.5
+
+    def heartbeat_after(self, trained: float) -> float:
+        """The period for a device that has trained this long. Among spares, it must learn soon when to hurry.
+
+        An upload budget has no room for those early heartbeats.
+        """
+        rounds = self.rounds
+        if rounds.selected == rounds.cohort or self.compression.upload_bits:
+            return rounds.heartbeat_period
+        shortest = max(_SHORTEST_HEARTBEAT, rounds.selected / _EARLY_HEARTBEATS_A_SECOND)
+        return min(max(trained / 4, shortest), rounds.heartbeat_period)
 
     def flat(self) -> dict[str, Any]:
         flat = {name: value for group in vars(self).values() for name, value in vars(group).items()}

@@ -188,8 +188,10 @@ class Coordinator(BaseCoordinator):
             selected=len(attempt.seen),
             dropped=Counter(why for device, why in attempt.gone.items() if device not in sums.uploaded),
         )
-        failure = sums.failure or (None if sums.finished else "no device finished training")
-        failure = failure and explain_dropouts(failure, {why: n for why, n in report.dropped.items() if why != LATE})
+        failure = sums.failure
+        if failure or not sums.finished:
+            cause = failure or f"only 0 devices finished training, and {self._settings.rounds.minimum} are needed"
+            failure = explain_dropouts(cause, {why: count for why, count in report.dropped.items() if why != LATE})
         return Close(
             self.manifest, self._checkpoint, publication, report, sums.finished, failure, attempt.sent, spending
         )

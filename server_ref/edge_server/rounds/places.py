@@ -11,7 +11,7 @@ Those rounds share out one `_slack` each, so the long waits take no more time in
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from edge_sdk.plan.settings import Rounds
+from edge_sdk.plan import Settings
 from edge_sdk.wire import messages as m
 
 # Both are shares of the time that the first cohort's worth took to finish.
@@ -35,8 +35,9 @@ class Claim:
 class Places:
     """For one attempt. `claims` outlives it, and is brought up to date by `settle`."""
 
-    def __init__(self, rounds: Rounds, claims: dict[bytes, Claim], now: float) -> None:
-        self._rounds, self._claims, self._started = rounds, claims, now
+    def __init__(self, settings: Settings, claims: dict[bytes, Claim], now: float) -> None:
+        self._settings, self._rounds = settings, settings.rounds
+        self._claims, self._started = claims, now
         self.spares: dict[bytes, m.Step] = {}
         """The first message of each device that has finished and has no place, in the order of arrival."""
         self._held: dict[bytes, None] = {}  # Those with a place that are still training, in the order of admission.
@@ -135,4 +136,4 @@ class Places:
     @property
     def _short_wait(self) -> float:
         """A device hears of it with its next heartbeat, and then ends its training and sends."""
-        return self._rounds.heartbeat_after(self._pace) + self._slack
+        return self._settings.heartbeat_after(self._pace) + self._slack

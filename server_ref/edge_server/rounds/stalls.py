@@ -24,7 +24,7 @@ _MENDS = {
     "budget_spent": "they have made all the uploads that epsilon and participations allow",
     "stopped": "start `edgefed join` on them again",
     "failed": "their logs say why",
-    "missed the deadline at training": "raise training_deadline, or lower the plan's batch size or download_bits",
+    "missed the deadline at training": "raise training_deadline: it was too short for the download and one batch",
     "missed the deadline": "raise phase_deadline, or lower upload_bits",
     "silent": "check their power and network, or raise silence",
     "restarted": "find out what restarts them, such as too little memory",

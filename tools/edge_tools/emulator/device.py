@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 from edge_sdk.device.outcome import Outcome
 from edge_sdk.device.participant import Participant, Persist, Prepare
-from edge_sdk.tasks.time_limit import TimeLimit
 from edge_server.rounds.deadline import Direction
 from edge_server.rounds.events import Transferred
 from edge_tools.emulator.fleet.availability import Traits
@@ -35,7 +34,7 @@ class EmulatedDevice:
         self.due = math.inf
         """About when its first message will arrive."""
         self.transfer: Transfer | None = None
-        self.training, self.time_limit = TrainingTime(training_flops / traits.flops, batches), TimeLimit()
+        self.training = TrainingTime(training_flops / traits.flops, batches)
         self.local = b""
         self.outcome: Outcome | None = None
 

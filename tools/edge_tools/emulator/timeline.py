@@ -14,7 +14,6 @@ from functools import partial
 
 from edge_sdk.device.outcome import Outcome
 from edge_sdk.device.participant import Compute, Fetch, Respond, Send
-from edge_sdk.tasks.time_limit import TimeLimit
 from edge_sdk.wire import messages as m
 from edge_server.rounds import Close, Coordinator, Result
 from edge_server.rounds.events import Event, HungUp, Requested, Response, Stored
@@ -95,8 +94,7 @@ class Timeline:
         elif isinstance(response.reply, m.Dismissed):  # The answer to a heartbeat calls the work off.
             self._part(device, Outcome.dismissed(response.reply))
         elif isinstance(response.reply, m.Hurry) and device.messages_left and not device.trained:
-            device.time_limit.shorten(response.reply)
-            if device.training.fit_within(device.time_limit, self.now):
+            if device.training.hurry(response.reply, self.now):
                 self._train(device)
 
     def _resume(self, device: EmulatedDevice, result: object) -> None:
@@ -116,9 +114,7 @@ class Timeline:
             case Fetch(announcement):
                 self._assign(device, announcement.assignment)
             case Compute():
-                device.training.start = self.now + device.delay
-                device.time_limit.start()
-                device.training.fit_within(device.time_limit, self.now)
+                device.training.begin(self.now, device.delay)
                 self._train(device)
             case Respond(instruction):
                 self.downloaded_bytes += size(instruction)
@@ -135,7 +131,7 @@ class Timeline:
         received = len(publication.model) + size(assignment)
         self.downloaded_bytes += received
         device.transfer = download = Transfer("download", received, self.now + traits.latency, traits.download)
-        device.selected, device.time_limit = True, TimeLimit(lambda: self.now)
+        device.selected = True
         device.due = download.end + device.delay + device.training.seconds + traits.latency
         self._backlog.expect(device, publication)
 
@@ -187,7 +183,7 @@ class Timeline:
 
     def _watch_stragglers(self) -> None:
         """Real devices send heartbeats more often than the ticks here, which matters once the sum could close."""
-        period = self._coordinator.manifest.settings.rounds.heartbeat_after(self.now - self._began)
+        period = self._coordinator.manifest.settings.heartbeat_after(self.now - self._began)
 
         def beat(device: EmulatedDevice) -> None:
             if not device.joined:

@@ -37,7 +37,7 @@ class Schedule:
         self.gone: dict[bytes, str] = {}
         self.sent: Counter[bytes] = Counter()
         self._training_deadline = Deadline(now, settings.rounds.training_deadline, settings.rounds.silence)
-        self._places = Places(settings.rounds, turns.claims, now)
+        self._places = Places(settings, turns.claims, now)
         self._gathering = True
 
     @staticmethod
