@@ -93,8 +93,9 @@ class Timeline:
             self._resume(device, response.reply)
         elif isinstance(response.reply, m.Dismissed):  # The answer to a heartbeat calls the work off.
             self._part(device, Outcome.dismissed(response.reply))
-        elif isinstance(response.reply, m.Hurry) and device.messages_left and not device.trained:
-            if device.training.hurry(response.reply, self.now):
+        elif isinstance(response.reply, m.Hurry):
+            is_training = device.messages_left and not device.trained
+            if is_training and device.training.hurry(response.reply, self.now):
                 self._train(device)
 
     def _resume(self, device: EmulatedDevice, result: object) -> None:
@@ -184,15 +185,14 @@ class Timeline:
     def _watch_stragglers(self) -> None:
         """Real devices send heartbeats more often than the ticks here, which matters once the sum could close."""
         period = self._coordinator.manifest.settings.heartbeat_after(self.now - self._began)
-
-        def beat(device: EmulatedDevice) -> None:
-            if not device.joined:
-                self._beat([device])
-                self._after(period, device, partial(beat, device))
-
         for device in self._working():
             if device.selected:
-                self._after(period / 2, device, partial(beat, device))
+                self._after(period / 2, device, partial(self._keep_beating, device, period))
+
+    def _keep_beating(self, device: EmulatedDevice, period: float) -> None:
+        if not device.joined:
+            self._beat([device])
+            self._after(period, device, partial(self._keep_beating, device, period))
 
     def _working(self) -> list[EmulatedDevice]:
         return [device for number, device in self._present.items() if number not in self._held]
