@@ -69,7 +69,7 @@ class UpdatePath:
         votes = self._votes(update, norm)
         if votes and 0 < votes.load <= self.settings.group_size:
             # The margin covers float32 error in the norm and the rotation.
-            clipped = min(norm, (1 - 1e-4) * self.context.clip_norm)
+            clipped = min(norm, (1 - 1e-4) * self.context.clip_norm) * update.staleness_weight
             values = values * np.float32(clipped * votes.weight / self.radius_norm * self.encoding.radius / norm)
             rotate(values, self.context.seed)
         else:

@@ -49,6 +49,8 @@ class Update:
     """Both as `edge_sdk.tasks.buffers.to_sent` gives them."""
     counts: Array | None = None
     """Those of the plan's named metrics."""
+    staleness_weight: float = 1.0
+    """Scales the clipped `delta`, and neither the tally nor the noise."""
 
     @property
     def diverged(self) -> bool:

@@ -4,13 +4,13 @@ from contextlib import suppress
 from pathlib import Path
 
 from edge_sdk.device.data.store import ExampleStore
-from edge_sdk.device.state.files import LOCAL, OPTED_OUT, PERSONAL, shred
+from edge_sdk.device.state.files import KEPT, LOCAL, OPTED_OUT, PERSONAL, shred
 from edge_sdk.device.state.journal import Journal
 from edge_sdk.files import PARTIAL_SUFFIX, sync_folder
 
 
 def forget(folder: Path) -> None:
-    """Stop taking part, and erase the examples, the local parameters and the personal model.
+    """Stop taking part, and erase the examples, a kept update, the local parameters and the personal model.
 
     A running client sees the mark within a second. Identity and ledger stay, so that coming back resets no budget.
     """
@@ -24,7 +24,7 @@ def erase(folder: Path) -> None:
     """Erase what `forget` does, without opting out."""
     for home in {folder, Path(Journal(folder).entry.store or folder)}:
         ExampleStore(home).erase()
-    for name in (LOCAL, PERSONAL):
+    for name in (KEPT, LOCAL, PERSONAL):
         for path in (folder / name, *folder.glob(f".{name}.*{PARTIAL_SUFFIX}")):
             shred(path)
 

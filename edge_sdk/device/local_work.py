@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import Callable, Mapping
 
+from edge_sdk.aggregate.tally import Update
 from edge_sdk.arrays import Array
 from edge_sdk.device.data import Data, as_source
 from edge_sdk.device.outcome import Declined, Outcome
@@ -16,7 +17,7 @@ from edge_sdk.plan import Manifest, Plan
 from edge_sdk.plan.file import LOCAL_WEIGHTS
 from edge_sdk.secure_sum.plain import Steps
 from edge_sdk.secure_sum.schemes import scheme_of
-from edge_sdk.tasks import Announcement, task_of
+from edge_sdk.tasks import Announcement, Task, task_of
 from edge_sdk.tasks.download import read_model
 from edge_sdk.tasks.examples import Examples
 from edge_sdk.tasks.task import Inputs
@@ -51,12 +52,19 @@ class LocalWork:
         return examples
 
     def contribute(self, examples: Examples, announcement: Announcement, model: bytes, limit: TimeLimit) -> Steps:
+        task, update = self.compute(examples, announcement, model, limit)
+        identity, vector = self._folder.participant.identity, task.integers(update, os.urandom(32))
+        return scheme_of(task.manifest.settings).contribute(task.rules(identity.publisher), identity, vector)
+
+    def compute(
+        self, examples: Examples, announcement: Announcement, model: bytes, limit: TimeLimit
+    ) -> tuple[Task, Update]:
         """The round's model lives only inside this call, and is never written to disk.
 
         Local parameters start from their stored values, so a round that is cut short leaves no mark on them.
         """
         assert self._trainer
-        trainer, plan, identity = self._trainer, self._trainer.plan, self._folder.participant.identity
+        trainer, plan = self._trainer, self._trainer.plan
         weights, selection = read_model(plan.manifest, announcement.version.model, model)
         task = task_of(plan.manifest, announcement, selection)
         if has_local := bool(plan.model.having("local")):
@@ -64,7 +72,7 @@ class LocalWork:
                 trainer.load(load_local(self._folder.path, plan.model) or plan.weights(LOCAL_WEIGHTS))
         trains = announcement.context.task == "training"
         limit.usual_rows = self._rows_in_time if trains else None
-        update, vector = task.run(Inputs(trainer, examples, weights, self._check_interrupted, limit), os.urandom(32))
+        update = task.work(Inputs(trainer, examples, weights, self._check_interrupted, limit), os.urandom(32))
         self._rows_in_time = max(update.examples, 1) if trains and limit.reached else None
         if limit.reached or limit.cut_evaluation:
             used = f", having used {update.examples:,} examples" if update.examples else ""
@@ -72,7 +80,7 @@ class LocalWork:
         if has_local and update.trained:
             with task.hiding_failure():
                 save_local(self._folder.path, plan.model, trainer.weights())
-        return scheme_of(plan.settings).contribute(task.rules(identity.publisher), identity, vector)
+        return task, update
 
     def rest(self) -> None:
         """Give back the trainer's memory. It refers to this object, so dropping that would not free it at once."""

@@ -15,6 +15,7 @@ _MEANINGS: dict[Status, str] = {
     "contributed": "contributed",
     "abandoned": "the round was abandoned",
     "late": "not in this round's sum",
+    "kept": "its update is kept for a later visit",
     "not_needed": "not needed now",
     "too_few": "too few devices for a round",
     "paused": "training is paused",

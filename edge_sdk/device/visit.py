@@ -12,13 +12,15 @@ from enum import StrEnum
 from edge_sdk.device.local_work import LocalWork
 from edge_sdk.device.net.transport import Transport
 from edge_sdk.device.outcome import Declined, Outcome
-from edge_sdk.device.participant import Compute, Fetch, Persist, Prepare, Respond, Send
+from edge_sdk.device.participant import Compute, Fetch, Keep, Mask, Persist, Prepare, Recall, Respond, Send, Train
 from edge_sdk.device.state.folder import DeviceFolder
+from edge_sdk.device.state.kept import load_kept, save_kept
 from edge_sdk.errors import DataError, EdgefedError, ProtocolError, Refused
 from edge_sdk.plan import Manifest
 from edge_sdk.secure_sum.plain import Steps
 from edge_sdk.tasks import Announcement
 from edge_sdk.tasks.examples import Examples
+from edge_sdk.tasks.kept import KeptUpdate, Seat, pack_update, unpack_update
 from edge_sdk.tasks.time_limit import TimeLimit
 from edge_sdk.threads import single_threaded
 from edge_sdk.wire import messages as m
@@ -143,6 +145,19 @@ class Visit(Errand):
                 raise ProtocolError("the server asked for more after this device's last message")
             case Persist(record):
                 self._folder.persist(record)
+            case Recall():
+                self.stage = Stage.SENDING
+                return load_kept(self._folder.path)
+            case Train(announcement, model):
+                assert self._examples is not None
+                with single_threaded():
+                    _, update = self._work.compute(self._examples, announcement, model, self._time_limit)
+                self.stage = Stage.SENDING
+                return pack_update(update)
+            case Keep(kept):
+                save_kept(self._folder.path, kept)
+            case Mask(seat, kept):
+                return self._mask(seat, kept)
         return None
 
     def _prepare(self, manifest: Manifest) -> Outcome | None:
@@ -180,6 +195,13 @@ class Visit(Errand):
             return self.transport.download(announcement.version.model, self._count_downloaded)
         return None
 
+    def _mask(self, seat: Seat, kept: KeptUpdate) -> m.Upload:
+        assert self._manifest
+        self.round, self._attempt = seat.announcement.version.round, seat.announcement.context.attempt
+        task, publisher = seat.task(self._manifest), self._folder.participant.identity.publisher
+        with single_threaded():
+            return seat.mask(task, unpack_update(kept.update), os.urandom(32), kept.secret, publisher)
+
     def _count_downloaded(self, count: int) -> None:
         self._downloaded += count
 
@@ -200,5 +222,7 @@ class Visit(Errand):
             reply = self.transport.call(m.ROUND_PATH, heartbeat, m.Wait | m.Hurry | m.Dismissed)
             if isinstance(reply, m.Hurry):
                 self._time_limit.shorten(reply)
-            if isinstance(reply, m.Dismissed) and self.stage is Stage.TRAINING:
+            # A buffered update outlasts a restart of the server, and the attempt that it was assigned in.
+            buffered = self._manifest and self._manifest.settings.rounds.buffered
+            if isinstance(reply, m.Dismissed) and self.stage is Stage.TRAINING and not buffered:
                 self.call_off(Outcome.dismissed(reply))

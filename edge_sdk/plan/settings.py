@@ -19,6 +19,7 @@ T = TypeVar("T")
 
 MAX_COHORT = 5000
 MAX_MEMBERS = 100
+_PLACES_FOR_EACH_OF_COHORT = 3
 ROBUST_COHORT = 50
 ROBUST_GROUP = 10
 CLIP_RANGE = (1e-9, 1e9)
@@ -106,6 +107,9 @@ class Rounds(Group):
     members: tuple[str, ...] = setting(default=(), mid_run=True)
     """The organisations of a cross-silo plan. Every round needs them all, unless there is a `quorum`."""
     quorum: int | None = between(2, MAX_MEMBERS, default=None, mid_run=True)
+    schedule: Literal["synchronous", "buffered"] = setting(default="synchronous", mid_run=True)
+    concurrency: int | None = between(3, MAX_COHORT, default=None, mid_run=True)
+    sum_deadline: float = between(0.1, _DAYS_30, default=2 * 86400.0, mid_run=True)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -121,6 +125,15 @@ class Rounds(Group):
     def selected(self) -> int:
         """How many devices the server asks to train."""
         return math.ceil(round(self.cohort * self.over_selection, 6))
+
+    @property
+    def buffered(self) -> bool:
+        return self.schedule == "buffered"
+
+    @property
+    def places(self) -> int:
+        """Under the buffered schedule, how many devices may be training or hold an update at once."""
+        return self.concurrency or _PLACES_FOR_EACH_OF_COHORT * self.cohort
 
     @property
     def minimum(self) -> int:

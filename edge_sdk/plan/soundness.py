@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from edge_sdk.errors import PlanError
+from edge_sdk.secure_sum.pairwise.graph import COMPLETE_UP_TO
 
 if TYPE_CHECKING:
     from edge_sdk.plan.settings import Settings
@@ -42,6 +43,11 @@ def check_request(changes: Mapping[str, Any], current: "Settings") -> None:
             present, default = getattr(current.privacy, name), getattr(type(current.privacy), name)
             if changes.get(name, present) not in (present, default):
                 raise PlanError(f"{name} has no effect without epsilon, and no noise would be added: set epsilon too")
+    if changes.get("schedule", current.rounds.schedule) == "synchronous":
+        for name in ("concurrency", "sum_deadline"):
+            present, default = getattr(current.rounds, name), getattr(type(current.rounds), name)
+            if changes.get(name, present) not in (present, default):
+                raise PlanError(f"{name} has no effect on the synchronous schedule: set schedule=buffered too")
 
 
 def check_combination(settings: "Settings") -> None:
@@ -95,6 +101,13 @@ def check_combination(settings: "Settings") -> None:
             mode == "fragments" and not 1 <= len(set(adding.shufflers)) == len(adding.shufflers) <= MAX_SHUFFLERS
         ),
         f"shufflers need aggregation=fragments, not {mode}": bool(adding.shufflers) and mode != "fragments",
+        "schedule=buffered opens one sum at a time, under masks from one-time keys: leave out members, groups, "
+        "combine and aggregation": rounds.buffered
+        and (bool(rounds.members) or mode != "pairwise" or adding.combine != "mean"),
+        f"a buffered sum needs all of its members, so its cohort is at most {COMPLETE_UP_TO}: "
+        "raise concurrency for more devices at once": rounds.buffered and rounds.cohort > COMPLETE_UP_TO,
+        f"concurrency must be at least the cohort of {rounds.cohort}": rounds.buffered
+        and rounds.places < rounds.cohort,
     }
     if found := [problem for problem, present in problems.items() if present]:
         raise PlanError("; ".join(found))

@@ -1,6 +1,7 @@
 """What both sides of one sum agree on before it starts."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
 
@@ -36,3 +37,12 @@ def agree(private: X25519PrivateKey, public: bytes) -> bytes:
 
 def exchange_key(secret: bytes) -> X25519PrivateKey:
     return X25519PrivateKey.from_private_bytes(derive(secret, b"exchange key"))
+
+
+_PROBE = exchange_key(b"")
+
+
+@lru_cache(maxsize=1024)
+def check_key(public: bytes) -> None:
+    """One key that nothing can be agreed with would make every other member of its sum give up."""
+    agree(_PROBE, public)

@@ -56,7 +56,7 @@ def write_model(manifest: Manifest, weights: Mapping[str, Array], selection: Arr
     scales = np.maximum(np.abs(blocks).max(axis=1) / np.float32(top), np.finfo(np.float32).tiny)
     blocks /= scales[:, None]
     levels = (np.clip(np.rint(blocks), -top, top) + np.float32(top)).astype(word(bits)).reshape(-1)
-    bitmap = b"" if selection is None else to_bitmap(selection, manifest.model.size("shared"))
+    bitmap = write_selection(manifest, selection)
     return encode(RoundModel(pack_tensors(exact, weights), scales.tobytes(), pack(levels, bits), bitmap))
 
 
@@ -72,10 +72,18 @@ def read_model(manifest: Manifest, signed: Part, data: bytes) -> tuple[Weights, 
     if count:
         blocks *= np.frombuffer(split(model.scales, 4 * count, 1)[0], np.float32)[:, None]
     weights = unpack_tensors(exact, model.exact) | unflatten(rounded, blocks.reshape(-1))
+    return weights, read_selection(manifest, model.selection)
+
+
+def write_selection(manifest: Manifest, selection: Array | None) -> bytes:
+    return b"" if selection is None else to_bitmap(selection, manifest.model.size("shared"))
+
+
+def read_selection(manifest: Manifest, bitmap: bytes) -> Array | None:
     shared, wanted = manifest.model.size("shared"), manifest.encoding.ring.coordinates
     if wanted == shared:
-        return weights, None
-    selection = from_bitmap(model.selection, shared)
+        return None
+    selection = from_bitmap(bitmap, shared)
     if len(selection) != wanted:
         raise ProtocolError(f"the round asks for {len(selection)} coordinates, not {wanted}")
-    return weights, selection
+    return selection

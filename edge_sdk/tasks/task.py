@@ -88,10 +88,18 @@ class Task(BaseTask, ABC):
 
     def run(self, inputs: Inputs, seed: bytes) -> tuple[Update, Vector]:
         """`seed` must be secret: shuffling, rounding and noise come from it. Keys and masks never do."""
+        update = self.work(inputs, seed)
+        return update, self.integers(update, seed)
+
+    def work(self, inputs: Inputs, seed: bytes) -> Update:
+        """The first half of `run`. Under the buffered schedule, `integers` follows later, for another sum's task."""
         update = Update(np.zeros(self.manifest.model.size("shared"), np.float32), examples=0)
         with self.hiding_failure():
             try:
                 update = self.compute(inputs, np.random.default_rng(list(derive(seed, b"training"))))
             finally:
                 inputs.trainer.clear()
-        return update, self.encode(update, Keystream(derive(seed, b"rounding and noise")))
+        return update
+
+    def integers(self, update: Update, seed: bytes) -> Vector:
+        return self.encode(update, Keystream(derive(seed, b"rounding and noise")))

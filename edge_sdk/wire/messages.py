@@ -19,7 +19,9 @@ RELEASE_PATH = "/v1/release"
 FRAGMENTS_PATH = "/v1/fragments"
 
 Excuse = Literal["conditions", "no_examples", "bad_examples", "refused", "budget_spent", "stopped", "failed"]
-Farewell = Literal["contributed", "abandoned", "late", "not_needed", "too_few", "paused", "budget_spent", "finished"]
+Farewell = Literal[
+    "contributed", "abandoned", "late", "not_needed", "too_few", "paused", "budget_spent", "finished", "kept"
+]
 
 
 @root(10)
@@ -50,6 +52,19 @@ class Enrolled:
     """The plan, which the device reads before it stores anything."""
 
 
+@dataclass(frozen=True)
+class KeyCard:
+    """A device's one-time key, signed, for the update that it made under the `Assignment` with this attempt."""
+
+    identity: bytes
+    certificate: bytes
+    key: bytes
+    task: str
+    round: int
+    assignment: bytes
+    signature: bytes
+
+
 @root(12)
 @dataclass(frozen=True)
 class CheckIn:
@@ -57,6 +72,8 @@ class CheckIn:
 
     manifest: bytes
     participations: int = 0
+    card: KeyCard | None = None
+    """Under the buffered schedule, that of the update which the device holds."""
 
 
 @root(14)
@@ -96,6 +113,18 @@ class Assignment:
     version_signature: bytes
     context: bytes
     context_signature: bytes
+
+
+@root(80)
+@dataclass(frozen=True)
+class Call:
+    """The device's card is in a buffered sum, with these others. `selection` is as in `RoundModel`."""
+
+    assignment: Assignment
+    selection: bytes
+    cards: tuple[KeyCard, ...]
+    least_staleness: int
+    """Each update weighs as if it were at least this many rounds old."""
 
 
 @root(16)
@@ -308,7 +337,7 @@ ReleaseReply = SignedRelease | NoNewRelease
 Step = Keys | Shares | Upload | Confirmation | Reveal
 Instruction = Roster | Inbox | Survivors | Confirmations
 Request = CheckIn | Step | Poll | Heartbeat | Leave
-Reply = Offer | Assignment | Instruction | Wait | Hurry | Dismissed
+Reply = Offer | Assignment | Call | Instruction | Wait | Hurry | Dismissed
 
 
 def expect(message: object, kind: type[T]) -> T:

@@ -31,7 +31,7 @@ class DeviceFolder:
     def __init__(self, path: Path, enrolment: Enrolment, policy: Policy, transport: Transport) -> None:
         self.path, self.policy, self.transport = path, policy, transport
         self.lock = _lock(path)
-        for name in (names.ENROLMENT, names.LEDGER, names.POLICY, names.JOURNAL, names.OFFER, names.LOCAL):
+        for name in (names.ENROLMENT, names.LEDGER, names.POLICY, names.JOURNAL, names.OFFER, names.LOCAL, names.KEPT):
             for leftover in path.glob(f".{name}.*{PARTIAL_SUFFIX}"):
                 names.shred(leftover)
         ledger = read_record(path / names.LEDGER, Ledger) or Ledger()

@@ -11,13 +11,12 @@ from edge_sdk.secure_sum.pairwise.graph import Graph
 from edge_sdk.secure_sum.pairwise.roster import RosterTree
 from edge_sdk.secure_sum.plain import Collector
 from edge_sdk.secure_sum.ring import Vector
-from edge_sdk.secure_sum.rules import Abandoned, Rules, agree, exchange_key
+from edge_sdk.secure_sum.rules import Abandoned, Rules, check_key, exchange_key
 from edge_sdk.wire import messages as m
 from edge_sdk.wire.bits import split, to_bitmap
 
 _EXPECTED = {"keys": m.Keys, "shares": m.Shares, "upload": m.Upload, "confirmation": m.Confirmation, "reveal": m.Reveal}
 _PHASES = list(_EXPECTED)
-_PROBE = exchange_key(b"")
 
 
 class PairwiseCollector(Collector):
@@ -37,7 +36,7 @@ class PairwiseCollector(Collector):
         if card.identity != device:
             raise ProtocolError("these keys belong to another device")
         for key in (card.sealing_key, card.masking_key):
-            agree(_PROBE, key)  # One bad key would make every neighbour give up.
+            check_key(key)
         self._cards[device] = card
         self.members.append(device)
         self._answered.add(device)

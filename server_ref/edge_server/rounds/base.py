@@ -114,8 +114,7 @@ class BaseCoordinator(ABC):
             return None
         if self._spent.exhausted and self._able < self._settings.rounds.minimum:
             return self._trained or "the privacy budget is spent"
-        owes_evaluation = self._settings.evaluates_last and self._checkpoint.round and not self._evaluated
-        return None if owes_evaluation and self._failures < _EVALUATION_TRIES else self._trained
+        return None if self._owes_evaluation else self._trained
 
     def model(self, sha256: bytes) -> bytes | None:
         """A model that devices may download now."""
@@ -193,6 +192,11 @@ class BaseCoordinator(ABC):
         if self._checkpoint.round >= self._settings.rounds.rounds:
             return f"all {self._settings.rounds.rounds} rounds are done"
         return "the operator has ended training" if self._orders.stopped else None
+
+    @property
+    def _owes_evaluation(self) -> bool:
+        wanted = self._settings.evaluates_last and self._checkpoint.round and not self._evaluated
+        return bool(wanted) and self._failures < _EVALUATION_TRIES
 
     @property
     def _able(self) -> int:

@@ -49,6 +49,8 @@ class RoundReport:
     """The most examples that one device counted for."""
     evaluation_metrics: MetricFigures | None = None
     """The plan's named metrics, of the model that the round started from."""
+    staleness: float = 0.0
+    """By how many rounds, on average, the models that its devices worked on were behind. So is their evaluation."""
 
     @property
     def committed(self) -> bool:

@@ -17,7 +17,7 @@ from edge_server import limits
 from edge_server.admin.figures import measured
 from edge_server.errors import StorageError, StrategyError
 from edge_server.logs import event
-from edge_server.rounds import Close, Coordinator, Result, RoundReport
+from edge_server.rounds import Close, Result, RoundReport, coordinator_of
 from edge_server.rounds.activity import Activity, Doing
 from edge_server.rounds.events import Event, HungUp, Requested, Stored, Transferred
 from edge_server.rounds.report import shown_loss
@@ -69,7 +69,7 @@ class PlanRunner:
         self._history.sweep(lease)
         checkpoint, self._rounds = self._history.checkpoint(name), manifest.settings.rounds
         self._strategy = strategy_for(store.folder, manifest, checkpoint)
-        self.coordinator = Coordinator(
+        self.coordinator = coordinator_of(manifest.settings)(
             manifest,
             checkpoint,
             store.keys.publisher,

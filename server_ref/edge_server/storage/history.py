@@ -84,7 +84,7 @@ class History:
             connection.execute(insert(attempts).values(plan=plan, **record))
             totals = dict(Counter(row.totals) + report.totals())
             change(connection, plan, totals=totals, round=row.round + report.committed, begun=True)
-            if not report.abandoned:
+            if not (report.abandoned or report.staleness):
                 started_from = of_plan & (checkpoints.c.round == row.round)
                 connection.execute(update(checkpoints).where(started_from).values(evaluation=figures))
             if result.checkpoint:

@@ -101,7 +101,7 @@ def _take_part(client: "Client", options: Options) -> int:
         if str(outcome) != said:
             said = str(outcome)
             log.info("%s", f"{said}; {outcome.advice}" if outcome.advice else said)
-    return 3 if once and not outcome.contributed else 0
+    return 3 if once and outcome.status not in ("contributed", "kept") else 0
 
 
 def forget(options: Options) -> None:

@@ -39,7 +39,7 @@ class Backlog:
             publisher, assignment = self.scheme.publisher.public, publication.announcement.assignment
             self.publication, self.rules = publication, publication.task.rules(publisher)
             self._upload = self.scheme.blank_upload(self.rules)
-            self._workers.begin(Begin(assignment, publisher, self.scheme.masked, self._observed), publication.model)
+            self._workers.begin(Begin((assignment,), publisher, self.scheme.masked, self._observed), publication.model)
         self._devices[device.number] = self._by_key[device.key] = device
 
     def start(self, device: EmulatedDevice) -> m.Step:

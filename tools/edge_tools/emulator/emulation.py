@@ -15,10 +15,11 @@ from edge_sdk.identity import Signer, certify
 from edge_sdk.keystream import derive, digest
 from edge_sdk.privacy.ledger import Ledger
 from edge_sdk.privacy.terms import Terms
+from edge_sdk.secure_sum.plain import Scheme
 from edge_sdk.tasks.examples import ArrayExamples
 from edge_sdk.threads import single_threaded
 from edge_sdk.wire import messages as m
-from edge_server.rounds import Coordinator, Result
+from edge_server.rounds import Coordinator, Result, coordinator_of
 from edge_server.rounds.events import Orders, Requested
 from edge_server.rounds.publication import Publication
 from edge_server.strategies import Strategy
@@ -38,7 +39,7 @@ from edge_tools.emulator.workers.worker import EmulatedIdentity, Payloads, Start
 MAX_LOSSES = 5
 MAX_WAIT_DAYS = 8
 _WAITS = [0.0, 2.0, 8.0, 30.0, 60.0, *np.arange(300.0, MAX_WAIT_DAYS * DAY, 300.0).tolist()]
-_LOOKED_AT = 4, 200  # How many devices are asked whether they can work, for each that is wanted: first few, then many.
+LOOKED_AT = 4, 200  # How many devices are asked whether they can work, for each that is wanted: first few, then many.
 
 
 @lru_cache(maxsize=4096)
@@ -70,14 +71,21 @@ class Emulation:
         self.adopt(State.first(plan, len(population.sizes), len(profile.kinds)))
 
     def adopt(self, state: State) -> None:
+        self._start(state, self._scheme)
+
+    def resume(self, saved: State) -> None:
+        """Go on from a folder's state. From now on, the state is fit to be saved after each round."""
+        self.adopt(saved)
+
+    def _start(self, state: State, scheme: Scheme) -> None:
         self.state = state
         self._find_able()
         spent = {_signer(self.seed, n).public: int(state.uploads[n]) for n in np.flatnonzero(state.uploads).tolist()}
-        self.coordinator = Coordinator(
+        self.coordinator = coordinator_of(self.plan.settings)(
             self.plan.manifest,
             state.checkpoint,
             self._scheme.publisher,
-            self._scheme,
+            scheme,
             self.seed,
             participations=spent,
             attempts=state.attempts,
@@ -118,22 +126,27 @@ class Emulation:
         for numbers, first, now in self._meetings(np.random.default_rng(list(seed))):
             if seen := self._play(workers, numbers, first, now, seed, observed=observed):
                 return seen
+        self._give_up(
+            f"the {rounds.minimum} devices that a round needs never met the plan's conditions at the same time: "
+            "add devices, lower the cohort, relax the conditions, or set schedule=buffered"
+        )
+        return None
+
+    def _give_up(self, why: str) -> None:
+        rounds = self.plan.settings.rounds
         if self.trained:
             self._given_up = f"all {rounds.rounds} rounds are done, but too few devices met to evaluate the last"
         elif self.state.checkpoint.round and len(self._able) < np.count_nonzero(self.rows):
             self._given_up = "too few of the devices with privacy budget left meet the conditions"
         else:
-            raise EdgefedError(
-                f"in {MAX_WAIT_DAYS} emulated days, the {rounds.minimum} devices that a round needs never met the "
-                "plan's conditions at the same time: add devices, lower the cohort, or relax the conditions"
-            )
-        return None
+            raise EdgefedError(f"in {MAX_WAIT_DAYS} emulated days, {why}")
 
     def _play(
         self, workers: Workers, numbers: Array, first: int, now: float, seed: bytes, *, observed: bool
     ) -> Seen | None:
         """None, with nothing changed, if too few of these devices stay for an attempt to begin."""
         for _ in range(MAX_LOSSES):
+            assert isinstance(self.coordinator, Coordinator)
             backup, devices = self.coordinator.copy(), self._devices(numbers, now)
             backlog = Backlog(self._scheme, workers, self.rows, self._wake, observed=observed)
             timeline = Timeline(self.coordinator, backlog, random.Random(seed), now)
@@ -148,25 +161,30 @@ class Emulation:
                 return None
             selected = [device for device in devices if device.selected]
             self._record(timeline, selected, result)
-            result = dataclasses.replace(result, report=dataclasses.replace(result.report, epsilon=self.epsilon))
-            if result.report.committed:
-                self.strategy.round_finished(result.report)
+            result = self._announce(result)
             outcomes = {device.number: device.outcome for device in selected if device.outcome}
             return Seen(backlog.publication, backlog.uploads, backlog.opened(), result, outcomes)
         raise EdgefedError(f"one round lost a worker {MAX_LOSSES} times: {reason}")
 
+    def _announce(self, result: Result) -> Result:
+        """With the epsilon of the devices' own ledgers. The strategy hears of a committed round."""
+        result = dataclasses.replace(result, report=dataclasses.replace(result.report, epsilon=self.epsilon))
+        if result.report.committed:
+            self.strategy.round_finished(result.report)
+        return result
+
+    def _wishes(self) -> dict[int, bool]:
+        """Of the devices that insist on the next round, or on staying away from it."""
+        wishes = {device: conduct.joins(self.state.checkpoint.round + 1) for device, conduct in self.conduct.items()}
+        return {device: wish for device, wish in wishes.items() if wish is not None}
+
     def _meetings(self, rng: np.random.Generator) -> Iterator[tuple[Array, int, float]]:
         """Who checks in, how many of them come first, and when: a random few, whenever enough meet the conditions."""
-        rounds, state = self.plan.settings.rounds, self.state
-        wishes = {
-            device: wish
-            for device, conduct in self.conduct.items()
-            if (wish := conduct.joins(state.checkpoint.round + 1)) is not None
-        }
+        rounds, state, wishes = self.plan.settings.rounds, self.state, self._wishes()
         forced = [d for d, wish in wishes.items() if wish and state.uploads[d] < self.plan.settings.participations]
         wanted = 2 * rounds.selected
         for now in (state.now + wait for wait in _WAITS):
-            for factor in _LOOKED_AT:
+            for factor in LOOKED_AT:
                 asked = self._able[rng.choice(len(self._able), min(len(self._able), factor * wanted), replace=False)]
                 asked = asked[(state.rested_at[asked] <= now) & ~np.isin(asked, list(wishes))]
                 found = np.concatenate([np.array(forced, np.int64), asked[self.fleet.meets(asked, now).all(axis=0)]])
@@ -192,7 +210,9 @@ class Emulation:
         for number, traits in zip(numbers.tolist(), self.fleet.traits(numbers, now, horizon), strict=True):
             if self.dropout:
                 traits = dataclasses.replace(traits, dropout=1 - (1 - traits.dropout) * (1 - self.dropout))
-            identity = EmulatedIdentity(_signer(self.seed, number), b"", self._scheme.publisher.public)
+            signer, publisher = _signer(self.seed, number), self._scheme.publisher
+            certificate = certify(publisher, signer.public) if rounds.buffered else b""  # For its key cards.
+            identity = EmulatedIdentity(signer, certificate, publisher.public)
             uploads = int(state.uploads[number])
             ledger = Ledger(uploads, uploads * self._mechanism.cost)
             participant = Participant(identity, self._terms, ledger, self.plan.manifest)

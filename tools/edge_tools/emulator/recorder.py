@@ -173,7 +173,7 @@ class Recorder:
         self.history = [Report.of(figures, {}).figures() for figures in stored]
         if state.checkpoint.round > self.plan.settings.rounds.rounds:
             raise StateError(f"{path} already holds {state.checkpoint.round} rounds: ask for at least as many")
-        self.emulation.adopt(state)
+        self.emulation.resume(state)
         return lambda: folder.save(self.emulation.state, self.history)
 
     def _identity(self) -> dict[str, Any]:

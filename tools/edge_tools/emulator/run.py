@@ -14,6 +14,7 @@ from edge_sdk.plan import Plan
 from edge_sdk.plan.settings import Privacy
 from edge_server.rounds import RoundReport
 from edge_server.strategies import Strategy, built_in, load_strategy
+from edge_tools.emulator.buffered.emulation import BufferedEmulation
 from edge_tools.emulator.conduct import Conduct, Seen
 from edge_tools.emulator.emulation import Emulation
 from edge_tools.emulator.fleet.loading import load_examples, population_of
@@ -76,7 +77,8 @@ def simulate(
     profile = Profile() if fleet is None else fleet if isinstance(fleet, Profile) else Profile.load(fleet)
     scheme = EmulatedScheme(plan) if masked else SkippedMasks(plan)
     chosen = built_in(plan.settings) if strategy is None else load_strategy(strategy)
-    emulation = Emulation(scheme, chosen, population, profile, dropout=dropout, seed=seed, conduct=conduct or {})
+    kind = BufferedEmulation if rounds.buffered else Emulation
+    emulation = kind(scheme, chosen, population, profile, dropout=dropout, seed=seed, conduct=conduct or {})
     if test is not None and not callable(test):
         test = load_examples(plan, test)
         if not len(test):

@@ -23,8 +23,8 @@ from edge_sdk.wire.codec import encode
 from edge_sdk.wire.lines import ShufflerAddress, to_line
 
 # Work besides training, as the arithmetic that would take as long.
-_MASKING_FLOPS = 20  # For each byte of each mask.
-_NEIGHBOUR_FLOPS = 1e7  # For each neighbour in each phase: signatures and key agreement.
+MASKING_FLOPS = 20  # For each byte of each mask.
+NEIGHBOUR_FLOPS = 1e7  # For each neighbour in each phase: signatures and key agreement.
 
 
 class Summed(Collector):
@@ -138,13 +138,13 @@ class Blanks:
         rules = self._rules
         if isinstance(instruction, m.Roster):
             self._graph = Graph.of(instruction.size, rules.minimum, rules.collusion)
-        graph, flops = self._graph, _NEIGHBOUR_FLOPS * self._graph.degree
+        graph, flops = self._graph, NEIGHBOUR_FLOPS * self._graph.degree
         match instruction:
             case m.Roster():
                 return m.Shares(rules.attempt, bytes(SEALED_BYTES * graph.degree)), flops
             case m.Inbox():
                 self._masks = len(instruction.sealed) // SEALED_BYTES + 1
-                flops += _MASKING_FLOPS * self._masks * len(self._upload.vector)
+                flops += MASKING_FLOPS * self._masks * len(self._upload.vector)
                 return self._upload if self._masks >= graph.threshold else None, flops
             case m.Survivors():
                 return m.Confirmation(rules.attempt, bytes(SIGNATURE_BYTES)), flops

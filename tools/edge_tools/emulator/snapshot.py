@@ -48,6 +48,9 @@ class Snapshot:
     last_slot: float = 0.0
     claimants: bytes = b""
     claims: bytes = b""
+    commits: bytes = b""
+    in_use: tuple[bytes, ...] = ()
+    """Those after each of the last attempts."""
 
 
 _EACH = ("uploads", "contributed", "rested_at")
@@ -90,6 +93,10 @@ class RunFolder:
                 stored.last_slot,
                 _claims(stored),
             ),
+            commits=list(map(bool, stored.commits)),
+            in_use=dict(
+                enumerate(map(checkpoint_format.from_bytes, stored.in_use), 1 + stored.attempts - len(stored.in_use))
+            ),
             **{name: getattr(stored, name) for name in _TOTALS},
         )
         return state, json.loads(stored.history)
@@ -112,6 +119,8 @@ class RunFolder:
             last_slot=max(state.turns.last_slot, 0.0),
             claimants=b"".join(state.turns.claims),
             claims=np.array([(claim.needed, claim.saved) for claim in state.turns.claims.values()]).tobytes(),
+            commits=bytes(state.commits),
+            in_use=tuple(checkpoint_format.to_bytes(one, b"emulator") for one in state.in_use.values()),
         )
         write_record(self._path / SNAPSHOT, snapshot)
 

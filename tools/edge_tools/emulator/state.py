@@ -28,6 +28,10 @@ class State:
     attempts: int = 0
     uploaded_bytes: int = 0
     downloaded_bytes: int = 0
+    commits: list[bool] = field(default_factory=list)
+    """Of a buffered run: whether each attempt committed."""
+    in_use: dict[int, Checkpoint] = field(default_factory=dict)
+    """Of a buffered run that has a folder: by the number of attempts, the checkpoints that devices still work from."""
 
     @classmethod
     def first(cls, plan: Plan, devices: int, kinds: int) -> "State":

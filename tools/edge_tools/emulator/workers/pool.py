@@ -70,10 +70,10 @@ class Workers:
         self._links: list[Link] = []
         self._threads, self._lock = ThreadPoolExecutor(1024), Lock()
 
-    def begin(self, begin: Begin, model: bytes) -> None:
+    def begin(self, begin: Begin, *models: bytes) -> None:
         if self._source:
             self._links += self._source.connect(self._setup, self._links)
-        self._begin, self._model = begin, model
+        self._begin, self._models = begin, models
         self._begun: set[Link | None] = set()
         self._home: dict[int, Link | None] = {}
 
@@ -121,7 +121,7 @@ class Workers:
 
     def _call(self, link: Link | None, batch: list[DeviceJob], wake: Wake, take: Take) -> None:
         begin = None if link in self._begun else self._begin
-        jobs, payloads = [], [self._model] if begin else []
+        jobs, payloads = [], [*self._models] if begin else []
         with self._lock:  # The user's code that gives examples need not be safe in threads.
             self._begun.add(link)
             for job in batch:

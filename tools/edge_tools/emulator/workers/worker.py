@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from edge_sdk.aggregate.tally import Update
-from edge_sdk.arrays import Array
+from edge_sdk.arrays import Array, Weights
 from edge_sdk.errors import DataError, EdgefedError
 from edge_sdk.identity import Identity, Signer, verify
 from edge_sdk.keystream import Keystream
@@ -21,9 +21,10 @@ from edge_sdk.plan.model import pack_tensors, unpack_tensors
 from edge_sdk.secure_sum.plain import Scheme, Steps
 from edge_sdk.secure_sum.ring import Vector
 from edge_sdk.secure_sum.schemes import scheme_of
-from edge_sdk.tasks import Announcement, task_of
+from edge_sdk.tasks import Announcement, Task, task_of
 from edge_sdk.tasks.download import read_model
 from edge_sdk.tasks.examples import ArrayExamples
+from edge_sdk.tasks.kept import Seat
 from edge_sdk.tasks.task import Inputs
 from edge_sdk.tasks.time_limit import TimeLimit
 from edge_sdk.tasks.training import TrainingTask, blank_trainer
@@ -57,12 +58,13 @@ class Setup:
 
 @dataclass(frozen=True)
 class Begin:
-    """A new attempt. The payload is its model."""
+    """A new attempt. The payloads are the models of its assignments, of which only a buffered sum has several."""
 
-    assignment: m.Assignment
+    assignments: tuple[m.Assignment, ...]
     publisher: bytes
     masked: bool
     show_uploads: bool
+    call: m.Call | None = None
 
 
 @dataclass(frozen=True)
@@ -77,6 +79,10 @@ class Start:
     examples: tuple[ArrayType, ...]
     batches: int | None = None
     """After how many its time is up."""
+    assignment: int = 0
+    card: int = 0
+    key_secret: bytes = b""
+    """In a buffered sum: the places of its assignment and its card among the attempt's, and that card's secret."""
 
 
 @dataclass(frozen=True)
@@ -137,6 +143,15 @@ class _ConductedTraining(TrainingTask):
         return self.conduct.encode(self.path, update, stream)
 
 
+def _announced(assignment: m.Assignment) -> Announcement:
+    version, context = decode(assignment.version, m.ModelVersion), decode(assignment.context, m.SumContext)
+    return Announcement(version, context, assignment)
+
+
+def _only(upload: m.Upload) -> Steps:
+    yield upload
+
+
 class Worker:
     def __init__(
         self, plan: Plan, pool: Sequence[Array], conduct: Mapping[int, Conduct] | None = None, *, prepared: bool = False
@@ -149,7 +164,7 @@ class Worker:
     def obey(self, command: Work, payloads: Payloads) -> tuple[WorkDone, Payloads]:
         rest = iter(payloads)
         if command.begin:
-            self._prepare(command.begin, bytes(next(rest)))
+            self._prepare(command.begin, rest)
         messages, local, ring = [], [], self._task.ring
         sums: dict[int, Vector] = {}
         with single_threaded():
@@ -172,31 +187,47 @@ class Worker:
             return encode(message)
         return encode(m.Upload(message.attempt, b"", message.fragments)) if message.fragments else b""
 
-    def _prepare(self, begin: Begin, model: bytes) -> None:
+    def _prepare(self, begin: Begin, models: Iterator[Any]) -> None:
         """What all devices of an attempt would each work out alike."""
         self._awake.clear()
-        assignment, manifest = begin.assignment, self._plan.manifest
-        version, context = decode(assignment.version, m.ModelVersion), decode(assignment.context, m.SumContext)
-        self._weights, self._selection = read_model(manifest, version.model, model)
-        self._begin, self._task = begin, task_of(manifest, Announcement(version, context, assignment), self._selection)
+        self._begin, manifest = begin, self._plan.manifest
+        self._assigned: list[tuple[Task, Weights]] = []
+        for announcement in map(_announced, begin.assignments):
+            weights, selection = read_model(manifest, announcement.version.model, bytes(next(models)))
+            self._assigned.append((task_of(manifest, announcement, selection), weights))
+        self._task = self._assigned[0][0]
+        if call := begin.call:
+            self._task = Seat(_announced(call.assignment), call, call.cards[0]).task(manifest)
         self._scheme = scheme_of(self._plan.settings) if begin.masked else Scheme()
 
     def _start(self, device: int, start: Start, payloads: Iterator[Any]) -> bytes:
         """Run the device's task and start its side of the sum. Returns its local weights, if they have changed."""
-        trainer, task, publisher = self._trainer, self._task, self._begin.publisher
+        trainer, (task, weights) = self._trainer, self._assigned[start.assignment]
         if self._local:
             trainer.load(unpack_tensors(self._local, start.local or self._plan.part(LOCAL_WEIGHTS)))
         rows = np.frombuffer(start.rows, np.int64)
         arrays = as_arrays(start.examples, payloads) or [array.take(rows, 0) for array in self._pool]
         examples = ArrayExamples(self._plan.model, arrays, self._features)
-        if device in self._conduct and isinstance(task, TrainingTask):
-            task = _ConductedTraining(task.manifest, task.announcement, self._selection)
-            task.conduct = self._conduct[device]
         limit = TimeLimit() if start.batches is None else BatchLimit(start.batches)
-        update, vector = task.run(Inputs(trainer, examples, self._weights, time_limit=limit), start.seed)
-        identity = EmulatedIdentity(Signer(start.secret), start.certificate, publisher)
-        self._awake[device] = self._scheme.contribute(task.rules(publisher), identity, vector)
+        update = self._conducted(task, device).work(Inputs(trainer, examples, weights, time_limit=limit), start.seed)
+        self._awake[device] = self._contribute(self._conducted(self._task, device), update, start)
         return pack_tensors(self._local, trainer.weights()) if self._local and update.trained else b""
+
+    def _conducted(self, task: Task, device: int) -> Task:
+        if device in self._conduct and isinstance(task, TrainingTask):
+            task = _ConductedTraining(task.manifest, task.announcement, task.path.selection)
+            task.conduct = self._conduct[device]
+        return task
+
+    def _contribute(self, task: Task, update: Update, start: Start) -> Steps:
+        begin = self._begin
+        if begin.call:
+            seat = Seat(task.announcement, begin.call, begin.call.cards[start.card])
+            if begin.masked:
+                return _only(seat.mask(task, update, start.seed, start.key_secret, begin.publisher))
+            update = seat.weighted(update)
+        identity = EmulatedIdentity(Signer(start.secret), start.certificate, begin.publisher)
+        return self._scheme.contribute(task.rules(begin.publisher), identity, task.integers(update, start.seed))
 
 
 class RemoteWorker:

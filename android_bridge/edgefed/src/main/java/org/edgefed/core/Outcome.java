@@ -7,7 +7,7 @@ import java.util.List;
 public final class Outcome {
     /** After these the server has said when to come back. */
     private static final List<String> PACED =
-            Arrays.asList("contributed", "abandoned", "late", "not_needed", "too_few", "paused");
+            Arrays.asList("contributed", "abandoned", "late", "not_needed", "too_few", "paused", "kept");
     private static final double SHORTEST_SECONDS = 10;
     private static final double OBSTACLE_SECONDS = 600;
     private static final double DAY_SECONDS = 86_400;

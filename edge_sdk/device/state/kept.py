@@ -1,0 +1,26 @@
+"""Where a device keeps its update, or its upload, from one visit to the next under the buffered schedule."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from edge_sdk.device.state.files import KEPT, has_opted_out, shred
+from edge_sdk.errors import StateError
+from edge_sdk.files import read_record, write_record
+from edge_sdk.tasks.kept import Kept
+
+
+def load_kept(folder: Path) -> Kept | None:
+    """A damaged one is as good as none: the device trains again."""
+    kept: Kept | None = None
+    with suppress(StateError):
+        kept = read_record(folder / KEPT, Kept)  # type: ignore[arg-type]
+    return kept
+
+
+def save_kept(folder: Path, kept: Kept | None) -> None:
+    if kept is None:
+        (folder / KEPT).unlink(missing_ok=True)
+        return
+    write_record(folder / KEPT, kept)
+    if has_opted_out(folder):  # `forget` may have passed this file a moment ago.
+        shred(folder / KEPT)

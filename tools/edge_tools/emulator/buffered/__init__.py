@@ -1,0 +1,1 @@
+"""Emulating the buffered schedule, in which visits and sums overlap."""
