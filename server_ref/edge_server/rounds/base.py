@@ -9,7 +9,6 @@ Invariants:
 
 import math
 from abc import ABC, abstractmethod
-from collections import Counter
 from collections.abc import Mapping
 from itertools import takewhile
 
@@ -64,7 +63,6 @@ class BaseCoordinator(ABC):
         self._publication: Publication | None = None
         self._evaluated = evaluated
         self._attempts, self._failures = attempts, 0
-        self._excuses: Counter[str] = Counter()  # Why devices have declined to work since the last round began.
         self._next_sweep = -math.inf
         self._set_up()
 
@@ -239,7 +237,6 @@ class BaseCoordinator(ABC):
             return
         self._answer(device, m.Wait(), effects)  # A device has one request held at a time.
         if isinstance(request, m.Leave):
-            self._excuses[request.reason] += 1
             self._lobby.leave(device)
             self._leave(device, request.reason)
             farewell = m.Dismissed("finished" if self.finished else "not_needed", 0.0, self.finished or "")

@@ -10,7 +10,7 @@ Nothing here is stored but checkpoints. After a restart the open sums are gone, 
 """
 
 import dataclasses
-from collections import deque
+from collections import Counter, deque
 from dataclasses import dataclass
 from statistics import fmean
 
@@ -26,6 +26,7 @@ from edge_sdk.tasks.download import write_selection
 from edge_sdk.wire import messages as m
 from edge_server.rounds.activity import PAUSED, Activity
 from edge_server.rounds.base import BaseCoordinator
+from edge_server.rounds.buffered_stalls import BufferedStalls
 from edge_server.rounds.closing import Close
 from edge_server.rounds.events import Requested, Transferred
 from edge_server.rounds.publication import Publication, publish
@@ -61,6 +62,7 @@ class BufferedClose(Close):
 class BufferedCoordinator(BaseCoordinator):
     def _set_up(self) -> None:
         self._buffer = Buffer(self._settings.rounds)
+        self._stalls, self._abandoned_in_a_row = BufferedStalls(self.manifest), 0
         self._closing: OpenSum | None = None
         self._verdicts: deque[tuple[bytes, str | None]] = deque(maxlen=_REMEMBERED_SUMS)
         self._reader = Identity(self._publisher, b"", self._publisher.public)
@@ -90,9 +92,10 @@ class BufferedCoordinator(BaseCoordinator):
         number, buffer = self._checkpoint.round, self._buffer
         if self.finished or self._orders.paused:
             return Activity.finished(self.finished) if self.finished else PAUSED
-        if stall := buffer.stall(now, self._able):
-            return Activity.waiting(stall, self._excuses, number if self._trained else None)
-        return Activity.running(number + 1, buffer.taken, evaluating=bool(self._trained))
+        activity = Activity.running(number + 1, buffer.taken, evaluating=bool(self._trained))
+        if buffer.is_idle:
+            activity = Activity.waiting("devices", Counter(), number if self._trained else None)
+        return activity.because(self._stall(now))
 
     @property
     def _busy(self) -> bool:
@@ -122,6 +125,7 @@ class BufferedCoordinator(BaseCoordinator):
     def _take_card(self, event: Requested, request: m.CheckIn, now: float) -> None:
         """A check-in says all that a device holds, so anything else that it had is lost."""
         device, card, buffer = event.device, request.card, self._buffer
+        self._stalls.forget(device)
         if card and card == buffer.card_of(device):
             return
         if card:
@@ -174,9 +178,9 @@ class BufferedCoordinator(BaseCoordinator):
                 return None
             return m.Dismissed("not_needed", _retry(now - repeated.started), self._stall(now))
         if not (buffer.has_room and self._task) or self._orders.paused or self._orders.draining:
-            if stall := buffer.stall(now, self._able) if buffer.sums and not self._orders.paused else None:
+            if buffer.sums and buffer.is_idle and not self._orders.paused:
                 self._lobby.leave(device)
-                return m.Dismissed("not_needed", self._lobby.next_meeting(now, self._able), f"waiting for {stall}")
+                return m.Dismissed("not_needed", self._lobby.next_meeting(now, self._able), self._stall(now))
             return self._wait_for_turn(device, now, round_running=True)
         self._lobby.leave(device)
         buffer.training[device], buffer.present[device] = Working(self._newest(), now), now
@@ -202,8 +206,8 @@ class BufferedCoordinator(BaseCoordinator):
         return coming >= self._settings.rounds.minimum
 
     def _stall(self, now: float) -> str:
-        stall = self._buffer.stall(now, self._able)
-        return f"waiting for {stall}" if stall else "waiting for others to finish training"
+        failures = self._stalls.of_failures(self._abandoned_in_a_row)
+        return ". ".join(filter(None, [self._stalls.of_buffer(self._buffer, now, self._able), failures]))
 
     def _would_repeat(self, device: bytes, now: float) -> OpenSum | None:
         """The sum that already has this device's update from the newest model, unless others can go on without it."""
@@ -241,6 +245,7 @@ class BufferedCoordinator(BaseCoordinator):
         self._buffer.step_out(device, "hung up")
 
     def _leave(self, device: bytes, reason: str) -> None:
+        self._stalls.declined(device, reason)
         gives_up = self._buffer.drop if reason in ("budget_spent", "refused") else self._buffer.step_out
         gives_up(device, f"left: {reason}")
         self._place_freed = True
@@ -328,6 +333,8 @@ class BufferedCoordinator(BaseCoordinator):
         buffer, report = self._buffer, result.report
         one, self._closing = buffer.ended.popleft(), None
         self._verdicts.append((one.attempt, report.abandoned))
+        self._stalls.attempt_ended(report.abandoned, now)
+        self._abandoned_in_a_row = self._abandoned_in_a_row + 1 if report.abandoned else 0
         if _task_of(one) == self._task:
             failures = self._failures
             self._adopt(result)
@@ -339,7 +346,7 @@ class BufferedCoordinator(BaseCoordinator):
             buffer.used_keys = {key: at for key, at in buffer.used_keys.items() if at >= oldest}
             self._lobby.round_ended(now - (one.started if self._last_round_at is None else self._last_round_at), now)
             self._publication, self._last_round_at = None, now
-            self._excuses.clear()
+            self._stalls.clear()
 
 
 def _task_of(work: OpenSum | Working) -> str:

@@ -89,6 +89,13 @@ class Buffer:
         """Not while sums queue up to be stored, since each would make the next staler."""
         return self.taken < self._rounds.places and len(self.ended) <= 1
 
+    @property
+    def is_idle(self) -> bool:
+        """Whether the next round needs a device that is not here."""
+        if self.ended or any(map(self.is_arriving, self.sums.values())):
+            return False
+        return len(self.training) + len(self.ready) < self._rounds.minimum
+
     def hear(self, device: bytes, now: float) -> None:
         if device in self.training or device in self.ready or device in self.awaited:
             self.present[device] = now
@@ -191,28 +198,3 @@ class Buffer:
             del self.awaited[device]
             self.present.pop(device, None)
         self.ended.append(self.sums.pop(one.attempt))
-
-    def stall(self, now: float, able: int) -> str | None:
-        """What the next round waits for, with the remedy, unless devices that are here will bring it about."""
-        rounds = self._rounds
-        if self.ended or any(map(self.is_arriving, self.sums.values())):
-            return None
-        if len(self.training) + len(self.ready) >= rounds.minimum:
-            return None
-        if self.sums:
-            nearest = min(self.sums.values(), key=lambda one: len(one.missing))
-            names = ", ".join(sorted(device.hex()[:8] for device in nearest.missing)[:5])
-            left = max(nearest.started + rounds.sum_deadline - now, 0)
-            full = "" if self.has_room else f"; all {rounds.places} places are taken, and concurrency adds more"
-            return (
-                f"{len(nearest.missing)} of a sum's {len(nearest.members)} devices to come back and upload ({names}); "
-                f"it is abandoned in {left / 3600:,.1f} h, or sooner under a lower sum_deadline{full}"
-            )
-        if able < rounds.minimum:
-            smaller = f", or serve a plan with cohort={able} and invite them to that" if able >= 3 else ""
-            return f"devices: a sum needs {rounds.minimum}, and only {able} can take part: invite more{smaller}"
-        smaller = ", or use a smaller cohort" if rounds.minimum > 3 else ""
-        return (
-            f"devices: {len(self.ready)} of the {rounds.minimum} updates that a sum needs are ready: "
-            f"switch more devices on, at any time{smaller}"
-        )
