@@ -283,7 +283,7 @@ def an_unsigned_plan_is_refused():
         read_offer(m.Offer(manifest.encoded, Signer().sign("plan", manifest.sha256)), PUBLISHER.public)
 
 
-@guard(PARTICIPANT, "yield Persist(debited)")
+@guard(PARTICIPANT, "yield Persist(debited)", "yield from ()")
 @guard("device/visit.py", "self._folder.persist(record)")
 def the_ledger_is_on_disk_before_the_upload_leaves():
     federation = Federation(bare_plan(cohort=3, epsilon=8, **FRAGMENTS))

@@ -4,6 +4,7 @@ import heapq
 import itertools
 import math
 import random
+import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -83,7 +84,8 @@ class Visits(ABC):
         received = len(publication.model) + size(publication.announcement.assignment)
         self.downloaded_bytes += received
         device.transfer = download = Transfer("download", received, self.now + traits.latency, traits.download)
-        device.selected, device.time_limit = True, TimeLimit(lambda: self.now)
+        clock = weakref.proxy(self)  # A cycle would keep model-sized arrays until the garbage collector next runs.
+        device.selected, device.time_limit = True, TimeLimit(lambda: clock.now)
         device.due = download.end + device.delay + device.training.seconds + traits.latency
 
         def fetched() -> None:
