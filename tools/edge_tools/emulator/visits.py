@@ -4,13 +4,11 @@ import heapq
 import itertools
 import math
 import random
-import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from functools import partial
 
 from edge_sdk.device.outcome import Outcome
-from edge_sdk.tasks.time_limit import TimeLimit
 from edge_sdk.wire import messages as m
 from edge_server.rounds import Close
 from edge_server.rounds.base import BaseCoordinator
@@ -84,8 +82,7 @@ class Visits(ABC):
         received = len(publication.model) + size(publication.announcement.assignment)
         self.downloaded_bytes += received
         device.transfer = download = Transfer("download", received, self.now + traits.latency, traits.download)
-        clock = weakref.proxy(self)  # A cycle would keep model-sized arrays until the garbage collector next runs.
-        device.selected, device.time_limit = True, TimeLimit(lambda: clock.now)
+        device.selected = True
         device.due = download.end + device.delay + device.training.seconds + traits.latency
 
         def fetched() -> None:
