@@ -54,6 +54,7 @@ class NamedMembers(Schedule):
     def receive(self, device: bytes, message: m.Step) -> None:
         joining = device in self.training
         super().receive(device, message)
+        self._left.pop(device, None)
         if joining and isinstance(message, m.Keys):
             self._keys[device] = message
 
