@@ -88,6 +88,11 @@ class Features(ABC):
         return self.reads[:-1]
 
     @property
+    def header(self) -> tuple[str, ...]:
+        """The names of all columns of a file that has no header."""
+        return ()
+
+    @property
     def history(self) -> int:
         """How many of the rows before it a row's answer needs."""
         return 0

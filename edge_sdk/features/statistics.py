@@ -36,7 +36,7 @@ class KnownColumns:
         try:
             mean, deviation, is_missed = float(entry["mean"]), float(entry["deviation"]), _is_missed(entry)
         except (KeyError, TypeError, ValueError):
-            raise PlanError(f"the statistics have no mean and deviation of {name!r}: has it any numbers?") from None
+            raise PlanError(f"the statistics have no scale of {name!r}: it has no numbers, or noise hid them") from None
         return NumberColumn(name, mean, deviation or abs(mean) or 1.0, is_missed)
 
     def category(self, name: str) -> CategoryColumn:

@@ -109,6 +109,10 @@ class Table(Features):
         return (*self.inputs, *(column.name for column in self.steps.answers))
 
     @property
+    def header(self) -> tuple[str, ...]:
+        return self.steps.header
+
+    @property
     def classes(self) -> tuple[str, ...]:
         return self.steps.label.values if self.steps.label else ()
 

@@ -57,7 +57,7 @@ class Answerer:
             return
         for file in files:
             if features:
-                found = self._of_raw(features, ExampleFile(file, once=True).chunks(features.inputs))
+                found = self._of_raw(features, ExampleFile(file, once=True).chunks(features.inputs, features))
             else:
                 found = self._of_arrays(read_examples(file, self._plan, columns=columns, labelled=False).arrays)
             yield from (answer._replace(file=file) for answer in found)

@@ -115,6 +115,11 @@ class Examples(ABC):
         found = [piece[self.sides(piece, share) == side] for piece in self.split(positions)]
         return np.concatenate(found) if found else positions
 
+    def check_any_usable(self) -> None:
+        """A source of which every row is skipped is refused, with the first fault."""
+        if not len(self.sample(Side.TRAINING, 0.0, 1)) and self.skipped.first:
+            raise DataError(f"{self.skipped.first}, and no other row can be used")
+
     def take(self, positions: Array, rng: np.random.Generator | None = None) -> tuple[Array, ...]:
         """These rows as the model's inputs and targets. Training gives an `rng`, to augment them with."""
         prepared = self.prepared(positions)

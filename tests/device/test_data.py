@@ -43,6 +43,10 @@ def read(tmp_path):
         ("a.csv", ",when,pixel0,pixel1,label\n0,noon,1.5,-2,2\n,when,pixel0,pixel1,label\n1,,1000,0.25,0\n# end\n"),
         ("a.csv", "# x0 x1 y\n1.5  -2 2\n1000 0.25 0\n"),
         ("a.csv", 'x,y\n"[1.5, -2]",2\n1000 0.25,false\n'),
+        ("a.csv", '"x0","x1","y"\n"1",1.5,-2,2\n"2",1000,0.25,0\n'),
+        ("a.csv", "x0,x1,y\n1,1.5,-2,2\n2,1000,0.25,0\n"),
+        ("a.txt", '"x0" "x1" "y"\n"Ann Lee" 1.5 -2 2\n"Bo" 1000 0.25 0\n'),
+        ("a.csv", "size,x0,x1,y\naverage,1.5,-2,2\nlarge,1000,0.25,0\n"),
         ("a.tsv", "x0\tx1\ty\r1.5\t-2\t2\r1000\t0.25\t0\r"),
         ("a.csv.gz", gzip.compress(b"x0|x1|y\n1.5|-2|2\n1000|0.25|0\n")),
         ("a.jsonl", '{"x": [1.5, -2], "y": 2}\n\n{"Y": "0", "note": null, "x": [1000, 0.25]}'),
@@ -58,16 +62,13 @@ def test_ordinary_variants_give_the_same_examples(read, name, content):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("a.csv", "x0,x1,y\n\n1,2,0\n1,NaN,0\n", "a.csv: line 4, column 'x1' holds nan"),
-        ("a.csv", "x0,x1,y\n" + "1,2,0\n" * 30_000 + "1,2,3\n", "line 30002, column 'y' holds 3, outside 0 to 2"),
         ("a.csv", "x0,x1,y\n1,2,0.5\n", "line 2, column 'y' holds 0.5"),
         ("a.csv", "x0,x1,y\n1,2,cat\n", "line 2, column 'y' holds 'cat', which is not a number"),
         ("a.csv", "x0,x1,y\n1,,0\n", "line 2, column 'x1' is empty"),
         ("a.csv", "x0,x1,y\n1,5,2,0\n", "line 2 has 4 values, but the header names 3"),
         ("a.csv", "x0;x1;y\n1,234;2;0\n", "line 2, column 'x0' holds '1,234', whose comma may mark thousands"),
-        ("a.csv", "day,x0,x1,y\nMon,1,2,1\nTotal,1,2,1\n", "line 3 looks like a row of totals"),
         ("a.csv", "x0,x2,y\n1,2,0\n", "lacks x1"),
-        ("a.csv", "x0,x1,x2,y\n1,2,3,0\n", "line 2: x has length 3; the model takes at most 2"),
+        ("a.csv", "x0,x1,x2,y\n1,2,3,0\n", "line 2 gives x, which has length 3; the model takes at most 2"),
         ("a.csv", "x0,x1,y,Y\n1,2,0,1\n", "2 columns named 'y'"),
         ("a.csv", "heat,damp,y\n1,2,0\n", "no column x .* only 'heat', 'damp', 'y'.*--columns"),
         ("a.csv", "1,2,0\n", "no column x"),
@@ -75,12 +76,11 @@ def test_ordinary_variants_give_the_same_examples(read, name, content):
         ("a.csv", "", "empty"),
         ("a.csv", "x0,x1,y\n".encode("utf-16"), "not UTF-8"),
         ("a.csv.gz", gzip.compress(b"x0,x1,y\n1,2,0\n")[:-9], "damaged"),
-        ("a.jsonl", '{"x": [1, 2], "y": 0}\n{"x": [1], "y": 0}\n', "line 2, column 'x' has length 1"),
-        ("a.jsonl", '{"x": [1, 2], "y": 0}\n{"x": [1, 2]}\n', "line 2: it has no key 'y'"),
-        ("a.jsonl", '{"x": [1, 2], "y": 0}\n{"x": [1, \n', "line 2 is not valid JSON"),
-        ("a.jsonl", '{"x": ' + "[" * 100_000, "nested too deeply"),
-        ("a.jsonl", "[1, 2]\n", "line 1 must be an object"),
-        ("a.txt", "hello\n", "takes numbers"),
+        ("a.jsonl", '{"x": [1, 2]}\n', "no column y"),
+        ("a.jsonl", '{"x": ' + "[" * 100_000, "line 1 is not a JSON object"),
+        ("a.json", '[{"x": ' + "[" * 100_000, "nested too deeply"),
+        ("a.jsonl", "[1, 2]\n", "line 1 is not a JSON object"),
+        ("a.txt", "hello\n", "no column x"),
         ("a.npz", "hello\n", "damaged"),
         ("a.xlsx", "", "must end in"),
     ],
@@ -89,6 +89,32 @@ def test_ordinary_variants_give_the_same_examples(read, name, content):
 def test_a_bad_file_gets_a_message_that_names_the_place(read, name, content, message):
     with pytest.raises(DataError, match=message):
         read(name, content)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.csv", "x0,x1,y\n\n1,2,0\n1,NaN,0\n", "a.csv: line 4, column 'x1' holds 'NaN'"),
+        ("a.csv", "x0,x1,y\n1,,0\n1,2,0\n", "line 2, column 'x1' is empty"),
+        ("a.csv", "x0,x1,y\n1,2\n1,2,0\n", "line 2 has 2 values, but the header names 3"),
+        ("a.csv", "x0,x1,y\n1,2,0\n1,5,2,0\n", "line 3 has 4 values, but the header names 3"),
+        ("a.csv", "x0,x1,y\nm,kg,\n1,2,0\n", "line 2, column 'x0' holds 'm', which is not a number"),
+        ("a.csv", "day,x0,x1,y\nMon,1,2,0\nTotal,1,2,1\n", "line 3 looks like a row of totals"),
+        ("a.jsonl", '{"x": [1, 2], "y": 0}\n{"x": [1], "y": 0}\n', "line 2, column 'x' has length 1"),
+        ("a.jsonl", '{"x": [1, 2]}\n{"x": [1, 2], "y": 0}\n', "line 1, column 'y' is empty"),
+        ("a.jsonl", '{"x": [1, \n{"x": [1, 2], "y": 0}\n', "line 1 is not a JSON object"),
+    ],
+    ids=lambda value: str(value)[:30],
+)
+def test_a_bad_row_is_skipped_and_named(read, caplog, name, content, message):
+    x, y = read(name, content).arrays
+    assert (x.tolist(), y.tolist()) == ([[1, 2]], [0]) and message in caplog.text
+
+
+def test_many_bad_rows_are_counted_and_few_are_named(read, caplog):
+    assert len(read("a.csv", "x0,x1,y\n" + "1,2,0\n" * 30_000 + "1,2,3\n" * 40).arrays[1]) == 30_000
+    assert "line 30002, column 'y' holds 3, outside 0 to 2" in caplog.text and "40 rows are skipped" in caplog.text
+    assert len(caplog.records) < 10
 
 
 def test_named_features_are_found_by_the_plan_or_the_option_in_any_order(read):

@@ -59,7 +59,7 @@ def test_numbers_in_a_locale_are_read_as_written_or_refused(tmp_path, locale):
     [
         ("x0;x1;y\n2.000;1;0\n21,5;1;0\n", [[2000, 1], [21.5, 1]]),
         ("x0;x1;y\n1,5;2.000;0\n", [[1.5, 2000]]),
-        ("x0;x1;y;ignored\n1;2.000;0;21,5\n", [[1, 2000]]),
+        ('x0,x1,y,tags\n2.000,1,0,"1,2"\n', [[2, 1]]),
         ("x0;x1;y\n1.234.567;2.000;0\n", [[1234567, 2000]]),
         ("x0;x1;y\n1,5;2.125;0\n1,125;0.5;0\n", [[1.5, 2.125], [1.125, 0.5]]),
         ('x0,x1,y\n"1,234",0.5,0\n"12,34,567",2.125,0\n', [[1234, 0.5], [1234567, 2.125]]),
@@ -67,7 +67,7 @@ def test_numbers_in_a_locale_are_read_as_written_or_refused(tmp_path, locale):
         ("x0,x1,y,host\n2.125,3.250,0,192.168.100.200\n", [[2.125, 3.25]]),
         ("x;y;ignored\n2.125 0.500;0;1,5\n", [[2.125, 0.5]]),
         ("x;y\n[2.125, 1.500];0\n", [[2.125, 1.5]]),
-        ('{"x": ["2.000", "1,5"], "y": 0}\n{"x": ["3.000", 2.125], "y": 0}\n', [[2000, 1.5], [3000, 2.125]]),
+        ('{"x0": "2.000", "x1": "1,5", "y": 0}\n{"x0": "3.000", "x1": 2.125, "y": 0}\n', [[2000, 1.5], [3000, 2.125]]),
     ],
 )
 def test_the_file_settles_a_number_with_two_readings(tmp_path, content, expected):
@@ -91,7 +91,7 @@ def test_whole_numbers_may_have_thousands(tmp_path):
         ("x0\tx1\ty\n950\t1\t0\n2.000\t1\t0\n", "line 3, column 'x0' holds '2.000', whose point"),
         ("x0,x1,y\n" + '"1,234",2,0\n', "line 2, column 'x0' holds '1,234', .* write 1234 .* or 1,2340"),
         ("x0;x1;y\n1,5;1;0\n2.5;1;0\n2.000;1;0\n", "line 4, column 'x0' holds '2.000'"),
-        ('x0,x1,y,tags\n2.000,1,0,"1,2"\n', "line 2, column 'x0' holds '2.000'"),
+        ("x0;x1;y;ignored\n1;2.000;0;21,5\n", "line 2, column 'x1' holds '2.000'"),
         ("x0;x1;y;host\n2.125;3;0;192.168.100.200\n", "line 2, column 'x0' holds '2.125'"),
         ("x0;x1;y;date\n2.000;3;1;12.05\n950;3;1;13.05\n", "line 2, column 'x0' holds '2.000'"),
         ("x0\tx1\ty\tdate\n2.000\t3\t1\t12.05\n950\t3\t1\t13.05\n", "line 2, column 'x0' holds '2.000'"),

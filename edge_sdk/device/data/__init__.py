@@ -4,8 +4,8 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from edge_sdk.device.data.example_file import ExampleFile
-from edge_sdk.device.data.files import Dataset, TextEncoder, read_examples
+from edge_sdk.device.data.example_file import Dataset, ExampleFile, read_examples
+from edge_sdk.device.data.keyboard_text import TextEncoder
 from edge_sdk.device.data.source import GivenArrays, GivenColumns, Source
 
 __all__ = ["Data", "Dataset", "ExampleFile", "Source", "TextEncoder", "as_source", "read_examples"]

@@ -1,112 +1,170 @@
-"""A file that a running device reads between rounds, while another program may be writing it."""
+"""A file or folder as a device's data. Which reader it gets depends on the plan."""
 
-import logging
-import math
+import itertools
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from functools import partial
 from importlib import import_module
 from pathlib import Path
+from typing import NamedTuple
 
 from edge_sdk.arrays import Array
-from edge_sdk.device.data.files import TextEncoder, check_opens, explained, read_columns, read_examples, read_until
+from edge_sdk.device.data.files import ARRAYS, PARQUET, PROSE, explained, file_format, read_lines
+from edge_sdk.device.data.keyboard_text import TextEncoder, prose_rows, read_text
+from edge_sdk.device.data.names import Request
+from edge_sdk.device.data.npz import open_archive, read_arrays
+from edge_sdk.device.data.plain import PlainTable
+from edge_sdk.device.data.rereading import Rereading
 from edge_sdk.device.data.source import PathReader, Source
+from edge_sdk.device.data.table_file import TableFile, named
 from edge_sdk.device.data.writing import Ending, HalfWritten, Watch
-from edge_sdk.errors import DataError
-from edge_sdk.features.base import Raw
+from edge_sdk.errors import DataError, MissingColumn
+from edge_sdk.features.base import Features, Raw
 from edge_sdk.plan import Plan
-from edge_sdk.tasks.examples import ArrayExamples, Examples
-from edge_sdk.training.examples import join_examples
+from edge_sdk.tasks.examples import ArrayExamples, Examples, Skipped
 
 _READERS: dict[str, tuple[str, str]] = {
+    "Table": ("table_examples", "TableReader"),
     "Images": ("folders", "FolderReader"),
     "Audio": ("folders", "FolderReader"),
 }
 """For each kind of features, the module in this folder and the class of its `PathReader`."""
 _KEPT_READERS = 4
-
-log = logging.getLogger("edgefed.device")
+_TEXT_LINES = 4096
 
 
 class ExampleFile(Source):
     """A file or folder as a `Client`'s examples. It is read when the plan is known, and again whenever either changes.
 
-    What may be unfinished waits for a later reading. A file of which nothing is finished has no rows. A file that is
-    read only `once` cannot wait, so its last line counts unless it shows signs of being written.
+    What may be unfinished waits for a later reading, unless the file is read only `once`.
     """
 
     def __init__(
         self, path: str | os.PathLike[str], *, columns: str = "", text: TextEncoder | None = None, once: bool = False
     ) -> None:
-        self.path, self._columns, self._text = Path(path), columns, text
-        self._known: tuple[object, tuple[Array, ...]] | None = None
-        self._once, self._watch = once, Watch(self.path)
-        self._is_waiting = self._has_warned = False
+        self.path, self._columns, self._text, self._once = Path(path), columns, text, once
+        self._watch = Watch(self.path)
         self._readers: dict[bytes, PathReader] = {}
         if not self.path.is_dir():
-            with suppress(HalfWritten):
-                check_opens(self.path, self._ending())
+            with suppress(HalfWritten), explained(self.path):
+                self._check_opens()
 
     def examples(self, plan: Plan) -> Examples:
-        if plan.features is None:
-            return ArrayExamples(plan.model, self.read(plan))
-        reader = self._readers.pop(plan.manifest.sha256, None)
-        if reader is None:
-            module, name = _READERS[type(plan.features).__name__]
-            kind = getattr(import_module(f"{__package__}.{module}"), name)
-            reader = kind(self.path, plan, self._columns, self._once)
+        reader = self._readers.pop(plan.manifest.sha256, None) or self._reader(plan)
         self._readers[plan.manifest.sha256] = reader
         if len(self._readers) > _KEPT_READERS:
             del self._readers[next(iter(self._readers))]
         return reader.examples()
+
+    def read(self, plan: Plan) -> tuple[Array, ...]:
+        """All usable rows, as the model takes them."""
+        examples = self.examples(plan)
+        return examples.arrays if isinstance(examples, ArrayExamples) and not examples.features else examples.tensors()
 
     def owned(self, plan: Plan, column: str) -> tuple[Examples, Array]:
         """The examples, and each one's value in a column by which the emulator deals them to devices."""
         if plan.features:
             examples = self.examples(plan)
             return examples, examples.owners(column)
-        arrays, owners = read_examples(self.path, plan, owner=column, columns=self._columns, text=self._text)
-        assert owners is not None
-        return ArrayExamples(plan.model, arrays), owners
-
-    def chunks(self, names: Sequence[str]) -> Iterator[Raw]:
-        return read_columns(self.path, names, Ending(self.path, patience=0) if self._once else self._ending())
-
-    def read(self, plan: Plan) -> tuple[Array, ...]:
-        ending = self._ending()
         with explained(self.path):
-            has_settled = self._is_waiting and not ending.may_be_cut()
-        version = plan.manifest.sha256, ending.version
-        if self._known is None or self._known[0] != version or has_settled:
-            self._known = None
-            self._known = version, self._read_finished(plan, ending)
-        return self._known[1]
+            examples, owners = self._read_plain(plan, self._ending(), column)
+        examples.check_any_usable()
+        assert owners is not None
+        return examples, owners
+
+    def inputs(self, plan: Plan) -> tuple[Array, ...]:
+        """For predicting without features: the model's inputs, of every row or of none."""
+        with explained(self.path):
+            examples, _ = self._read_plain(plan, self._ending(), labelled=False)
+        arrays = examples.tensors()
+        if examples.skipped.first:
+            raise DataError(examples.skipped.first)
+        return arrays
+
+    def chunks(self, names: Sequence[str], features: Features | None = None) -> Iterator[Raw]:
+        """For predicting with `features`, a row that cannot be read keeps its place, and all its cells are missing."""
+        skipped = Skipped()
+        with explained(self.path):
+            if list(names) == ["text"] and file_format(self.path) in PROSE:
+                rows = prose_rows(self.path, "text", self._ending())
+                while texts := [cells[0] for _, cells in itertools.islice(rows, _TEXT_LINES)]:
+                    yield {"text": texts}
+                return
+            table = TableFile(self.path, named(names, self._columns, features.header if features else ()))
+            for lines, columns, faults in table.chunks(self._ending()):
+                for row, problem in faults.items():
+                    skipped.add(table.fault(lines[row], problem))
+                kept = [bool(features) or row not in faults for row in range(len(lines))]
+                yield {name: list(itertools.compress(cells, kept)) for name, cells in zip(names, columns, strict=True)}
+
+    def _reader(self, plan: Plan) -> PathReader | Rereading:
+        if plan.features is None:
+            return Rereading(
+                self.path,
+                plan.model,
+                lambda ending: self._read_plain(plan, ending)[0],
+                once=self._once,
+                watch=self._watch,
+            )
+        module, name = _READERS[type(plan.features).__name__]
+        kind: type[PathReader] = getattr(import_module(f"{__package__}.{module}"), name)
+        return kind(self.path, plan, self._columns, self._once)
+
+    def _read_plain(
+        self, plan: Plan, ending: Ending, owner: str | None = None, *, labelled: bool = True
+    ) -> tuple[Examples, Array | None]:
+        columns, is_arrays = self._columns or plan.settings.training.columns, file_format(self.path) == ARRAYS
+        if not is_arrays and self._text and (encode := self._text(plan)):
+            try:
+                return read_text(self.path, plan, encode, columns, owner, ending)
+            except MissingColumn:
+                with suppress(DataError):  # It may hold the word numbers themselves.
+                    return PlainTable(self.path, Request.of(plan.model, columns, owner)).read(ending)
+                raise
+        request = Request.of(plan.model, columns, owner)
+        request = request if labelled else request.unlabelled()
+        if is_arrays:
+            samples = bool(plan.settings.training.max_examples) and not self._once
+            return read_arrays(self.path, request, ending, samples=samples)
+        return PlainTable(self.path, request).read(ending)
 
     def _ending(self) -> Ending:
-        with explained(self.path):
-            return self._watch.ending()
+        return Ending(self.path, patience=0) if self._once else self._watch.ending()
 
-    def _read_finished(self, plan: Plan, ending: Ending) -> tuple[Array, ...]:
-        if self._once:
-            return read_examples(self.path, plan, columns=self._columns, text=self._text).arrays
-        read = partial(read_until, path=self.path, plan=plan, columns=self._columns, text=self._text)
-        try:
-            arrays = read(ending).arrays
-        except HalfWritten as error:
-            log.warning("%s", error)
-            self._is_waiting = True
-            return join_examples(plan.model, [])
-        except DataError as error:
-            # If only the last line is at fault, it was cut short, however long ago its writer stopped.
-            with suppress(DataError):
-                arrays = read(Ending(self.path, patience=math.inf)).arrays
-                log.warning("%s; this unfinished last line is left out", error)
-                self._is_waiting = False
-                return arrays
-            raise
-        self._is_waiting = ending.left_out is not None
-        if self._is_waiting and not self._has_warned:
-            self._has_warned = True
-            log.warning("%s", ending)
-        return arrays
+    def _check_opens(self) -> None:
+        """Raise what is wrong with the file whatever the plan."""
+        ending = self._ending()
+        if file_format(self.path) == ARRAYS:
+            with open_archive(self.path, ending):
+                return
+        with self.path.open("rb") as file:
+            if file_format(self.path) != PARQUET:
+                next(read_lines(self.path, file, ending), None)
+
+
+class Dataset(NamedTuple):
+    arrays: tuple[Array, ...]
+    owners: Array | None
+    """Each row's value in the `owner` column."""
+
+
+def read_examples(
+    path: str | os.PathLike[str],
+    plan: Plan,
+    *,
+    owner: str | None = None,
+    columns: str = "",
+    text: TextEncoder | None = None,
+    labelled: bool = True,
+) -> Dataset:
+    """A file's usable rows, as the model takes them. `columns` overrides the plan's setting of that name.
+
+    Unless `labelled`, only the inputs of a model without features are read.
+    """
+    file = ExampleFile(path, columns=columns, text=text, once=True)
+    if not labelled:
+        return Dataset(file.inputs(plan), None)
+    if not owner:
+        return Dataset(file.read(plan), None)
+    examples, owners = file.owned(plan, owner)
+    return Dataset(examples.tensors(), owners)

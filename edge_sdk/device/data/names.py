@@ -1,7 +1,6 @@
 """Which of a file's columns fill which of the model's. Names decide, never the order, which differs between files."""
 
 import dataclasses
-import itertools
 import math
 import re
 from collections import defaultdict
@@ -14,59 +13,48 @@ from edge_sdk.plan.model import Column, Model
 
 _NUMBERED = re.compile(r"(.*?)[ _.\[(]*(\d{1,9})[\])]?")
 _LABELS = ("label", "labels", "target", "class")
-_TEXTS = ("text", "message", "sentence")
 _REST = "*"
 
 
-@dataclass(frozen=True)
-class RowPlaces:
-    """Places in a row: those of each of the model's columns, or else of the text; and that of the owner."""
-
-    names: Sequence[str]
-    sources: Sequence[Sequence[int]] = ()
-    text: int | None = None
-    owner: int | None = None
-
-    @property
-    def used(self) -> set[int]:
-        return {place for place in (*itertools.chain(*self.sources), self.text, self.owner) if place is not None}
+def parse_columns(columns: str) -> tuple[dict[str, list[str]], tuple[str, ...]]:
+    """From "x=heat,damp; y=state", each name's sources. An entry without `=` lists the columns of a headerless file."""
+    given: dict[str, list[str]] = {}
+    header: tuple[str, ...] = ()
+    for entry in filter(str.strip, columns.split(";")):
+        name, is_assignment, sources = entry.partition("=")
+        if is_assignment and sources.strip():
+            given[plain(name)] = [source.strip() for source in sources.split(",")]
+        elif not is_assignment and "," in entry:
+            header = tuple(source.strip() for source in entry.split(","))
+        else:
+            raise DataError(f"columns must be like 'x=a,b;y=c', or 'a,b,c' for a missing header, not {entry!r:.80}")
+    return given, header
 
 
 @dataclass(frozen=True)
 class Request:
-    """What is wanted from a file."""
+    """What a plan without features wants from a file."""
 
     model: Model
     given: dict[str, list[str]]
+    header: tuple[str, ...]
     owner: str | None
-    text: bool
     unread: tuple[Column, ...] = ()
     """The targets, when predicting. A file need not have them, and where it does they are no inputs."""
 
     @classmethod
-    def of(cls, model: Model, columns: str, owner: str | None, *, text: bool) -> "Request":
-        """`columns` is like "x=temperature,humidity; y=state"."""
-        known = [plain(column.name) for column in model.columns] + ["text"] * text
-        given = {}
-        for entry in filter(str.strip, columns.split(";")):
-            name, _, sources = entry.partition("=")
-            if plain(name) not in known or not sources.strip():
-                raise DataError(f"columns must be like 'x=a,b;y=c' and fill {' or '.join(known)}, not {entry!r:.80}")
-            given[plain(name)] = [source.strip() for source in sources.split(",")]
-        return cls(model, given, owner, text)
+    def of(cls, model: Model, columns: str, owner: str | None) -> "Request":
+        known = [plain(column.name) for column in model.columns]
+        given, header = parse_columns(columns)
+        if unknown := [name for name in given if name not in known]:
+            raise DataError(f"columns must be like 'x=a,b;y=c' and fill {' or '.join(known)}, not {unknown[0]!r:.80}")
+        return cls(model, given, header, owner)
 
     def unlabelled(self) -> "Request":
         return dataclasses.replace(self, model=dataclasses.replace(self.model, targets=()), unread=self.model.targets)
 
-    def layout(self, names: Sequence[str]) -> RowPlaces:
-        texts = [name for name in self.given.get("text", _TEXTS) if plain(name) in map(plain, names)]
-        if self.text and (texts or "text" in self.given):
-            sources, text = [], find(names, (texts or self.given["text"])[0])
-        else:
-            sources, text = self.sources(names), None
-        return RowPlaces(names, sources, text, find(names, self.owner) if self.owner else None)
-
     def sources(self, names: Sequence[str], kind: str = "column") -> list[list[int]]:
+        """For each of the model's columns, the places of those that fill it."""
         keys = list(map(plain, names))
         families: dict[str, list[tuple[int, int]]] = defaultdict(list)
         for index, key in enumerate(keys):
@@ -80,7 +68,7 @@ class Request:
             if key in self.given:
                 if self.given[key] != [_REST]:
                     wanted = [name for name in self.given[key] if column not in self.unread or plain(name) in keys]
-                    found[column.name] = [find(names, name, kind) for name in wanted]
+                    found[column.name] = find_all(names, wanted, kind)
             elif key in keys:
                 found[column.name] = [find(names, key, kind)]
             elif key in families:
@@ -104,19 +92,25 @@ class Request:
         numbered = f" (or {column.name}0, {column.name}1, ...)" if column.shape and kind == "column" else ""
         example = ";".join(f"{c.name}={'NAME,NAME' if math.prod(c.shape) > 1 else 'NAME'}" for c in self.model.columns)
         return (
-            f"it has no {kind} {'text' if self.text and kind == 'column' else column.name + numbered}, "
-            f"only {_listed(names)}: say which to use, as in --columns '{'text=NAME' if self.text else example}'"
+            f"it has no {kind} {column.name}{numbered}, "
+            f"only {_listed(names)}: say which to use, as in --columns '{example}'"
         )
 
 
 def find(names: Sequence[str], name: str, kind: str = "column") -> int:
-    wanted = plain(name)
-    places = [index for index, other in enumerate(names) if plain(other) == wanted]
-    if len(places) > 1:
-        raise DataError(f"it has {len(places)} {kind}s named {name!r}")
-    if not places:
-        raise MissingColumn(f"it has no {kind} {name!r}, only {_listed(names)}")
-    return places[0]
+    return find_all(names, [name], kind)[0]
+
+
+def find_all(names: Sequence[str], wanted: Sequence[str], kind: str = "column") -> list[int]:
+    places = defaultdict(list)
+    for index, name in enumerate(names):
+        places[plain(name)].append(index)
+    for name in wanted:
+        if not places[plain(name)]:
+            raise MissingColumn(f"it has no {kind} {name!r}, only {_listed(names)}")
+        if len(places[plain(name)]) > 1:
+            raise DataError(f"it has {len(places[plain(name)])} {kind}s named {name!r}")
+    return [places[plain(name)][0] for name in wanted]
 
 
 def _in_order(stem: str, members: list[tuple[int, int]]) -> list[int]:

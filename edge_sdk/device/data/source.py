@@ -5,11 +5,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
+import numpy as np
+
 from edge_sdk.device.data.names import find
+from edge_sdk.device.data.stored import StoredArrays
 from edge_sdk.errors import DataError, MissingColumn
 from edge_sdk.features.base import Raw
 from edge_sdk.plan import Plan
-from edge_sdk.tasks.examples import ArrayExamples, Examples
+from edge_sdk.tasks.examples import ArrayExamples, Examples, Skipped
 from edge_sdk.training.examples import check_examples
 
 
@@ -39,11 +42,15 @@ class GivenArrays(Source):
     """One array for each of the model's inputs and targets, or an object whose `read(plan)` returns those."""
 
     def __init__(self, given: Any) -> None:
-        self._given = given
+        self._given, self._skipped = given, Skipped()
 
     def examples(self, plan: Plan) -> Examples:
         arrays = self._given.read(plan) if hasattr(self._given, "read") else self._given
-        return ArrayExamples(plan.model, check_examples(plan.model, arrays))
+        if not all(isinstance(array, np.ndarray) and array.dtype != object for array in arrays):
+            arrays = check_examples(plan.model, arrays)
+        examples = StoredArrays(plan.model, arrays, skipped=self._skipped)
+        examples.check_any_usable()
+        return examples
 
     def chunks(self, names: Sequence[str]) -> Iterator[Raw]:
         raise MissingColumn(f"this device's examples are arrays without names, so they have no column {names[0]!r}")
@@ -53,7 +60,7 @@ class GivenColumns(Source):
     """Raw columns by name, in a dict or a data frame."""
 
     def __init__(self, given: Any) -> None:
-        self._given = given
+        self._given, self._skipped = given, Skipped()
 
     def examples(self, plan: Plan) -> Examples:
         features = plan.features
@@ -63,9 +70,10 @@ class GivenColumns(Source):
         else:
             arrays, faults = check_examples(plan.model, list(raw.values())), {}
         examples = ArrayExamples(plan.model, arrays, features)
-        examples.columns = frozenset(raw)
+        examples.columns, examples.skipped = frozenset(raw), self._skipped
         for row, fault in faults.items():
             examples.skipped.add(f"row {row}: {fault}")
+        examples.check_any_usable()
         return examples
 
     def chunks(self, names: Sequence[str]) -> Iterator[Raw]:

@@ -1,158 +1,221 @@
-"""Each text format as a table: a header that meets the request, and rows of cells with their line numbers."""
+"""Each text format as rows of raw cells, with their line numbers.
+
+A row is yielded before the next line is taken, and does not depend on the rows above it. So an index can hand over any
+stretch of a file behind its header.
+"""
 
 import csv
 import itertools
 import json
 import re
-from collections.abc import Iterator, Sequence
-from functools import partial
-from typing import Any, NamedTuple
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
 
-from edge_sdk.device.data.names import Request, RowPlaces, find
 from edge_sdk.device.data.writing import Ending, HalfWritten
 from edge_sdk.errors import DataError
-from edge_sdk.features.cells import plain_name as plain
-from edge_sdk.plan.model import Column, Model
+from edge_sdk.features.cells import plain_name
 
 Row = tuple[int, Sequence[Any]]
 
-_SEPARATORS = ",\t;| "
-_SUMMARIES = ("total", "totals", "grand_total", "sum", "mean", "average")
+NO_OBJECT = 'is not a JSON object with named values, as in {"x": [1, 2], "y": 0}'
+
+_SEPARATORS = ",\t;|"
+_NO_SEPARATOR = "\0"
+_SUMMARIES = frozenset({"total", "totals", "grand total", "sum", "mean", "average"})
 _TITLE_LINES = 30
-_SPEAKER = re.compile(r"\s*([^:\t]{1,60}?)\s*[:\t](.*)", re.DOTALL)
 _CUT_TOKEN = re.compile(r"[\w.+\\-]*")
 
 
-class Table(NamedTuple):
-    layout: RowPlaces
-    rows: Iterator[Row]
-    separator: str = ""
+@dataclass(frozen=True)
+class Wanted:
+    """`pick` gives the places of the wanted columns among a file's names, or raises `MissingColumn`."""
+
+    pick: Callable[[Sequence[str]], list[int]]
+    header: tuple[str, ...] = ()
+    """The names for a file that has none."""
+    last_words: frozenset[str] = frozenset()
+    """Values of the last wanted column that are whole even without a line break behind them."""
+    verbatim: Callable[[Sequence[str]], Collection[int]] = lambda _: ()
+    """From a file's names, which of the wanted columns hold no single number or date, and so are not respelt."""
+    ragged: bool = False
+    """A row may stop short."""
+    free_text: bool = False
+    """A cell may be any text, of several lines too."""
 
 
-def delimited(lines: Iterator[str], request: Request, ending: Ending) -> Table:
-    """The header is the first line that, under some separator, names all that is wanted."""
-    above, best = 0, (0, DataError("it is empty"))
+@dataclass(frozen=True)
+class Header:
+    names: list[str]
+    separator: str
+    line: int
+    """0 for names that the file does not hold."""
+
+    @property
+    def width(self) -> int:
+        return max(index for index, name in enumerate(self.names, 1) if name.strip())
+
+
+class Unusable(list[Any]):
+    """The cells of a row that cannot be read, all missing."""
+
+    def __init__(self, count: int, problem: str) -> None:
+        super().__init__([None] * count)
+        self.problem = problem
+
+
+class Summary(list[Any]):
+    """The cells of a row that starts with a word like "Total". As a file's last row, it is no example."""
+
+
+def split(line: str, separator: str) -> list[str]:
+    if '"' in line:
+        return next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+    return line.split() if separator == " " else line.rstrip("\n").split(separator)
+
+
+def separators(line: str) -> str:
+    """Those to try. Spaces separate only where nothing else could."""
+    return "".join(separator for separator in _SEPARATORS if separator in line) or " ,"
+
+
+def find_header(lines: Iterator[str], wanted: Wanted, ending: Ending) -> Header:
+    """The first line that, under some separator, names all that is wanted."""
+    above, most, fault = 0, 0, DataError("it is empty")
     for number, line in enumerate(lines, 1):
         may_be_header = not re.match(r"[-+\d]", line)
         if may_be_header and not line.endswith("\n") and ending.leave_out(number):
             break
-        above += bool(line.strip(f"{_SEPARATORS}\n"))
-        for separator in _SEPARATORS if line.strip() else ():
-            if separator == " " and (request.text or any(other in line for other in _SEPARATORS[:-1])):
-                continue
+        above += bool(line.strip(f"{_SEPARATORS} \n"))
+        for separator in separators(line):
             try:
-                names = next(csv.reader([line.lstrip("# ")], delimiter=separator, skipinitialspace=True))
-                layout = request.layout(names)
+                names = split(line.lstrip("# "), separator)
+                wanted.pick(names)
             except csv.Error:
                 continue
             except DataError as error:
-                best = max(best, (sum(map(bool, names)), error), key=lambda candidate: candidate[0])
+                if (count := sum(bool(name.strip()) for name in names)) > most:
+                    most, fault = count, error
                 continue
-            if len(names) == 1 and layout.text is not None:
-                separator = "\0"
-            rows = _delimited_rows(lines, separator, layout, number, request.model, ending)
-            return Table(layout, rows, separator)
+            if len(names) == 1:
+                separator = _NO_SEPARATOR if wanted.free_text else ","
+            return Header(names, separator, number)
         if above > _TITLE_LINES:
             break
     if ending.left_out or (above <= 1 and ending.may_be_cut()):
-        raise HalfWritten(f"it is still being written, or {best[1]}")
-    raise best[1]
+        raise HalfWritten(f"it is still being written, or {fault}")
+    raise fault
 
 
-def _delimited_rows(
-    lines: Iterator[str], separator: str, layout: RowPlaces, header: int, model: Model, ending: Ending
+def has_row_names(lines: Sequence[str], header: Header) -> bool:
+    """Whether these first rows each start with a name that the header lacks, as R writes them.
+
+    A decimal comma among commas also gives one value more, so there the names must be in quotes, or count up.
+    """
+    rows = [line for line in lines if line.endswith("\n") and line.strip()] or lines
+    cells = [split(line, header.separator) for line in rows if len(line) < csv.field_size_limit()]
+    names = [row[0] for row in cells if len(row) == len(header.names) + 1 and row[-1].strip()]
+    if len(set(names)) <= len(rows) / 2:
+        return False
+    if header.separator != "," or not names[0].isdecimal() or rows[0].startswith('"'):
+        return True
+    counts = [int(name[:18]) for name in names if name.isdecimal()]
+    return len(counts) > 1 and counts == sorted(set(counts))
+
+
+def delimited_rows(
+    lines: Iterator[str], header: Header, wanted: Wanted, ending: Ending, *, has_row_names: bool
 ) -> Iterator[Row]:
-    split, names = partial(csv.reader, delimiter=separator, skipinitialspace=True), list(layout.names)
-    lines, again = itertools.tee(lines)
-    reader = split(itertools.chain(lines, [""]))  # Only an open quote takes in the line that is added.
-    width = max(index for index, name in enumerate(names, 1) if name.strip())
-    done, last = header, (header, names)
-    try:
-        for cells in reader:
-            line, end = done + 1, header + reader.line_num
-            spanned = list(itertools.islice(again, end + 1 - line))
-            if len(spanned) < end + 1 - line and cells:
-                is_whole = len(spanned) > 1 and layout.text is None  # Among numbers, that is a stray quote.
-            else:
-                is_whole = not cells or spanned[-1].endswith("\n") or _has_every_value(cells, last[1], layout, model)
-            if not is_whole and ending.leave_out(line):
+    names, width, places = header.names, header.width, wanted.pick(header.names)
+    last_used, end = max(places), header.line
+    for line in lines:
+        number = end + 1
+        cells, spanned = _cells(line, lines, header.separator, number)
+        end += len(spanned)
+        if not spanned[-1].endswith("\n"):
+            is_whole = bool(spanned[-1]) and _is_whole(cells[has_row_names:], places, wanted)
+            if not spanned[-1] and len(spanned) > 2 and not wanted.free_text:
+                raise DataError(f"line {number} cannot be read, since a quote is left open")
+            if not is_whole and ending.leave_out(number):
                 return
-            if len(spanned) > 1:  # A stray quote is harmless within a line, but must not swallow those after it.
-                next(split(spanned, strict=True))
-            done = end
-            if not any(map(str.strip, cells)) or cells == names:
+        if not any(map(str.strip, cells)) or cells == names:
+            continue
+        if has_row_names and not line.startswith("#"):
+            cells = cells[1:] or [""]
+        if len(cells) != width:
+            if cells[0].startswith("#") and width > 1:
                 continue
-            if len(cells) != width:
-                if cells[0].startswith("#") and len(names) > 1:
-                    continue
-                if any(map(str.strip, cells[width:])):
-                    raise DataError(f"line {line} has {len(cells)} values, but the header names {width}")
+            if wanted.ragged:
                 cells += [""] * (width - len(cells))
-            yield (last := (line, cells))
+            if len(cells) <= last_used or any(map(str.strip, cells[width:])):
+                yield number, Unusable(len(places), f"has {len(cells)} values, but the header names {width}")
+                continue
+        picked = [cells[place] for place in places]
+        yield number, Summary(picked) if width > 1 and cells[0].strip(": ").lower() in _SUMMARIES else picked
+
+
+def _cells(line: str, rest: Iterator[str], separator: str, number: int) -> tuple[list[str], list[str]]:
+    """A row's cells, and the lines that it spans. The last is empty if the file ends within a quote."""
+    spanned = [line]
+    if '"' not in line:
+        return split(line, separator), spanned
+
+    def taken() -> Iterator[str]:
+        yield line
+        for more in itertools.chain(rest, [""]):
+            spanned.append(more)
+            yield more
+
+    try:
+        cells = next(csv.reader(taken(), delimiter=separator, skipinitialspace=True))
+        if len(spanned) > 1 and spanned[-1]:  # A stray quote is harmless in a line, but must not swallow others.
+            next(csv.reader(spanned, delimiter=separator, skipinitialspace=True, strict=True))
     except csv.Error as error:
-        raise DataError(f"line {done + 1} cannot be read; is a quote left open? ({error})") from None
-    if last[0] > header and len(names) > 1 and plain(last[1][0]).rstrip(":") in _SUMMARIES:
-        raise DataError(f"line {last[0]} looks like a row of totals, not an example: remove it")
+        raise DataError(f"line {number} cannot be read; is a quote left open? ({error})") from None
+    return cells, spanned
 
 
-def _has_every_value(cells: Sequence[str], above: Sequence[str], layout: RowPlaces, model: Model) -> bool:
+def _is_whole(cells: Sequence[str], places: Sequence[int], wanted: Wanted) -> bool:
     """Whether more text at the end of a line could not change what is used of it."""
     last = len(cells) - 1
-    if last != max(layout.used):
-        return last > max(layout.used)
-    labels = [places for column, places in zip(model.columns, layout.sources, strict=False) if _is_digit(column)]
-    return [last] in labels and all(re.fullmatch(r"\d", row[last]) for row in (cells, above))
+    if last != max(places):
+        return last > max(places)
+    return last == places[-1] and cells[last].strip().casefold() in wanted.last_words
 
 
-def _is_digit(column: Column) -> bool:
-    return not column.shape and column.classes is not None and column.classes <= 10
+def json_rows(records: Iterator[tuple[int, Any]], names: Sequence[str]) -> Iterator[Row]:
+    """A key that an object lacks is a missing value."""
+    plain_names = list(map(plain_name, names))
+    for number, record in records:
+        if not isinstance(record, dict):
+            yield number, Unusable(len(names), NO_OBJECT)
+        elif all(name in record for name in names):
+            yield number, [record[name] for name in names]
+        else:
+            by_plain_name = {plain_name(key): value for key, value in record.items()}
+            yield number, [by_plain_name.get(name) for name in plain_names]
 
 
-def json_lines(lines: Iterator[str], request: Request, ending: Ending) -> Table:
-    records = _records(lines, ending)
-    first = next(records, None)
-    if first is None:
-        if ending.may_be_cut():
-            raise HalfWritten("it is still being written, or it is empty")
-        raise DataError("it is empty")
-    layout = request.layout(names := list(first[1]))
-    used = layout.used
-
-    def rows() -> Iterator[Row]:
-        for line, record in itertools.chain([first], records):
-            keys = list(record)
-            if keys == names:
-                yield line, list(record.values())
-                continue
-            try:
-                cells = [
-                    record[name if name in record else keys[find(keys, name, "key")]] if index in used else None
-                    for index, name in enumerate(names)
-                ]
-            except DataError as error:
-                raise DataError(f"line {line}: {error}") from None
-            yield line, cells
-
-    return Table(layout, rows())
-
-
-def _records(lines: Iterator[str], ending: Ending) -> Iterator[tuple[int, dict[str, Any]]]:
-    """One object a line. The same objects as one JSON array, or spread over lines, are read too."""
-    decoder = json.JSONDecoder()
+def json_records(lines: Iterator[str], ending: Ending) -> Iterator[tuple[int, Any]]:
+    """One value a line, or None for a line that is not JSON. One array, or objects spread over lines, are read too."""
+    is_first = True
     for number, line in enumerate(lines, 1):
+        if not (text := line.strip()):
+            continue
+        if is_first and re.match(r"\[\s*(\{|$)|\{$", text):
+            yield from _spread("".join([line, *lines]), number, ending)
+            return
+        is_first = False
         try:
-            values = [(number, decoder.decode(line))] if line.strip() else []
+            yield number, json.loads(text.removesuffix(","))
         except (ValueError, RecursionError):
-            values = list(_spread(decoder, "".join([line, *lines]), number, ending))
-        for at, value in values:
-            for record in value if isinstance(value, list) and value and isinstance(value[0], dict) else [value]:
-                if not isinstance(record, dict):
-                    raise DataError(f'line {at} must be an object with named values, as in {{"x": [1, 2], "y": 0}}')
-                yield at, record
+            if not line.endswith("\n") and ending.leave_out(number):
+                return
+            yield number, None
 
 
-def _spread(decoder: json.JSONDecoder, text: str, line: int, ending: Ending) -> Iterator[tuple[int, Any]]:
-    between, at, counted = re.compile(r"[\s,\[\]]*"), 0, 0
+def _spread(text: str, line: int, ending: Ending) -> Iterator[tuple[int, Any]]:
+    decoder, between, at, counted = json.JSONDecoder(), re.compile(r"[\s,\[\]]*"), 0, 0
     while (gap := between.match(text, at)) and (at := gap.end()) < len(text):
         line, counted = line + text.count("\n", counted, at), at
         try:
@@ -165,25 +228,3 @@ def _spread(decoder: json.JSONDecoder, text: str, line: int, ending: Ending) -> 
         except (ValueError, RecursionError):
             raise DataError(f"line {line} is nested too deeply, or holds too long a number") from None
         yield line, value
-
-
-def plain_text(lines: Iterator[str], request: Request, ending: Ending) -> Table:
-    """Text has three columns to deal it by: `line`, `paragraph`, and `speaker` for lines like "Ann: hello"."""
-    if not request.text:
-        raise DataError("this plan takes numbers, not plain text; if the file is a table, name it .csv")
-    names = ["text", "line", "paragraph", "speaker"]
-    by_speaker = plain(request.owner or "") == "speaker"
-
-    def rows() -> Iterator[Row]:
-        paragraph, speaker = 0, None
-        for number, line in enumerate(lines, 1):
-            if not line.endswith(("\n", ".", "!", "?")) and ending.leave_out(number):
-                return
-            if by_speaker and (spoken := _SPEAKER.fullmatch(line)):
-                speaker, line = spoken.groups()
-            if line.strip():
-                yield number, (line, number, paragraph, speaker)
-            else:
-                paragraph += 1
-
-    return Table(RowPlaces(names, text=0, owner=find(names, request.owner) if request.owner else None), rows())

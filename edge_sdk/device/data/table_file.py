@@ -1,0 +1,179 @@
+"""The one reader of tables: the raw cells of named columns, from CSV, JSON Lines or Parquet."""
+
+import itertools
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from edge_sdk.device.data import tables
+from edge_sdk.device.data.files import ARRAYS, JSON, PARQUET, explained, file_format, read_lines
+from edge_sdk.device.data.names import find_all, parse_columns
+from edge_sdk.device.data.parquet import ParquetRows
+from edge_sdk.device.data.spelling import Spelling
+from edge_sdk.device.data.tables import Header, Row, Summary, Unusable, Wanted
+from edge_sdk.device.data.writing import Ending, HalfWritten, open_unreplaced
+from edge_sdk.errors import DataError, MissingColumn, RowError
+from edge_sdk.features.cells import plain_name
+
+CHUNK_CELLS = 1 << 16
+
+_FIRST_LINES = 50
+_FIRST_OBJECTS = 10_000
+
+
+class Chunk(NamedTuple):
+    """`columns` are in the order that they were asked for. A row among `faults` has only missing cells."""
+
+    lines: list[int]
+    columns: list[Sequence[Any]]
+    faults: dict[int, str]
+
+
+class TableFile:
+    def __init__(self, path: Path, wanted: Wanted) -> None:
+        self.path, self._wanted, self._format = path, wanted, file_format(path)
+        if self._format == ARRAYS:
+            raise MissingColumn("it holds arrays, and this plan reads a table: give a .csv, .jsonl or .parquet file")
+        self.header: Sequence[str] = ()
+        """All of the file's names, once reading has begun."""
+        self._separator, self._has_row_names = "", False
+        self._head: list[str] = []
+        self._spelling: Spelling | None = None
+
+    @property
+    def picked(self) -> list[str]:
+        return [self.header[place] for place in self._wanted.pick(self.header)] if self.header else []
+
+    @property
+    def names(self) -> list[str]:
+        """The file's own names for the wanted columns."""
+        return [name.strip() for name in self.picked]
+
+    def where(self, line: int, problem: str) -> str:
+        joint = ", " if problem.startswith("column ") else " "
+        return f"{'row' if self._format == PARQUET else 'line'} {line}{joint}{problem}"
+
+    def fault(self, line: int, problem: str) -> str:
+        return f"{self.path}: {self.where(line, problem)}"
+
+    def chunks(self, ending: Ending) -> Iterator[Chunk]:
+        """The whole file."""
+        with closing(self.read(ending)) as rows:
+            taken = list(itertools.islice(rows, 2))
+            count = CHUNK_CELLS // sum(_size(cell) for cell in taken[0][1]) + 1 if taken else 0
+            while more := list(itertools.islice(rows, count)):
+                *taken, last = taken + more
+                yield self.chunk(taken)
+                taken = [last]
+            if taken:
+                yield self.chunk(taken, last=taken[-1])
+
+    def chunk(self, rows: Sequence[Row], *, last: Row | None = None) -> Chunk:
+        """Any of the file's rows, with their numbers and dates respelt. `last` is the file's, if it is among them."""
+        lines, cells = [line for line, _ in rows], [cells for _, cells in rows]
+        if last and isinstance(last[1], Summary):
+            cells[lines.index(last[0])] = Unusable(len(last[1]), "looks like a row of totals")
+        faults = {row: each.problem for row, each in enumerate(cells) if isinstance(each, Unusable)}
+        columns: list[Sequence[Any]] = list(zip(*cells, strict=True)) or [()] * len(self.picked)
+        self._spelling = self._spelling or Spelling(self._survey, by_semicolons=self._separator == ";")
+        respelt = set(range(len(columns))).difference(self._wanted.verbatim(self.header))
+        for index in sorted(() if self._wanted.free_text else respelt):
+            try:
+                columns[index] = self._spelling.respelt(index, columns[index])
+            except RowError as error:
+                self._spelling = None  # Rows that are added may settle it.
+                problem = f"column {self.names[index]!r:.60} {error.problem}"
+                raise DataError(self.where(lines[error.row], problem)) from None
+        return Chunk(lines, columns, faults)
+
+    def read(self, ending: Ending) -> Generator[Row, None, None]:
+        if self._format == PARQUET:
+            yield from self.open_parquet(ending).read(self.picked)
+            return
+        with open_unreplaced(self.path) as file:
+            yield from self.rows(read_lines(self.path, file, ending), ending)
+
+    def open_parquet(self, ending: Ending) -> ParquetRows:
+        file = ParquetRows(self.path, ending)
+        self._wanted.pick(file.names)
+        self.header = file.names
+        return file
+
+    def rows(self, lines: Iterator[str], ending: Ending) -> Iterator[Row]:
+        """From the file's header and any of its lines, as an index gives them."""
+        if self._format in JSON:
+            return self._json_rows(lines, ending)
+        header = self._given_header() or tables.find_header(lines, self._wanted, ending)
+        self.header, self._separator = header.names, header.separator
+        self._has_row_names = self._has_row_names or tables.has_row_names(self._first_lines()[header.line :], header)
+        return tables.delimited_rows(lines, header, self._wanted, ending, has_row_names=self._has_row_names)
+
+    def _json_rows(self, lines: Iterator[str], ending: Ending) -> Iterator[Row]:
+        records = tables.json_records(lines, ending)
+        if (first := next(records, None)) is None:
+            if self.header:
+                return iter(())
+            if ending.may_be_cut():
+                raise HalfWritten("it is still being written, or it is empty")
+            raise DataError("it is empty")
+        self.header = self.header or self._keys(first[1])
+        return tables.json_rows(itertools.chain([first], records), self.picked)
+
+    def _keys(self, record: Any) -> list[str]:
+        """Those of one object. It may lack some, as missing values, and then the file's first objects have to tell."""
+        with suppress(MissingColumn):
+            if isinstance(record, dict):
+                self._wanted.pick(list(record))
+                return list(record)
+        ending = Ending(self.path, patience=0)
+        with self.path.open("rb") as file:
+            first = itertools.islice(tables.json_records(read_lines(self.path, file, ending), ending), _FIRST_OBJECTS)
+            keys = {plain_name(key): key for _, each in first if isinstance(each, dict) for key in each}
+        if not keys:
+            raise DataError(f"line 1 {tables.NO_OBJECT}")
+        self._wanted.pick(list(keys.values()))
+        return list(keys.values())
+
+    def _given_header(self) -> Header | None:
+        """The plan's or the owner's names, unless the file has a header of its own."""
+        if not (names := list(self._wanted.header)):
+            return None
+        wanted = {plain_name(names[place]) for place in self._wanted.pick(names)}
+        for line in self._first_lines():
+            for separator in tables.separators(line):
+                cells = tables.split(line.lstrip("# "), separator)
+                if len(wanted.intersection(map(plain_name, cells))) > len(wanted) / 2:
+                    return None
+                is_row = len(cells) >= len(names) and not any(map(str.strip, cells[len(names) :]))
+                if is_row and not line.startswith("#"):
+                    return Header(names, separator, 0)
+        return None
+
+    def _first_lines(self) -> list[str]:
+        """Of the file itself, wherever an index has begun. What is wrong with it is left for the reading to say."""
+        if len(self._head) < _FIRST_LINES:
+            self._head = []
+            with suppress(DataError), explained(self.path), self.path.open("rb") as file:
+                self._head += itertools.islice(read_lines(self.path, file, Ending(self.path, 0)), _FIRST_LINES)
+        return self._head
+
+    def _survey(self) -> Generator[Row, None, None]:
+        verbatim = self._wanted.verbatim(self.header)
+        with closing(self.read(Ending(self.path, patience=0))) as rows:
+            for line, cells in rows:
+                yield line, [None if index in verbatim else cell for index, cell in enumerate(cells)]
+
+
+def named(names: Sequence[str], columns: str = "", header: Sequence[str] = ()) -> Wanted:
+    """These columns, under the names that the owner's `columns` gives them, or in the order that it lists."""
+    renamed, own_header = parse_columns(columns)
+    if any(len(sources) > 1 for sources in renamed.values()):
+        raise DataError(f"columns must be like 'age=Alter;ward=Station', with one name for each, not {columns!r:.80}")
+    own = [renamed.get(plain_name(name), [name])[0] for name in names]
+    return Wanted(lambda found: find_all(found, own), own_header or tuple(header))
+
+
+def _size(cell: Any) -> int:
+    """About how many values a cell holds."""
+    return 1 + len(str(cell)) // 16
