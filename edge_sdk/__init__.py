@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from edge_sdk.release import Release as Release
     from edge_sdk.training import Trainer as Trainer
 
+__version__ = "0.2.0"
+
 # Loaded on first use, so that a command pays only for the parts that it runs.
 _HOMES = {
     "Client": "device.client",

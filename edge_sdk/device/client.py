@@ -47,17 +47,19 @@ _PARTING_SECONDS = 0.25
 _LEAVE_SECONDS = 5.0
 _NEWS_SECONDS = 1.0
 _EXPIRY_SECONDS = 600.0
+_RECONSIDER_SECONDS = 60.0
 _LONGEST_BATCH_SECONDS = 60.0
 _MAX_BACKOFF = 300.0
 
 
 class Client:
-    """Takes part in one plan's rounds. `stop`, `resume` and `forget` are for any thread, the rest for one at a time.
+    """Works for a fleet's plans in turn. `stop`, `resume` and `forget` are for any thread, the rest for one at a time.
 
     `invite` may be None for a folder that is enrolled. `examples` is an `ExampleStore` (by default the folder's own),
     a path or an `ExampleFile`, raw columns by name, or one array for each of the model's inputs and targets. `policy`
     replaces the stored one.
-    `ignore_conditions` waives the plan's conditions, never the owner's. A host with sensors or an ONNX runtime of its
+    `ignore_conditions` waives the plan's conditions, never the owner's. With `accept_terms`, an enrolled device takes
+    the terms of `invite` in place of those that it holds. A host with sensors or an ONNX runtime of its
     own passes `sensors` and `runner`, a function that makes an empty `Runner` for each plan.
     """
 
@@ -70,20 +72,25 @@ class Client:
         policy: Policy | None = None,
         ignore_conditions: bool = False,
         accept_exposure: bool = False,
+        accept_terms: bool = False,
         sensors: Sensors | None = None,
         runner: Callable[[], Runner] | None = None,
     ) -> None:
         self.folder = Path(state_dir).absolute()
         given = None if invite is None else from_line(invite, Invite)
         self._enrolment = stored_enrolment(self.folder, given)
-        if not (known := self._enrolment.invite if self._enrolment else given):
+        if given and self._enrolment and not accept_terms:
+            _compare_terms(self._enrolment.invite, given, self.folder)
+        self._to_accept = given if accept_terms or not self._enrolment else None
+        if not (known := self._to_accept or (self._enrolment and self._enrolment.invite)):
             raise StateError(f"no device is enrolled in {state_dir}: give an invite")
-        if not (self._enrolment or accept_exposure) and (exposure := known.terms.exposure):
+        if self._to_accept and not accept_exposure and (exposure := known.terms.exposure):
             raise InviteError(f"under this invite {exposure}: accept that explicitly, with --accept-exposure")
         self.policy = policy or stored_policy(self.folder)
         self.examples = ExampleStore(self.folder) if examples is None else examples
-        self._invite, self._signer = known, Signer(self._enrolment.secret) if self._enrolment else Signer()
+        self._signer = Signer(self._enrolment.secret) if self._enrolment else Signer()
         self._transport = connect(known, self._signer.secret)
+        self._transport.introduce(self.policy.name)
         self._moved = self._enrolment != stored_enrolment(self.folder)
         self._ignore_conditions, self._sensors, self._runner = ignore_conditions, sensors, runner
         self._state: DeviceFolder | None = None
@@ -91,19 +98,25 @@ class Client:
         self._errand: Errand | None = None
         self._stopped = self._too_few = False
         self._failures = self._ticks_waited = 0
-        self._next_expiry = 0.0
+        self._next_expiry = self._next_reconsidering = 0.0
         self._logged_stall = ""
 
     @property
     def enrolled(self) -> bool:
         return self._enrolment is not None
 
+    @property
+    def has_several_plans(self) -> bool:
+        """Whether the fleet has other work than the last visit's, or is yet to have a model."""
+        participant = self._open().participant
+        return participant.has_others or not participant.manifest or participant.manifest.is_survey
+
     def enrol(self) -> None:
         """Enrol now, whatever the conditions, and raise if that fails. Otherwise the first visit does it.
 
         For an enrolled device, it keeps the invite's new address once the server has answered there.
         """
-        if self._enrolment and not self._moved:
+        if not (self._to_accept or self._moved):
             return
         if stopped := self._unwilling() or self._enrol():
             raise InviteError(str(stopped))
@@ -138,6 +151,7 @@ class Client:
             round=errand.round if errand else None,
             upload_bytes=transport.sent - sent,
             download_bytes=transport.received - received,
+            plan=(self._state and self._state.participant.addressed) or None,
         )
         if self._state:
             self._state.count_traffic()
@@ -204,33 +218,44 @@ class Client:
             return stopped
         state = self._open()
         self._expire()
+        participant = state.participant
+        if time.monotonic() >= self._next_reconsidering:
+            self._next_reconsidering = time.monotonic() + _RECONSIDER_SECONDS
+            participant.declined.clear()
         if obstacle := self._obstacle():
-            return obstacle
+            if not (participant.has_others and participant.manifest) or self._owners_obstacle():
+                return obstacle
+            participant.declined[participant.manifest.sha256] = obstacle  # Another plan may ask for less.
         self._work = self._work or LocalWork(state, self.examples, self._runner)
         visit = Visit(state, self._work, self._obstacle)
         return self._watch(visit, visit.run)
 
     def _enrol(self) -> Outcome | None:
         """Enrol if need be, or say why not. The folder is made only once the server has accepted the invite."""
-        if self._enrolment:
+        if not (invite := self._to_accept):
             return None
-        answer = self._watch(Errand(self._transport), lambda: enrol(self._transport, self._invite, self._signer))
+        known = self._enrolment
+        state = self._open() if known else None  # No invite is used up for a folder that another process holds.
+        answer = self._watch(Errand(self._transport), lambda: enrol(self._transport, invite, self._signer))
         if isinstance(answer, Outcome):
             return answer
         enrolment, offer = answer
         if offer:
-            read_offer(offer, self._invite.publisher)  # A device that cannot read the plan stores nothing.
+            read_offer(offer, invite.publisher)  # A device that cannot read the plan stores nothing.
+        if state:
+            state.persist(state.participant.ledger)  # With the name of the plan that the old invite was for.
+            state.close()
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        state = DeviceFolder(self.folder, enrolment, self.policy, self._transport)
-        if (self.folder / ENROLMENT).exists():
+        self._state, state = None, DeviceFolder(self.folder, enrolment, self.policy, self._transport)
+        if (self.folder / ENROLMENT).exists() and not known:
             raise StateError(f"another edgefed process has just enrolled in {self.folder}")
         write_record(self.folder / ENROLMENT, enrolment)
-        self._enrolment = enrolment
+        self._enrolment, self._to_accept, self._moved = enrolment, None, False
         self._keep(state)
         refusal = state.participant.accept(offer) if offer else None
         if offer and not refusal:
             state.persist(offer)
-        return refusal
+        return None if state.participant.has_others else refusal
 
     def _open(self) -> DeviceFolder:
         assert self._enrolment
@@ -291,11 +316,22 @@ class Client:
     def _obstacle(self) -> Outcome | None:
         return self._unmet_conditions() or self._open().over_daily_cap()
 
+    def _owners_obstacle(self) -> Outcome | None:
+        """What keeps the device off the network, whatever it would do there."""
+        manifest = self._open().participant.manifest
+        unmetered = bool(manifest and manifest.settings.conditions.require_unmetered) and not self._ignore_conditions
+        policy = dataclasses.replace(self.policy, require_unmetered=self.policy.require_unmetered or unmetered)
+        return self._unmet([policy] if policy.has_conditions else []) or self._open().out_of_allowance()
+
     def _unmet_conditions(self, *, finishing: bool = False) -> Outcome | None:
-        """Once training is done, leaving would waste it and save little, so only a metered network stops the rest."""
         rules: list[Conditions] = [self.policy] if self.policy.has_conditions else []
-        if self._state and (manifest := self._state.participant.manifest) and not self._ignore_conditions:
+        participant = self._state.participant if self._state and not self._ignore_conditions else None
+        if participant and (manifest := participant.manifest) and manifest.sha256 not in participant.declined:
             rules.append(manifest.settings.conditions)
+        return self._unmet(rules, finishing=finishing)
+
+    def _unmet(self, rules: list[Conditions], *, finishing: bool = False) -> Outcome | None:
+        """Once training is done, leaving would waste it and save little, so only a metered network stops the rest."""
         if not (rules and self._state):
             return None
         if self._sensors is None:
@@ -327,7 +363,8 @@ class Client:
                 write_record(self.folder / ENROLMENT, self._enrolment)
                 self._moved = False
         if outcome.excuse:
-            farewell = threading.Thread(target=_say, args=(self._enrolment, m.Leave(outcome.excuse)), daemon=True)
+            words = self._enrolment, self._open().participant.addressed, m.Leave(outcome.excuse)
+            farewell = threading.Thread(target=_say, args=words, daemon=True)
             self._transport.overhead += CONNECTION_OVERHEAD + REQUEST_OVERHEAD
             farewell.start()
             farewell.join(_PARTING_SECONDS if errand.called_off else _LEAVE_SECONDS)
@@ -345,6 +382,17 @@ class Client:
                 self.examples.expire()
 
 
-def _say(enrolment: Enrolment, leave: m.Leave) -> None:
+def _say(enrolment: Enrolment, plan: str, leave: m.Leave) -> None:
     with suppress(EdgefedError), closing(enrolment.connect(timeout=_LEAVE_SECONDS, tries=1)) as transport:
+        transport.address_plan(plan)
         transport.call(m.ROUND_PATH, leave, m.Dismissed)
+
+
+def _compare_terms(held: Invite, given: Invite, folder: Path) -> None:
+    if held.plan and given.plan and held.plan != given.plan:
+        raise StateError(
+            f"{folder} is enrolled for another plan: add --accept-terms to move it, "
+            "or give this invite a folder of its own"
+        )
+    if held.terms != given.terms:
+        log.warning("this invite has other terms, but the device keeps its own; --accept-terms takes the invite's")

@@ -49,6 +49,10 @@ class Policy(Conditions):
     daily_mb: float = between(0, 1e9, default=2000.0)
     """The most that may travel, up and down together, in any 24 hours."""
     threads: int = between(1, 256, default=1)
+    name: str = ""
+    """What the server's operator knows this device by."""
+    allow_columns: tuple[str, ...] = ()
+    """All that plans and statistics may read, in place of what the terms say."""
 
     @property
     def has_conditions(self) -> bool:

@@ -8,6 +8,7 @@ from edge_sdk.aggregate.tally import Update
 from edge_sdk.arrays import Array
 from edge_sdk.device.data import Data, as_source
 from edge_sdk.device.outcome import Declined, Outcome
+from edge_sdk.device.permission import Permission
 from edge_sdk.device.state.files import PARTS
 from edge_sdk.device.state.folder import DeviceFolder
 from edge_sdk.device.state.local import load_local, save_local
@@ -34,6 +35,7 @@ class LocalWork:
 
     def __init__(self, folder: DeviceFolder, source: Data, runner: Callable[[], Runner] | None) -> None:
         self._folder, self._source, self._runner = folder, as_source(source), runner
+        self._permission = Permission(folder)
         self._trainer: Trainer | None = None
         self._rows_in_time: int | None = None
         self.interrupted = False
@@ -69,7 +71,7 @@ class LocalWork:
         task = task_of(plan.manifest, announcement, selection)
         if has_local := bool(plan.model.having("local")):
             with task.hiding_failure():
-                trainer.load(load_local(self._folder.path, plan.model) or plan.weights(LOCAL_WEIGHTS))
+                trainer.load(plan.weights(LOCAL_WEIGHTS) | load_local(self._folder.path, plan.manifest))
         trains = announcement.context.task == "training"
         limit.usual_rows = self._rows_in_time if trains else None
         update = task.work(Inputs(trainer, examples, weights, self._check_interrupted, limit), os.urandom(32))
@@ -79,7 +81,7 @@ class LocalWork:
             log.info("round %d: stopped early%s: %s", announcement.version.round, used, limit.explanation)
         if has_local and update.trained:
             with task.hiding_failure():
-                save_local(self._folder.path, plan.model, trainer.weights())
+                save_local(self._folder.path, plan.manifest, trainer.weights())
         return task, update
 
     def rest(self) -> None:
@@ -87,9 +89,7 @@ class LocalWork:
         self._trainer = None
 
     def _read_examples(self, plan: Plan) -> Examples:
-        examples = self._source.examples(plan)
-        if not len(examples):
-            raise Declined(Outcome.declined("no_examples"))
+        examples = self._permission.examples(self._source, plan)
         # Under noise this is no excuse: by varying the share, a server could read the rows' hashes from it.
         if not plan.settings.noised and not len(examples.sample(Side.TRAINING, plan.settings.training.holdout, 1)):
             raise Declined(Outcome.declined("no_examples", f"all {len(examples)} are held out for evaluation"))

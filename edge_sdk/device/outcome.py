@@ -24,6 +24,8 @@ _MEANINGS: dict[Status, str] = {
     "conditions": "waiting for better conditions",
     "no_examples": "there are no examples to train on",
     "bad_examples": "the examples do not fit the plan",
+    "no_consent": "the owner has not allowed the data that the plan reads",
+    "no_plan": "the fleet has no work yet",
     "refused": "refused",
     "stopped": "stopped",
     "opted_out": "this device has opted out",
@@ -47,6 +49,8 @@ class Outcome:
     round: int | None = None
     upload_bytes: int = 0
     download_bytes: int = 0
+    plan: str | None = None
+    """The name of the plan that the visit was for."""
 
     @classmethod
     def dismissed(cls, farewell: Dismissed) -> "Outcome":

@@ -41,7 +41,8 @@ from edge_sdk.wire import messages as m
 
 T = TypeVar("T")
 
-_MOST_OFFERS = 3
+_MOST_OFFERS = 256  # A device may have to decline every plan of its fleet, and turns change while it waits.
+_SOON = 1.0
 _PLAN_CHANGED = Outcome("late", 0.0, "the plan has changed since this device trained")
 
 
@@ -118,61 +119,103 @@ class Participant:
     terms: Terms
     ledger: Ledger = field(default_factory=Ledger)
     manifest: Manifest | None = None
-    """The plan that the device has accepted."""
+    """The plan that the device has accepted last."""
+    has_others: bool = False
+    """Whether the fleet had other plans for this device then."""
+    declined: dict[bytes, Outcome] = field(default_factory=dict)
+    """Why it passes plans over in favour of the others, by their manifests' hashes."""
+    addressed: str = ""
+    """The name of the plan that its requests are for."""
 
     def accept(self, offer: m.Offer) -> Outcome | None:
         """Take the offered plan if it meets the device's terms, or else say why not."""
         manifest = read_offer(offer, self.identity.publisher)
-        if objection := self.terms.objection(manifest, self.manifest):
+        self.addressed, self.has_others = manifest.name, offer.other_parts is not None
+        if objection := self.terms.objection(manifest):
             return Outcome.declined("refused", f"the plan is weaker than the terms of enrolment: {objection}")
         self.manifest = manifest
         return None
 
     def visit(self) -> Effects[Outcome]:
         """A device that is seldom on hands in its last update and makes the next in one visit."""
-        earlier = None
-        if self.manifest and self.manifest.settings.rounds.buffered and (kept := (yield Recall())):
-            earlier = yield from self._hand_in(self.manifest, kept)
-            del kept
-            if earlier.retry_after:
-                return earlier
-        outcome = yield from self._check_in()
-        if earlier and earlier.contributed and not outcome.contributed:
+        self.declined = {plan: why for plan, why in self.declined.items() if self.has_others and why.excuse}
+        handed_in: dict[bytes, Outcome] = {}
+        outcome = yield from self._find_work(handed_in)
+        earlier = next((one for one in handed_in.values() if one.contributed), None)
+        if earlier and earlier is not outcome and not outcome.contributed:
             return dataclasses.replace(earlier, retry_after=outcome.retry_after if outcome.status == "kept" else 0.0)
         return outcome
 
-    def _check_in(self) -> Effects[Outcome]:
+    def _find_work(self, handed_in: dict[bytes, Outcome]) -> Effects[Outcome]:
+        """`handed_in` gets what came of each kept update, by its plan's hash."""
         for _ in range(_MOST_OFFERS):
-            manifest = self.manifest
-            obstacle = (yield from self._obstacle(manifest)) if manifest else None
-            if obstacle and obstacle.status == "conditions":
-                return obstacle
-            # Despite any other obstacle it asks, under no plan: a newer one may not have it, and training may be over.
-            ready = None if obstacle else manifest
-            check_in = m.CheckIn(ready.sha256 if ready else b"", self.ledger.uploads)
+            manifest, obstacle = self.manifest, None
+            self.addressed = manifest.name if manifest else ""
+            if manifest and manifest.sha256 not in handed_in and (earlier := (yield from self._recall(manifest))):
+                handed_in[manifest.sha256] = earlier
+                if earlier.retry_after:
+                    return earlier
+                if earlier.status in ("kept", "paused"):  # Another plan wants the device meanwhile.
+                    self.declined[manifest.sha256] = dataclasses.replace(earlier, retry_after=_SOON)
+            if manifest and manifest.sha256 not in self.declined:
+                obstacle = yield from self._obstacle(manifest)
+                if obstacle and obstacle.status == "conditions" and not self.has_others:
+                    return obstacle
+                if obstacle:
+                    self.declined[manifest.sha256] = obstacle
+            # Despite an obstacle it asks, under no plan: another may not have it, and training may be over.
+            ready = manifest if manifest and manifest.sha256 not in self.declined else None
+            check_in = self._check_in(ready)
             match reply := (yield from _ask(check_in, check_in)):
                 case m.Dismissed():
                     return Outcome.dismissed(reply)
                 case m.Assignment() if ready:
                     return (yield from self._take_part(ready, Announcement.read(reply, self.identity, ready)))
-                case m.Offer() if obstacle and manifest and reply.manifest == manifest.encoded:
-                    return obstacle
                 case m.Offer():
-                    if refusal := self.accept(reply):
-                        return refusal
-                    yield Persist(reply)
+                    if outcome := (yield from self._consider(reply, obstacle)):
+                        self.declined.clear()
+                        return outcome
                 case _:
                     raise ProtocolError(f"the server answered a check-in with {type(reply).__name__}")
         raise ProtocolError("the server keeps changing its plan")
 
+    def _recall(self, manifest: Manifest) -> Effects[Outcome | None]:
+        if manifest.settings.rounds.buffered and (kept := (yield Recall())):
+            return (yield from self._hand_in(manifest, kept))
+        return None
+
+    def _check_in(self, ready: Manifest | None) -> m.CheckIn:
+        manifest = self.manifest
+        uploads = self.ledger.uploads_for(manifest.name) if manifest else 0
+        exhausted = manifest is not None and not self._affords(manifest)
+        declined = b"".join(self.declined) or None
+        return m.CheckIn(ready.sha256 if ready else b"", uploads, declined=declined, exhausted=exhausted or None)
+
+    def _consider(self, offer: m.Offer, obstacle: Outcome | None) -> Effects[Outcome | None]:
+        """The visit's outcome, if the server has nothing that this device can do. Each plan is told why it is left."""
+        offered = hashlib.sha256(offer.manifest).digest()
+        if offered in self.declined:
+            self.addressed = read_offer(offer, self.identity.publisher).name
+            return self.declined[offered]
+        if obstacle and obstacle.excuse and offer.other_parts is not None:
+            yield Send(m.Leave(obstacle.excuse))
+        if not (refusal := self.accept(offer)):
+            yield Persist(offer)
+        elif not self.has_others:
+            return refusal
+        else:
+            self.declined[offered] = refusal
+            yield Send(m.Leave("refused"))
+        return None
+
     def _affords(self, manifest: Manifest) -> bool:
-        mechanism = manifest.encoding.mechanism
-        return mechanism.allows(self.ledger.uploads) and self.terms.affords(self.ledger.rho + mechanism.cost)
+        mechanism, uploads = manifest.encoding.mechanism, self.ledger.uploads_for(manifest.name)
+        return mechanism.allows(uploads) and self.terms.affords(self.ledger.rho + mechanism.cost)
 
     def _debit(self, manifest: Manifest) -> Effects[None]:
         mechanism = manifest.encoding.mechanism
         if mechanism.noised:
-            debited = self.ledger.debited(mechanism.cost)
+            debited = self.ledger.debited(manifest.name, mechanism.cost)
             yield Persist(debited)
             self.ledger = debited  # Only now: if it could not be stored, nothing is sent and nothing spent.
 
@@ -222,7 +265,7 @@ class Participant:
             return _PLAN_CHANGED
         if not self._affords(manifest):  # Another plan may have spent the rest.
             return Outcome.declined("budget_spent")
-        check_in = m.CheckIn(manifest.sha256, self.ledger.uploads, kept.card)
+        check_in = m.CheckIn(manifest.sha256, self.ledger.uploads_for(manifest.name), kept.card)
         reply = yield from _ask(check_in, check_in)
         if isinstance(reply, m.Offer):
             return _PLAN_CHANGED

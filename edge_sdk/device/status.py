@@ -1,18 +1,23 @@
 """A device's own account of itself, from its state folder. It changes nothing and uses no network."""
 
 import dataclasses
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from edge_sdk.device.conditions import Policy, stored_policy
 from edge_sdk.device.data.store import ExampleStore
+from edge_sdk.device.nickname import nickname
+from edge_sdk.device.permission import granted_columns
 from edge_sdk.device.state import files as names
 from edge_sdk.device.state.enrolment import stored_enrolment
 from edge_sdk.device.state.journal import Journal
-from edge_sdk.errors import StateError
+from edge_sdk.errors import EdgefedError, StateError
 from edge_sdk.files import lock_folder, read_record
+from edge_sdk.plan import Manifest
 from edge_sdk.privacy.accounting import epsilon_for
 from edge_sdk.privacy.ledger import Ledger
+from edge_sdk.wire import messages as m
 
 
 def device_status(folder: Path) -> dict[str, Any]:
@@ -21,7 +26,9 @@ def device_status(folder: Path) -> dict[str, Any]:
     terms = enrolment.invite.terms if enrolment else None
     noised = terms is not None and (terms.epsilon is not None or spent.rho > 0)
     return {
-        "plan": enrolment and enrolment.invite.plan,
+        "name": enrolment and (policy.name or nickname(enrolment.identity.signer.public)),
+        "id": enrolment and enrolment.identity.signer.public[:8].hex(),
+        "plan": enrolment and (_accepted_plan(folder) or enrolment.invite.plan or None),
         "server": enrolment and enrolment.invite.address,
         "running": _is_running(folder),
         "opted_out": names.has_opted_out(folder),
@@ -42,9 +49,25 @@ def device_status(folder: Path) -> dict[str, Any]:
         "epsilon_budget": terms and terms.epsilon,
         "delta": terms.delta if terms and noised else None,
         "policy": {name: value for name, value in dataclasses.asdict(policy).items() if value != getattr(Policy, name)},
-        "release": (folder / names.RELEASE).exists(),
+        "columns": list(policy.allow_columns or (terms and terms.columns) or granted_columns(folder)),
+        "release": _release_number(folder),
         "personal_model": (folder / names.PERSONAL).exists(),
     }
+
+
+def _accepted_plan(folder: Path) -> str | None:
+    with suppress(EdgefedError):
+        if offer := read_record(folder / names.OFFER, m.Offer):
+            manifest = Manifest.from_bytes(offer.manifest)
+            return None if manifest.is_survey else manifest.name
+    return None
+
+
+def _release_number(folder: Path) -> int | None:
+    with suppress(StateError):
+        if signed := read_record(folder / names.RELEASE / names.CURRENT, m.SignedRelease):
+            return signed.sequence
+    return None
 
 
 def _is_running(folder: Path) -> bool:

@@ -96,7 +96,8 @@ class Visit(Errand):
     def __init__(self, folder: DeviceFolder, work: LocalWork, obstacle: Callable[[], Outcome | None]) -> None:
         super().__init__(folder.transport)
         self._folder, self._work, self._obstacle = folder, work, obstacle
-        self._manifest = folder.participant.manifest
+        self._checked = folder.participant.manifest
+        """The plan whose conditions are known to be met."""
         self._examples: Examples | None = None
         self._steps: Steps | None = None
         self._attempt, self._downloaded = b"", 0
@@ -104,6 +105,11 @@ class Visit(Errand):
         self._beating: threading.Thread | None = None
         self._time_limit, self._training_since = TimeLimit(), math.inf
         work.interrupted = False
+
+    @property
+    def _manifest(self) -> Manifest:
+        assert self._folder.participant.manifest
+        return self._folder.participant.manifest
 
     def run(self) -> Outcome:
         result: object = None
@@ -123,6 +129,7 @@ class Visit(Errand):
         self._work.interrupted = self.called_off
 
     def _perform(self, effect: object) -> object:
+        self.transport.address_plan(self._folder.participant.addressed)
         match effect:
             case Prepare(manifest):
                 return self._prepare(manifest)
@@ -147,7 +154,7 @@ class Visit(Errand):
                 self._folder.persist(record)
             case Recall():
                 self.stage = Stage.SENDING
-                return load_kept(self._folder.path)
+                return load_kept(self._folder.path, self._manifest)
             case Train(announcement, model):
                 assert self._examples is not None
                 with single_threaded():
@@ -155,16 +162,16 @@ class Visit(Errand):
                 self.stage = Stage.SENDING
                 return pack_update(update)
             case Keep(kept):
-                save_kept(self._folder.path, kept)
+                save_kept(self._folder.path, self._manifest, kept)
             case Mask(seat, kept):
                 return self._mask(seat, kept)
         return None
 
     def _prepare(self, manifest: Manifest) -> Outcome | None:
         self.stage = Stage.PREPARING
-        if manifest is not self._manifest and (obstacle := self._obstacle()):  # A new plan has new conditions.
+        if manifest is not self._checked and (obstacle := self._obstacle()):  # A new plan has new conditions.
             return obstacle
-        self._manifest = manifest
+        self._checked = manifest
         self.transport.reconnect_within(manifest.settings.rounds.silence)
         try:
             self._examples = self._work.prepare(manifest)
@@ -185,7 +192,6 @@ class Visit(Errand):
         return reply
 
     def _fetch(self, announcement: Announcement) -> bytes | None:
-        assert self._manifest
         rounds = self._manifest.settings.rounds
         self.round, self.stage, self._attempt = announcement.version.round, Stage.TRAINING, announcement.context.attempt
         # The device sits an outage out for as long as the server waits for it, which for a member is to the deadline.
@@ -196,7 +202,6 @@ class Visit(Errand):
         return None
 
     def _mask(self, seat: Seat, kept: KeptUpdate) -> m.Upload:
-        assert self._manifest
         self.round, self._attempt = seat.announcement.version.round, seat.announcement.context.attempt
         task, publisher = seat.task(self._manifest), self._folder.participant.identity.publisher
         with single_threaded():
@@ -207,7 +212,7 @@ class Visit(Errand):
 
     def keep_alive(self) -> None:
         """Send a heartbeat when one is due, without waiting for its answer."""
-        if not (self._attempt and self._manifest) or self._held or (self._beating and self._beating.is_alive()):
+        if not self._attempt or self._held or (self._beating and self._beating.is_alive()):
             return
         settings, trained = self._manifest.settings, time.monotonic() - self._training_since
         period = settings.heartbeat_after(trained) if trained >= 0 else settings.rounds.heartbeat_period

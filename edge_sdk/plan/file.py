@@ -109,6 +109,17 @@ class Plan:
         _check_counters(self.model, settings)
         return Plan(manifest, self.parts)
 
+    def with_weights(self, weights: Mapping[str, Array]) -> "Plan":
+        """The same plan, with other starting values for the named tensors."""
+        merged = self.weights() | dict(weights)
+        packed = {part: pack_tensors(self.model.having(*roles), merged) for part, roles in _WEIGHT_PARTS.items()}
+        listed = tuple(Part.of(p.name, packed[p.name]) if p.name in packed else p for p in self.manifest.parts)
+        return Plan(dataclasses.replace(self.manifest, parts=listed), {**self.parts, **packed})
+
+    def described(self, **changes: Any) -> "Plan":
+        """The same parts, with other fields in the manifest, such as its `name`."""
+        return Plan(dataclasses.replace(self.manifest, **changes), self.parts)
+
     def to_bytes(self) -> bytes:
         return write_archive(MANIFEST, self.manifest.encoded, self.manifest, self.parts)
 

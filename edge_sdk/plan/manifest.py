@@ -1,7 +1,7 @@
 """The manifest: a plan's model, its settings and the hash of each part. Its own hash names the whole plan."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from edge_sdk.aggregate.budget import Encoding
@@ -22,6 +22,20 @@ MAX_PLAN_BYTES = 1 << 30
 MAX_MANIFEST_BYTES = 4 << 20
 
 
+@dataclass(frozen=True)
+class Lineage:
+    """How a plan follows others in a fleet. Their releases, local parameters and devices are its own."""
+
+    replaces: tuple[str, ...]
+    """Oldest first."""
+    exported: tuple[Part, ...]
+    """Its parts as its author exported them, before it took over any weights."""
+    round: int = 0
+    """That of the last one's checkpoint from which it took weights, or 0."""
+    cost: float = 0.0
+    """The most that those weights have cost one device, in zero-concentrated DP."""
+
+
 @root(1)
 @dataclass(frozen=True)
 class Manifest:
@@ -33,6 +47,7 @@ class Manifest:
     """The starting weights come from the emulator. Its noise follows from a seed, so no epsilon covers its examples."""
     declared_features: Declaration | None = None
     survey: Survey | None = None
+    lineage: Lineage | None = None
 
     def __post_init__(self) -> None:
         if not (self.name.strip() and self.name.isprintable() and len(self.name) <= MAX_NAME_LENGTH):
@@ -64,11 +79,26 @@ class Manifest:
 
     @cached_property
     def encoding(self) -> Encoding:
-        return self.survey.encoding(self.settings) if self.survey else Encoding.of(self.model, self.settings)
+        if self.survey:
+            return self.survey.encoding(self.settings)
+        encoding = Encoding.of(self.model, self.settings)
+        if self.lineage:
+            return replace(encoding, mechanism=replace(encoding.mechanism, earlier_cost=self.lineage.cost))
+        return encoding
 
     @property
     def is_survey(self) -> bool:
         return self.survey is not None
+
+    def has_model_of(self, other: "Manifest") -> bool:
+        """Whether they differ at most in name, settings and history."""
+        mine, theirs = ((one.model, one.declared_features, one.survey, one.parts) for one in (self, other))
+        return mine == theirs
+
+    @property
+    def line(self) -> tuple[str, ...]:
+        """The names of the plans that it replaces, and its own."""
+        return (*self.lineage.replaces, self.name) if self.lineage else (self.name,)
 
     @cached_property
     def features(self) -> Features | None:

@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from edge_sdk.device.state.enrolment import Enrolment, stored_enrolment
-from edge_sdk.device.state.files import PARTS, RELEASE
+from edge_sdk.device.state.files import CURRENT, PARTS, RELEASE
 from edge_sdk.device.state.parts import CachedParts, Stream
 from edge_sdk.errors import PlanError, ProtocolError, StateError, WireError
 from edge_sdk.files import read_record, write_atomically, write_record
@@ -26,7 +26,7 @@ class HeldRelease:
 
     def __init__(self, state_dir: Path) -> None:
         self._state, self._folder = state_dir, state_dir / RELEASE
-        self.record = self._folder / "current"
+        self.record = self._folder / CURRENT
 
     def enrolment(self) -> Enrolment | None:
         return stored_enrolment(self._state)
@@ -87,8 +87,8 @@ class HeldRelease:
     def _trusted(self, signed: SignedRelease) -> Description:
         enrolment = self.enrolment()
         description = describe(signed, enrolment.invite.publisher if enrolment else signed.publisher)
-        if enrolment and (name := description.manifest.name) != enrolment.invite.plan:
-            raise ProtocolError(f"the release is of plan {name!r}, and this device's is {enrolment.invite.plan!r}")
+        if enrolment and (own := enrolment.invite.plan) and own not in description.manifest.line:
+            raise ProtocolError(f"the release is of plan {description.manifest.name!r}, and this device's is {own!r}")
         return description
 
     def _keep(self, part: Part, incoming: CachedParts) -> bytes:

@@ -14,7 +14,7 @@ from edge_sdk.device.data import Data, as_source
 from edge_sdk.device.data.store import ExampleStore
 from edge_sdk.device.net.transport import Transport
 from edge_sdk.device.state.files import ENROLMENT, LOCAL, PERSONAL, has_opted_out, shred
-from edge_sdk.device.state.local import load_local
+from edge_sdk.device.state.local import load_local, local_path
 from edge_sdk.device.state.parts import Stream
 from edge_sdk.errors import PlanError, StateError
 from edge_sdk.files import read_record, write_record
@@ -67,10 +67,14 @@ class Predictor:
     def model(self) -> ReleasedModel | None:
         """The model in use, or None before the first release."""
         with self._lock:
-            stamps = [_stamp(path) for path in self._sources]
-            if stamps != self._stamps:
+            while (stamps := self._current_stamps()) != self._stamps:
                 self._model, self._stamps = self._load(), stamps
             return self._model
+
+    def _current_stamps(self) -> list[object]:
+        plan = self._model.plan if self._model else None
+        local = [local_path(self.folder, plan.manifest)] if plan and plan.model.having("local") else []
+        return [_stamp(path) for path in (*self._sources, *local)]
 
     def require_model(self) -> ReleasedModel:
         if (model := self.model) is None:
@@ -97,6 +101,7 @@ class Predictor:
             raise StateError(f"{self.folder} is not enrolled with a server: run `edgefed join` first")
         with closing(transport or enrolment.connect()) as transport:
             held = self._held.order()
+            transport.address_plan(enrolment.invite.plan)
             reply = transport.call(m.RELEASE_PATH, m.ReleaseQuery(held.sequence, held.issued), m.ReleaseReply)
             if isinstance(reply, m.NoNewRelease) and reply.ahead:
                 log.warning(_AHEAD, held.sequence)
@@ -174,7 +179,7 @@ class Predictor:
         return ReleasedModel(release, tuned or self._weights(release), self._new_runner(), personal=bool(tuned))
 
     def _weights(self, release: Release) -> Weights:
-        return release.weights() | load_local(self.folder, release.plan.model)
+        return release.weights() | load_local(self.folder, release.plan.manifest)
 
     def _tuned(self, release: Release) -> Weights | None:
         """The personal weights, if they come from this release."""

@@ -16,5 +16,6 @@ class Invite:
     """The SHA-256 of the server's TLS certificate."""
     publisher: bytes
     plan: str
+    """The plan that the device is limited to, with its variants and successors. Empty for all of the fleet's."""
     terms: Terms
     token: bytes

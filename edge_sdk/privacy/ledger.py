@@ -1,15 +1,34 @@
 """The privacy that a device has spent. It is written down before an upload leaves, so it never undercounts."""
 
+import dataclasses
 from dataclasses import dataclass
 
 from edge_sdk.wire.records import root
 
 
+@dataclass(frozen=True)
+class PlanUploads:
+    plan: str
+    uploads: int
+
+
 @root(4)
 @dataclass(frozen=True)
 class Ledger:
+    """`uploads` and `rho` are totals over all plans and statistics."""
+
     uploads: int = 0
     rho: float = 0.0
+    plans: tuple[PlanUploads, ...] = ()
 
-    def debited(self, rho: float) -> "Ledger":
-        return Ledger(self.uploads + 1, self.rho + rho)
+    def uploads_for(self, plan: str) -> int:
+        """Uploads that are booked to no plan, as all were in release 0.1.0, count for each."""
+        return self.uploads - sum(entry.uploads for entry in self.plans if entry.plan != plan)
+
+    def booked_to(self, plan: str) -> "Ledger":
+        """The same, with the uploads that were booked to no plan as this one's."""
+        others = tuple(entry for entry in self.plans if entry.plan != plan)
+        return dataclasses.replace(self, plans=(*others, PlanUploads(plan, self.uploads_for(plan))))
+
+    def debited(self, plan: str, rho: float) -> "Ledger":
+        return Ledger(self.uploads + 1, self.rho + rho, self.plans).booked_to(plan)

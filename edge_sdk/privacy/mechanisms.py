@@ -32,6 +32,8 @@ class Mechanism:
     honest: int = 1
     """How many parties' noise an opened sum is sure to hold."""
     participations: int = sys.maxsize
+    earlier_cost: float = 0.0
+    """What the starting weights have cost already."""
 
     def add_noise(self, party: Party, tally: Array, values: Array, stream: Keystream) -> tuple[Array, Array]:
         """Called for each device's upload and for the server's sum. `stream` must be secret."""
@@ -72,7 +74,7 @@ class Gaussian(Mechanism):
         return devices if self.added_by == "device" else 1
 
     def epsilon_after(self, uploads: int) -> float:
-        return epsilon_for(uploads * self.cost, self.delta)
+        return epsilon_for(self.earlier_cost + uploads * self.cost, self.delta)
 
     def for_tally(self, sensitivity: float) -> "Gaussian":
         sigma = sensitivity / math.sqrt(2 * self.honest * self.cost)

@@ -11,7 +11,14 @@ from edge_sdk.secure_sum.schemes import Mode
 if typing.TYPE_CHECKING:
     from edge_sdk.plan import Manifest, Settings
 
+EVERY_COLUMN = "*"
 _WEAKEST_FIRST = typing.get_args(Noise)
+
+
+def column_list(text: str) -> tuple[str, ...]:
+    """From names with commas between them, or `all`."""
+    names = tuple(dict.fromkeys(name.strip().casefold() for name in text.split(",") if name.strip()))
+    return (EVERY_COLUMN,) if names == ("all",) else names
 
 
 @dataclass(frozen=True)
@@ -26,6 +33,8 @@ class Terms:
     noise: Noise
     sparse: bool | None = None
     """Whether a device may mask with only some of its group, which trusts the server to follow the protocol."""
+    columns: tuple[str, ...] | None = None
+    """The data that may be read, or `EVERY_COLUMN`. Without it, the first model that the device trains decides."""
 
     @classmethod
     def of(cls, settings: "Settings") -> "Terms":
@@ -51,8 +60,8 @@ class Terms:
             return "with only two in a sum, each can work out the other's update"
         return None
 
-    def objection(self, manifest: "Manifest", accepted: "Manifest | None" = None) -> str | None:
-        """Why the plan is weaker than these terms, if it is, for a device that has `accepted` another."""
+    def objection(self, manifest: "Manifest") -> str | None:
+        """Why the plan is weaker than these terms, if it is."""
         plan = Terms.of(manifest.settings)
         if plan.minimum < self.minimum:
             return f"it opens sums of {plan.minimum} devices, and the terms say at least {self.minimum}"
@@ -71,9 +80,6 @@ class Terms:
             return f"it adds no noise, and the terms say epsilon {self.epsilon:g}"
         if _WEAKEST_FIRST.index(plan.noise) < _WEAKEST_FIRST.index(self.noise):
             return f"its noise is {plan.noise}, and the terms say {self.noise}"
-        # Whether examples fit a model is told at no cost, so a server gets to ask that only once.
-        if accepted and (accepted.model, accepted.parts) != (manifest.model, manifest.parts):
-            return "it is another model than the one that this device has accepted"
         if not self.affords(manifest.encoding.mechanism.cost * manifest.settings.participations):
             return f"it costs more than epsilon {self.epsilon:g} at delta {self.delta:g}"
         return None

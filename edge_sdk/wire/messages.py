@@ -13,14 +13,20 @@ PROTOCOL = 3
 """Rises whenever a round's bytes change their meaning. A device and its server must have the same."""
 PROTOCOL_HEADER = "Edgefed-Protocol"
 """States `PROTOCOL` in a device's requests and in the server's answers. Without it, the version is 1."""
+PLAN_HEADER = "Edgefed-Plan"
+"""Names the plan that a request is for, percent-encoded. Without it, that is the plan whose turn it is."""
+DEVICE_HEADER = "Edgefed-Device"
+"""The device's version of edgefed and then, percent-encoded after a space, any name that its owner gave it."""
 
 ROUND_PATH = "/v1/round"
 RELEASE_PATH = "/v1/release"
 FRAGMENTS_PATH = "/v1/fragments"
 
-Excuse = Literal["conditions", "no_examples", "bad_examples", "refused", "budget_spent", "stopped", "failed"]
+Excuse = Literal[
+    "conditions", "no_examples", "bad_examples", "no_consent", "refused", "budget_spent", "stopped", "failed"
+]
 Farewell = Literal[
-    "contributed", "abandoned", "late", "not_needed", "too_few", "paused", "budget_spent", "finished", "kept"
+    "contributed", "abandoned", "late", "not_needed", "too_few", "paused", "budget_spent", "finished", "kept", "no_plan"
 ]
 
 
@@ -38,10 +44,12 @@ class Enrol:
 @root(13)
 @dataclass(frozen=True)
 class Offer:
-    """The current manifest, signed, for a device that checked in under another or none."""
+    """The manifest of the plan whose turn it is, signed, for a device that checked in under another or none."""
 
     manifest: bytes
     signature: bytes
+    other_parts: bytes | None = None
+    """If the device may work for other plans too, the hashes of their parts, back to back."""
 
 
 @root(11)
@@ -74,6 +82,10 @@ class CheckIn:
     participations: int = 0
     card: KeyCard | None = None
     """Under the buffered schedule, that of the update which the device holds."""
+    declined: bytes | None = None
+    """The hashes of the manifests that it cannot work under now, back to back."""
+    exhausted: bool | None = None
+    """Its ledger, which other plans draw on too, has no room for another upload under this plan."""
 
 
 @root(14)
@@ -344,6 +356,10 @@ def expect(message: object, kind: type[T]) -> T:
     if not isinstance(message, kind):
         raise ProtocolError(f"expected {kind.__name__}, got {type(message).__name__}")
     return message
+
+
+def hashes(joined: bytes | None) -> set[bytes]:
+    return {joined[start : start + 32] for start in range(0, len(joined), 32)} if joined else set()
 
 
 def printable(text: str) -> str:

@@ -76,15 +76,18 @@ def serve(
         place = dataclasses.replace(read_record(folder / "network", Network) or Network(), **changes)  # type: ignore[arg-type]
         with listen(place.host, place.port) as listener, store.show_serving():
             url = _address_for_invites(store, listener, place.address)
+            name = None
             if plan:
-                for line in describe_settings(Operator(store).add(plan, settings, serving=True)):
-                    event("settings", line, plan=plan.name)
+                added = Operator(store).add(plan, settings, serving=True)
+                name = added["plan"]
+                for line in describe_settings(added):
+                    event("settings", line, plan=name)
             if strategy:
-                if not plan and len(store.plans.heads()) != 1:
+                if not plan and sum(head.current for head in store.plans.heads()) != 1:
                     raise StateError("a strategy belongs to a plan: name the PLAN that it is for")
-                choose_strategy(folder, store.plans.head(plan.name if plan else None).name, strategy)
+                choose_strategy(folder, store.plans.head(name).name, strategy)
             if plan:  # Damage, or a strategy that is missing, is better found now than in a log.
-                strategy_for(folder, store.manifest(plan.name), store.checkpoint(plan.name))
+                strategy_for(folder, store.manifest(name), store.checkpoint(name))
             write_record(folder / "network", dataclasses.replace(place, port=listener.getsockname()[1]))
             store.remember(address=url)
             own = public_address(listener, place.replica_address)
@@ -92,6 +95,7 @@ def serve(
                 text = f"listening on {own}, as a replica behind {url}"
             elif not store.plans.heads():
                 text = f"listening on {url}, with no plan yet: `edgefed add PLAN --state {folder}` gives it one"
+                text += ", and `edgefed invite` lets devices enrol meanwhile"
             else:
                 text = f"listening on {url}; `edgefed invite --state {folder}` prints an invite"
             text += f"; `edgefed dashboard --state {folder}` shows the dashboard"

@@ -19,7 +19,7 @@ import pytest
 
 from edge_sdk import Client, ExampleStore, Policy, Readings
 from edge_sdk.device.net.transport import Transport
-from edge_sdk.device.state.local import load_local
+from edge_sdk.device.state.local import load_local, local_path
 from edge_sdk.device.status import device_status
 from edge_sdk.device.visit import NICENESS
 from edge_sdk.errors import InviteError, StateError
@@ -157,19 +157,19 @@ def test_local_parameters_survive_a_restart_but_not_a_diverged_round_or_forget(f
     for _ in range(2):
         with fleet.client(examples=store) as client:
             contribute(client)
-        biases.append(load_local(folder, plan.model)["2.bias"])
+        biases.append(load_local(folder, plan.manifest)["2.bias"])
     assert plan.weights()["2.bias"][0] < biases[0][0] < biases[1][0]
     with fleet.client(examples=(np.full_like(x, 3e38), y)) as client:
         contribute(client)
-    np.testing.assert_array_equal(load_local(folder, plan.model)["2.bias"], biases[1])
+    np.testing.assert_array_equal(load_local(folder, plan.manifest)["2.bias"], biases[1])
 
     (folder / "personal").mkdir()
     (folder / "personal/model").write_bytes(b"private")
-    os.link(folder / "local", fleet.site.folder / "same blocks")
+    os.link(local_path(folder, plan.manifest), fleet.site.folder / "same blocks")
     spent = device_status(folder)["epsilon"]
     assert run("forget", "--state", folder).returncode == 0
     assert not any((fleet.site.folder / "same blocks").read_bytes())
-    assert not (folder / "local").exists() and not (folder / "personal").exists()
+    assert not list(folder.glob("local*")) and not (folder / "personal").exists()
     assert x[0].tobytes() not in store.path.read_bytes()
     status = json.loads(run("status", "--state", folder, "--json").stdout)
     assert (status["opted_out"], status["examples"], status["noised_uploads"]) == (True, 0, 3)

@@ -302,7 +302,9 @@ def the_ledger_is_on_disk_before_the_upload_leaves():
         work = Mock(prepare=lambda _: ([0],), contribute=lambda *_: iter([m.Upload(b"", b"")]))
         assert Visit(folder, work, lambda: None).run().contributed
         folder.close()
-    assert found == [(m.Upload, Ledger(1, federation.plan.manifest.encoding.mechanism.cost))]
+    assert found == [
+        (m.Upload, Ledger().debited(federation.plan.name, federation.plan.manifest.encoding.mechanism.cost))
+    ]
 
 
 @guard(MECHANISMS, "uploads < self.participations")
@@ -533,7 +535,7 @@ def an_evaluation_is_debited_like_a_training_round():
     assert (
         federation.persisted.get(0)
         == federation.devices[0].ledger
-        == Ledger(1, federation.plan.manifest.encoding.mechanism.cost)
+        == Ledger().debited(federation.plan.name, federation.plan.manifest.encoding.mechanism.cost)
     )
 
 

@@ -155,7 +155,7 @@ def test_local_parameters_are_the_devices_own_until_it_forgets(tmp_path):
     predictor, release, own = Predictor(tmp_path), released(plan=plan), {"1.bias": np.float32([5, 0, -5])}
     predictor.install(release)
     assert_serves(predictor, release)
-    save_local(tmp_path, plan.model, own)
+    save_local(tmp_path, plan.manifest, own)
     np.testing.assert_array_equal(predictor.predict(X), outputs(release, **own))
     consent.forget(tmp_path)
     assert_serves(predictor, release)

@@ -62,11 +62,35 @@ def to_first_revision(folder):
             for row in connection.execute(select(column.table)).mappings().all():
                 this = (key == row[key.name] for key in column.table.primary_key)
                 connection.execute(column.table.update().where(*this).values({column: old(row[column.name])}))
+        _bind_devices_to_plans(connection)
         for table, columns in ADDED_SINCE_FIRST_REVISION.items():
             for column in columns:
                 connection.execute(text(f"ALTER TABLE {table} DROP COLUMN {column}"))
         connection.execute(text("DROP TABLE contributions"))
         connection.execute(text("UPDATE alembic_version SET version_num = '1'"))
+
+
+def _bind_devices_to_plans(connection):
+    only = "coalesce(family, (SELECT min(name) FROM plans))"
+    spent = "coalesce((SELECT max(uploads) FROM participations WHERE device = identity), 0)"
+    for statement in (
+        "DROP INDEX devices_by_family",
+        "ALTER TABLE invites ADD COLUMN plan VARCHAR REFERENCES plans (name)",
+        "ALTER TABLE devices ADD COLUMN plan VARCHAR REFERENCES plans (name)",
+        "ALTER TABLE devices ADD COLUMN participations INTEGER",
+        f"UPDATE invites SET plan = {only}",
+        f"UPDATE devices SET plan = {only}, participations = {spent}",
+        "DROP TABLE participations",
+    ):
+        connection.execute(text(statement))
+    fleet_columns = {
+        "plans": ("family", "trains", "successor", "added", "turn"),
+        "invites": ("family",),
+        "devices": ("family", "name", "version", "seen", "reason"),
+    }
+    for table, columns in fleet_columns.items():
+        for column in columns:
+            connection.execute(text(f"ALTER TABLE {table} DROP COLUMN {column}"))
 
 
 def copy(source, target):

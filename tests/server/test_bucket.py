@@ -125,7 +125,7 @@ def test_a_folder_whose_blobs_went_to_another_region_is_told_the_way_on(s3, tmp_
     with postgresql() as new_database:
         database, plan = new_database(), toy.plan()
         store = Store(tmp_path, create=True, services=Services(database, url(VIRGINIA)))
-        store.plans.publish(plan)
+        store.publish(plan)
         store.close()
         write_record(tmp_path / "services", Services(database, url(IRELAND)))
         stored = dict(s3.objects)

@@ -27,7 +27,7 @@ from tests.server.helpers import Api, Caller, RawDevice, invite, renamed, status
 
 def test_plans_are_added_paused_resumed_changed_and_finished_while_the_server_runs(site, threads, edgefed):
     server = site.serve(toy.plan(cohort=3, rounds=100_000), "--log-json")
-    api, first = Api(site.state), threads.start(edgefed("invite", "--uses", 3))
+    api, first = Api(site.state), threads.start(edgefed("invite", "--uses", 3, "--plan", "toy"))
     wait_for(lambda: told(first, "contributed"))
     edgefed("pause")
     wait_for(lambda: told(first, "paused"))
@@ -39,7 +39,7 @@ def test_plans_are_added_paused_resumed_changed_and_finished_while_the_server_ru
     assert "name one with --plan" in edgefed("status", fails=True)
     second = threads.start(api.post("invite", plan=name, uses=3)["invite"])
     wait_for(lambda: told(second, "finished"))
-    assert [plan["round"] for plan in api.get("plans")] == [2, paused_at]
+    assert [plan["round"] for plan in api.get("plans")] == [paused_at, 2]
 
     renamed(toy.plan(cohort=3), name).save(site.folder / "more.plan")
     edgefed("add", site.folder / "more.plan", "--rounds", 4)
@@ -68,7 +68,7 @@ def test_plans_are_added_paused_resumed_changed_and_finished_while_the_server_ru
     assert (api.request("GET", "/metrics").status, scraper.request("GET", "/metrics").status) == (401, 200)
     server.destroy()
     site.start("serve", "serve", "--state", site.state, "--exit-when-done").wait(60)
-    assert [json.loads(line)["round"] for line in edgefed("plans", "--json").splitlines()] == [4, last]
+    assert [json.loads(line)["round"] for line in edgefed("plans", "--json").splitlines()] == [last, 4]
 
 
 def test_invites_expire_and_run_out_and_both_they_and_devices_can_be_revoked(site, threads, edgefed):

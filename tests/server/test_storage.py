@@ -15,12 +15,14 @@ from alembic.migration import MigrationContext
 from sqlalchemy import text
 
 from edge_sdk.errors import InviteError, StateError
+from edge_sdk.privacy.terms import Terms
 from edge_server.admin.operator import Operator
 from edge_server.errors import Fenced, StorageError
 from edge_server.rounds import Checkpoint, Result, RoundReport
 from edge_server.storage import Services, Store, history
 from edge_server.storage.blobs import PARTS
 from edge_server.storage.checkpoint_format import shelf
+from edge_server.storage.fleet import Device, short_id
 from edge_server.storage.plans import lock
 from edge_server.storage.tables import metadata
 from tests.parties import bare_plan
@@ -36,7 +38,7 @@ PLAN = bare_plan(rounds=200)
 def store(request, tmp_path):
     services = request.getfixturevalue("new_services")() if request.param == "postgresql" else None
     with closing(Store(tmp_path / "state", create=True, services=services)) as store:
-        store.plans.publish(PLAN)
+        store.publish(PLAN)
         yield store
 
 
@@ -134,7 +136,7 @@ def test_one_of_many_gets_the_lease_and_an_earlier_owner_is_fenced(store):
 
 def test_pruning_keeps_the_last_five_the_milestones_and_the_released(store):
     lease = own(store)
-    store.plans.publish(renamed(PLAN, "twin"))
+    store.publish(renamed(PLAN, "twin"))
     for number in range(1, 28):
         commit(store, lease, number)
         if number == 3:
@@ -153,28 +155,28 @@ def test_simultaneous_releases_get_different_numbers(store):
 
 
 def test_simultaneous_enrolments_keep_to_the_use_limit(store):
-    [token], _ = store.fleet.new_invites("bare", 600, uses=3)
+    [token] = store.fleet.new_invites(Terms.of(PLAN.settings), 600, uses=3)
     answers = at_once(8, lambda n: store.fleet.enrol(token, bytes([n]) * 32, bytes([n]) * 32))
-    assert answers.count(("bare", True)) == 3 == store.plans.head().devices
+    assert sum(isinstance(answer, Device) for answer in answers) == 3 == store.plans.head().devices
     assert sum(isinstance(answer, InviteError) for answer in answers) == 5
     listed = store.fleet.devices("bare", None, 2)
-    listed += store.fleet.devices("bare", listed[-1]["id"], 2)
-    assert len({device["id"] for device in listed}) == len(listed) == 3
-    store.fleet.revoke_device(listed[0]["id"])
-    assert store.fleet.revoked("bare") == {bytes.fromhex(listed[0]["id"] * 4)}
+    listed += store.fleet.devices("bare", short_id(listed[-1].identity), 2)
+    assert len({device.identity for device in listed}) == len(listed) == 3
+    store.fleet.revoke_device(short_id(listed[0].identity))
+    assert store.fleet.revoked() == {listed[0].identity}
 
 
 def test_privacy_spend_only_rises_and_then_pins_the_noise(store):
     noised = renamed(bare_plan(epsilon=4), "noised")
-    store.plans.publish(noised)
-    store.fleet.enrol(store.fleet.new_invites("noised", 600)[0][0], b"device", b"access")
+    store.publish(noised)
+    store.fleet.enrol(store.fleet.new_invites(Terms.of(noised.settings), 600)[0], b"device", b"access")
     store.history.spend("noised", {b"device": 3})
     store.history.spend("noised", {b"device": 2})
     assert store.history.participations("noised") == {b"device": 3}
     assert store.plans.head("noised").most_participations == 3
     for epsilon in (8, 2):
         with pytest.raises(StateError, match="epsilon cannot change"):
-            store.plans.publish(noised.with_settings(epsilon=epsilon))
+            store.publish(noised.with_settings(epsilon=epsilon))
 
 
 def test_a_blob_is_checked_against_its_name(store):
@@ -191,7 +193,7 @@ def test_replicas_that_start_together_share_one_set_of_keys(new_services, tmp_pa
     services = new_services()
     stores = at_once(3, lambda n: Store(tmp_path / str(n), create=True, services=services))
     assert len({(store.keys.pin, store.keys.seed) for store in stores}) == 1
-    assert set(at_once(3, lambda n: stores[n].plans.publish(PLAN))) == {None, PLAN.settings}
+    assert set(at_once(3, lambda n: stores[n].publish(PLAN).before)) == {None, PLAN.settings}
     Store(tmp_path / "stranger", create=True, services=new_services())
     with pytest.raises(StateError, match="keys of another server"):
         Store(tmp_path / "stranger", create=True, services=services)
@@ -199,7 +201,7 @@ def test_replicas_that_start_together_share_one_set_of_keys(new_services, tmp_pa
 
 def test_a_replica_that_freezes_inside_a_transaction_blocks_no_takeover(new_services, tmp_path):
     with closing(Store(tmp_path, create=True, services=new_services())) as store:
-        store.plans.publish(PLAN)
+        store.publish(PLAN)
         with pytest.raises(StorageError), store.database.write() as frozen:
             lock(frozen, "bare")
             assert own(store)

@@ -22,6 +22,7 @@ from sqlalchemy import insert
 from edge_sdk.identity import Signer
 from edge_sdk.plan import Plan, Settings
 from edge_sdk.plan.model import Column, Model, Tensor
+from edge_sdk.privacy.terms import Terms
 from edge_sdk.wire.messages import PROTOCOL, PROTOCOL_HEADER
 from edge_server.admin.operator import Operator
 from edge_server.storage import Store, plans, tables
@@ -134,11 +135,9 @@ class Rig(ExitStack):
 
     def enrol(self, count: int) -> list[Device]:
         """Straight into the database, since enrolment is not what is measured."""
-        devices, ([token], _) = (
-            [Device() for _ in range(count)],
-            self.store.fleet.new_invites(self._plan, 1, uses=count),
-        )
-        row = {"plan": self._plan, "invite": hashlib.sha256(token).digest(), "enrolled": 0, "participations": 0}
+        devices, offered = [Device() for _ in range(count)], Terms.of(self.store.manifest(self._plan).settings)
+        [token] = self.store.fleet.new_invites(offered, 1, uses=count)
+        row = {"invite": hashlib.sha256(token).digest(), "enrolled": 0}
         keys = [{"identity": one.signer.public, "access_hash": hashlib.sha256(one.secret).digest()} for one in devices]
         with self.store.database.write() as connection:
             connection.execute(insert(tables.devices).values(revoked=False, arrived=True, **row), keys)

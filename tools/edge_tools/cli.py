@@ -10,6 +10,7 @@ from difflib import get_close_matches
 from importlib import import_module
 from typing import NoReturn
 
+from edge_sdk import __version__
 from edge_sdk.errors import EdgefedError
 from edge_tools import commands
 
@@ -54,7 +55,7 @@ class _Overview(_Parser):
 
 class _Version(argparse.Action):
     def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> NoReturn:
-        print("edgefed", import_module("importlib.metadata").version("edgefed"))
+        print("edgefed", __version__)
         parser.exit()
 
 

@@ -12,7 +12,7 @@ from edge_tools.commands import Commands, Options, add_state, command
 if TYPE_CHECKING:
     from edge_server.admin.operator import Operator
 
-_TIMES = ("created", "expires", "enrolled")
+_TIMES = ("created", "expires", "enrolled", "seen")
 
 
 def server_command(

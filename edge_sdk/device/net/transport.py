@@ -6,11 +6,12 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 import requests
 import urllib3
 
+from edge_sdk import __version__
 from edge_sdk.device.net.pacing import SMALLEST_PIECE, Busy, PieceSize, Retries
 from edge_sdk.device.net.pinning import PinnedAdapter, Sockets
 from edge_sdk.errors import InviteError, NetworkError, ProtocolError, Refused, WireError
@@ -68,9 +69,19 @@ class Transport:
         self._adapter = PinnedAdapter(self._origin, pin, self._sockets)
         self._headers = {**_UNWANTED_HEADERS, m.PROTOCOL_HEADER: str(m.PROTOCOL)}
         if secret:
+            self._headers[m.DEVICE_HEADER] = __version__
             self._headers["Authorization"] = f"Bearer {secret.hex()}"
         self._up = PieceSize(_FIRST_UPLOAD_PIECE, _UPLOAD_PIECE_AFTER_PAUSE)
         self._down = PieceSize(_FIRST_DOWNLOAD_PIECE, _FIRST_DOWNLOAD_PIECE)
+
+    def address_plan(self, plan: str) -> None:
+        """Requests are for this plan from now on; without a name, for the one whose turn it is."""
+        headers = {name: value for name, value in self._headers.items() if name != m.PLAN_HEADER}
+        self._headers = headers | ({m.PLAN_HEADER: quote(plan)} if plan else {})
+
+    def introduce(self, name: str) -> None:
+        """Give the server the name that the device's owner has chosen."""
+        self._headers[m.DEVICE_HEADER] = f"{__version__} {quote(name)}".strip()
 
     def reconnect_within(self, silence: float) -> None:
         """Notice a dead link in time for a server that waits `silence` seconds, and holds answers for half of that."""

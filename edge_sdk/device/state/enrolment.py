@@ -42,12 +42,12 @@ def _access_secret(secret: bytes) -> bytes:
 
 
 def stored_enrolment(folder: Path, invite: Invite | None = None) -> Enrolment | None:
-    """A later invite may move the server to another address, but the terms stay those of the first."""
+    """A later invite may move the server to another address, but the terms stay until the owner accepts its own."""
     enrolment = read_record(folder / ENROLMENT, Enrolment)
     if enrolment is None or invite is None:
         return enrolment
-    if (enrolment.invite.publisher, enrolment.invite.plan) != (invite.publisher, invite.plan):
-        raise StateError(f"{folder} is enrolled for another server or plan: give this invite a folder of its own")
+    if enrolment.invite.publisher != invite.publisher:
+        raise StateError(f"{folder} is enrolled for another server: give this invite a folder of its own")
     moved = dataclasses.replace(enrolment.invite, address=invite.address, pin=invite.pin)
     return dataclasses.replace(enrolment, invite=moved)
 

@@ -1,6 +1,8 @@
 """What is where in a device's state folder, and how it is erased."""
 
+import hashlib
 import os
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import IO
@@ -9,6 +11,7 @@ ENROLMENT = "enrolment"
 LEDGER = "ledger"
 POLICY = "policy"
 JOURNAL = "journal"
+GRANTED = "granted"
 OFFER = "offer"
 PARTS = "parts"
 LOCAL = "local"
@@ -16,9 +19,18 @@ KEPT = "kept"
 EXAMPLES = "examples.db"
 PERSONAL = "personal"
 RELEASE = "release"
+CURRENT = "current"  # In the release's folder.
 OPTED_OUT = "opted-out"
 
+OF_ANY_PLAN = "-" + "?" * 16
+"""Ends a pattern for the files that `of_plan` names."""
+
 _BLOCK = 1 << 20
+
+
+def of_plan(folder: Path, name: str, line: Sequence[str]) -> Path:
+    """A file that a plan shares with its successors."""
+    return folder / f"{name}-{hashlib.sha256(line[0].encode()).hexdigest()[:16]}"
 
 
 def has_opted_out(folder: Path) -> bool:

@@ -14,6 +14,7 @@ from edge_sdk.device.participant import Participant
 from edge_sdk.device.state import files as names
 from edge_sdk.device.state.enrolment import Enrolment
 from edge_sdk.device.state.journal import Journal
+from edge_sdk.device.state.parts import keep_only
 from edge_sdk.errors import EdgefedError, StateError
 from edge_sdk.files import PARTIAL_SUFFIX, lock_folder, read_record, write_record
 from edge_sdk.plan.manifest import Manifest
@@ -23,6 +24,10 @@ from edge_sdk.wire import messages as m
 from edge_sdk.wire.part import Part
 
 _BYTES_FOR_EACH_PEER = 500
+_WRITTEN = (
+    *(names.ENROLMENT, names.LEDGER, names.POLICY, names.JOURNAL, names.OFFER, names.GRANTED),
+    *(f"{names.LOCAL}*", f"{names.KEPT}*"),
+)
 
 
 class DeviceFolder:
@@ -31,10 +36,12 @@ class DeviceFolder:
     def __init__(self, path: Path, enrolment: Enrolment, policy: Policy, transport: Transport) -> None:
         self.path, self.policy, self.transport = path, policy, transport
         self.lock = _lock(path)
-        for name in (names.ENROLMENT, names.LEDGER, names.POLICY, names.JOURNAL, names.OFFER, names.LOCAL, names.KEPT):
+        for name in _WRITTEN:
             for leftover in path.glob(f".{name}.*{PARTIAL_SUFFIX}"):
                 names.shred(leftover)
         ledger = read_record(path / names.LEDGER, Ledger) or Ledger()
+        if ledger.uploads and not ledger.plans and enrolment.invite.plan:
+            ledger = ledger.booked_to(enrolment.invite.plan)
         self.participant, self.journal = Participant(enrolment.identity, enrolment.invite.terms, ledger), Journal(path)
         self.rows = self.journal.entry.rows
         self._counted = (0, 0, 0)
@@ -49,6 +56,10 @@ class DeviceFolder:
     def persist(self, record: m.Offer | Ledger) -> None:
         """The plan is kept too, so that after a restart the device knows its conditions without the network."""
         write_record(self.path / (names.LEDGER if isinstance(record, Ledger) else names.OFFER), record)
+        if isinstance(record, m.Offer) and (manifest := self.participant.manifest):
+            keep_only(
+                self.path / names.PARTS, [*(part.sha256 for part in manifest.parts), *m.hashes(record.other_parts)]
+            )
 
     def count_traffic(self) -> None:
         totals = self.transport.sent, self.transport.received, self.transport.overhead
@@ -62,6 +73,10 @@ class DeviceFolder:
         if needed > self.policy.daily_mb * 1e6:
             return Outcome.declined("conditions", f"a round takes {needed / 1e6:.3g} MB, and {self._cap} is less")
         return self._used_up if self._allowance < needed else None
+
+    def out_of_allowance(self) -> Outcome | None:
+        """Whether the daily cap leaves no room even for a question."""
+        return self._used_up if self._allowance < 2 * CONNECTION_OVERHEAD else None
 
     def stream(self, part: Part, start: int, write: Callable[[bytes], object]) -> None:
         """A part that is larger than the daily cap arrives over several days."""

@@ -3,24 +3,26 @@
 from contextlib import suppress
 from pathlib import Path
 
-from edge_sdk.device.state.files import KEPT, has_opted_out, shred
+from edge_sdk.device.state.files import KEPT, has_opted_out, of_plan, shred
 from edge_sdk.errors import StateError
 from edge_sdk.files import read_record, write_record
+from edge_sdk.plan import Manifest
 from edge_sdk.tasks.kept import Kept
 
 
-def load_kept(folder: Path) -> Kept | None:
+def load_kept(folder: Path, manifest: Manifest) -> Kept | None:
     """A damaged one is as good as none: the device trains again."""
     kept: Kept | None = None
     with suppress(StateError):
-        kept = read_record(folder / KEPT, Kept)  # type: ignore[arg-type]
+        kept = read_record(of_plan(folder, KEPT, manifest.line), Kept)  # type: ignore[arg-type]
     return kept
 
 
-def save_kept(folder: Path, kept: Kept | None) -> None:
+def save_kept(folder: Path, manifest: Manifest, kept: Kept | None) -> None:
+    path = of_plan(folder, KEPT, manifest.line)
     if kept is None:
-        (folder / KEPT).unlink(missing_ok=True)
+        path.unlink(missing_ok=True)
         return
-    write_record(folder / KEPT, kept)
+    write_record(path, kept)
     if has_opted_out(folder):  # `forget` may have passed this file a moment ago.
-        shred(folder / KEPT)
+        shred(path)

@@ -1,6 +1,6 @@
 """A plan's graphs, frozen weights and assets on a device. Each is downloaded once, and resumes after any cut."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
 from edge_sdk.device.state.files import open_private
@@ -14,16 +14,20 @@ Stream = Callable[[Part, int, Callable[[bytes], object]], None]
 """Passes on a part's bytes, from an offset."""
 
 
+def keep_only(folder: Path, wanted: Iterable[bytes]) -> None:
+    """Remove the parts that have none of these hashes."""
+    names = {sha256.hex() for sha256 in wanted}
+    for path in folder.glob("*"):
+        if path.name not in names:
+            path.unlink(missing_ok=True)
+
+
 class CachedParts(Mapping[str, bytes]):
     """Files are named by their hash and checked against it at each use, so a short one is an unfinished download."""
 
     def __init__(self, manifest: Manifest, folder: Path, stream: Stream) -> None:
         self._parts, self._folder, self._stream = {part.name: part for part in manifest.parts}, folder, stream
         folder.mkdir(mode=0o700, exist_ok=True)
-        wanted = {part.sha256.hex() for part in manifest.parts}
-        for path in folder.iterdir():
-            if path.name not in wanted:
-                path.unlink()
 
     def fetch_graphs(self) -> None:
         """Get what training opens only once it has begun, so that no round waits for it."""

@@ -9,17 +9,20 @@ from edge_sdk.keystream import derive
 from edge_sdk.plan import Plan
 from edge_sdk.plan.gate import Gate, Limit
 from edge_sdk.privacy.invite import Invite
+from edge_sdk.privacy.terms import column_list
 from edge_sdk.release import Release
 from edge_sdk.wire.lines import to_line
+from edge_server.admin.device_list import listed_devices
 from edge_server.admin.figures import evaluation, measured
+from edge_server.admin.invites import member_for, offered_terms
 from edge_server.admin.release_gate import choose_round
-from edge_server.rounds.activity import UNSERVED, Activity, Doing
+from edge_server.rounds.activity import NO_PLAN, UNSERVED, Activity, Doing
 from edge_server.rounds.stalls import in_folder
-from edge_server.storage import Store
+from edge_server.storage import Store, terms
 from edge_server.storage.fleet import invite_id
 from edge_server.storage.plans import State
 from edge_server.storage.recovery import recover
-from edge_server.storage.settings_change import differences, values
+from edge_server.storage.settings_change import NEW_TERMS, differences, values
 
 INVITE_SECONDS = 7 * 86400.0
 _MAX_INVITE_SECONDS = 3650 * 86400
@@ -35,7 +38,10 @@ def describe_settings(added: Data) -> list[str]:
     changed = [f"{name}={one['now']} (was {one['was']})" for name, one in added["changed"].items()]
     kept = [f"{name}={one['now']} (the file has {one['file']})" for name, one in added["kept"].items()]
     lists = {"new settings": changed, "settings that stay until --set names them": kept}
-    return [f"{added['plan']}: {title}: {', '.join(items)}" for title, items in lists.items() if items]
+    lines = [f"{added['plan']}: {title}: {', '.join(items)}" for title, items in lists.items() if items]
+    if added["refused"]:
+        lines.append(f"{added['plan']}: some enrolled devices will refuse it, because {added['refused']}: {NEW_TERMS}")
+    return lines
 
 
 class Operator:
@@ -52,9 +58,13 @@ class Operator:
         return derive(self._store.keys.seed, b"token", role.encode(), salt.encode()).hex()
 
     def plans(self) -> list[Data]:
-        return [self.status(head.name) for head in self._store.plans.heads()]
+        return [self.status(head.name) for head in self._store.plans.heads() if head.trains]
 
     def status(self, plan: str | None = None) -> Data:
+        """Before the fleet has a plan, `plan` is None, and most other keys are left out."""
+        if plan is None and not any(head.trains for head in self._store.plans.heads()):
+            idle = {"plan": None, "activity": NO_PLAN.text, "doing": NO_PLAN.doing.value}
+            return idle | {"address": self._store.setting("address"), "devices": self._store.fleet.size()}
         store, head = self._store, self._store.plans.head(plan)
         manifest, serving = store.plans.manifest(head.name), store.is_served(head)
         attempts, releases = store.history.latest(head.name, 1), store.releases.listed(head.name, 1)
@@ -64,10 +74,14 @@ class Operator:
             last_round["epsilon"] = None
         known = serving or head.doing in (Doing.FINISHED, Doing.HELD_UP)
         activity = Activity(Doing(head.doing), head.activity) if known else UNSERVED
+        if head.successor:
+            activity = Activity.finished(f"it has been replaced by {head.successor}")
         epsilon = manifest.encoding.mechanism.epsilon_after(head.most_participations)
         return {
             "plan": head.name,
             "state": head.state,
+            "replaces": manifest.lineage.replaces[-1] if manifest.lineage else None,
+            "successor": head.successor,
             "round": head.round,
             "rounds": manifest.settings.rounds.rounds,
             "activity": in_folder(activity.text, store.folder),
@@ -86,19 +100,33 @@ class Operator:
             "release": releases[0] if releases else None,
         }
 
-    def add(self, plan: Plan, named: Data | None = None, *, serving: bool = False) -> Data:
+    def add(
+        self,
+        plan: Plan,
+        named: Data | None = None,
+        *,
+        serving: bool = False,
+        name: str | None = None,
+        replaces: str | None = None,
+    ) -> Data:
         """The plan's status, with the settings that have `changed`, and those that were `kept` though its file differs.
 
         A known plan's settings stay, except for those that are `named` and those that were edited in the file.
+        `inherited` lists the tensors that it took from the plan that it `replaces`, and `refused` says why enrolled
+        devices will not work for it, if some will not.
         """
-        before = self._store.plans.publish(plan, named, serving=serving)
-        now, changed, kept = values(self._store.plans.manifest(plan.name).settings), {}, {}
-        if before:
-            was, in_file = values(before), values(plan.settings)
+        published = self._store.publish(plan, named, serving=serving, name=name, replaces=replaces)
+        manifest, changed, kept = self._store.plans.manifest(published.name), {}, {}
+        if published.before:
+            was, now, in_file = values(published.before), values(manifest.settings), values(plan.settings)
             changed = {name: {"now": now[name], "was": was[name]} for name in differences(was, now)}
             others = [name for name in differences(in_file, now) if name not in changed | (named or {})]
             kept = {name: {"now": now[name], "file": in_file[name]} for name in others}
-        return self.status(plan.name) | {"changed": changed, "kept": kept}
+        with self._store.database.read() as connection:
+            held = terms.of_enrolled_devices(connection, self._store.plans.head(manifest.name).family)
+        refused = next(filter(None, (one.objection(manifest) for one in held)), None)
+        news = {"changed": changed, "kept": kept, "inherited": list(published.inherited), "refused": refused}
+        return self.status(manifest.name) | news
 
     def recover(self, file: Plan | None = None) -> Iterator[Data]:
         """The status of each plan that has been brought up to its checkpoints. The store must be `recovering`."""
@@ -127,17 +155,21 @@ class Operator:
         uses: int | None = None,
         member: str | None = None,
         devices: int = 1,
+        columns: str | None = None,
+        settings: Data | None = None,
     ) -> Data:
-        """One invite for each of `devices`, or one that `uses` devices share. `invite` and `id` are the first's."""
-        manifest, address, keys = self._store.manifest(plan), self._store.setting("address"), self._store.keys
+        """One invite for each of `devices`, or one that `uses` devices share. `invite` and `id` are the first's.
+
+        It is for all of the fleet's plans, unless `plan` limits it. Its terms are theirs, with other `settings`.
+        """
+        store, address, keys = self._store, self._store.setting("address"), self._store.keys
         if address is None:
             raise StateError("the server has no address yet: wait until `edgefed serve` says that it is listening")
-        members = {name.strip().casefold(): name for name in manifest.settings.rounds.members}
-        named = members.get((member or "").strip().casefold())
-        if members and not named:
-            raise StateError(f"say with --member which of these the invite is for: {', '.join(members.values())}")
-        if member is not None and not members:
-            raise StateError(f"{manifest.name!r} has no members: only a cross-silo plan names them")
+        heads = [store.plans.head(plan)] if plan else [head for head in store.plans.heads() if head.current]
+        heads = [head for head in heads if head.doing != Doing.FINISHED] or heads
+        manifests = [store.plans.manifest(head.name) for head in heads]
+        named = member_for(manifests, member)
+        offered = offered_terms(manifests, settings or {}, None if columns is None else column_list(columns))
         uses = 1 if uses is None else uses
         if named and (uses, devices) != (1, 1):
             raise StateError("a member's invite enrols one device")
@@ -147,17 +179,21 @@ class Operator:
             raise StateError(f"invites are made for 1 to {_MAX_INVITES_AT_ONCE:,} devices at a time, not {devices}")
         if uses > 1 and devices > 1:
             raise StateError("give either --devices, for an invite each, or --uses, for one that devices share")
-        tokens, terms = self._store.fleet.new_invites(manifest.name, seconds, count=devices, uses=uses, member=named)
-        lines = [to_line(Invite(address, keys.pin, keys.publisher.public, manifest.name, terms, t)) for t in tokens]
+        family, limit = (heads[0].family, manifests[0].line[0]) if plan else (None, "")
+        tokens = store.fleet.new_invites(offered, seconds, family=family, count=devices, uses=uses, member=named)
+        lines = [to_line(Invite(address, keys.pin, keys.publisher.public, limit, offered, token)) for token in tokens]
         ids = [invite_id(token) for token in tokens]
         return {"invite": lines[0], "id": ids[0], "invites": lines, "ids": ids, "seconds": seconds, "uses": uses}
 
     def invites(self, plan: str | None = None) -> list[Data]:
-        return self._store.fleet.invites(self._store.plans.head(plan).name)
+        return self._store.fleet.invites(self._family(plan))
 
     def devices(self, plan: str | None = None, after: str | None = None) -> list[Data]:
         """A page of devices; the next one comes `after` the last id on it."""
-        return self._store.fleet.devices(self._store.plans.head(plan).name, after, _PAGE)
+        return listed_devices(self._store, self._store.fleet.devices(self._family(plan), after, _PAGE), plan)
+
+    def _family(self, plan: str | None) -> str | None:
+        return None if plan is None else self._store.plans.head(plan).family
 
     def revoke(
         self,
@@ -168,7 +204,7 @@ class Operator:
         plan: str | None = None,
     ) -> Data:
         if open_invites and (device, invite, with_devices) == (None, None, False):
-            return {"invites": self._store.fleet.revoke_open_invites(self._store.plans.head(plan).name), "devices": 0}
+            return {"invites": self._store.fleet.revoke_open_invites(self._family(plan)), "devices": 0}
         if device is not None and invite is None and not (with_devices or open_invites):
             self._store.fleet.revoke_device(device)
             return {"invites": 0, "devices": 1}

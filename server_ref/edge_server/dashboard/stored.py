@@ -13,7 +13,7 @@ _RELEASES = 12
 
 def stored_view(store: Store, plan: str | None, activities: Mapping[str, Activity] | None = None) -> str:
     """The named plan, or the first. `activities` are fresher than the store's, where this process runs the plan."""
-    names = [head.name for head in store.plans.heads()]
+    names = [head.name for head in sorted(store.plans.heads(), key=lambda head: not head.current) if head.trains]
     if not names:
         return charts.nothing("This server has no plan yet: `edgefed add` gives it one.")
     status = Operator(store).status(name := plan or names[0])

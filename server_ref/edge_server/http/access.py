@@ -15,7 +15,7 @@ from edge_sdk.wire import messages as m
 from edge_server import limits
 from edge_server.admin.operator import Operator
 from edge_server.http.web import RELAYED
-from edge_server.runtime.supervisor import ServedPlan, Supervisor
+from edge_server.runtime.supervisor import Supervisor
 from edge_server.storage.fleet import Device
 
 _REMEMBERED_DEVICES = 200_000
@@ -39,23 +39,28 @@ class Access:
     def __init__(self, supervisor: Supervisor) -> None:
         self._supervisor, self._store = supervisor, supervisor.store
         self._known: dict[bytes, Device] = {}
+        self._revoked = supervisor.revoked
         self._requests, self._failures = Rate(), Rate()
 
-    async def device(self, request: Request) -> tuple[bytes, ServedPlan]:
-        """The calling device's identity and plan. Nothing in a request's body can change who that is."""
+    async def device(self, request: Request) -> Device:
+        """Who calls. Nothing in a request's body can change that."""
         check_protocol(request)
         access_hash = hashlib.sha256(from_hex(_token(request))).digest()
+        if self._revoked is not self._supervisor.revoked:
+            self._known, self._revoked = {}, self._supervisor.revoked
         device = self._known.get(access_hash) or await self._look_up(request, access_hash)
-        if device.plan not in self._supervisor.plans:
+        if not self._supervisor.has_read:
             await self._supervisor.refresh()
-        if (hosted := self._supervisor.plans.get(device.plan)) is None:
+        if not self._supervisor.has_read:
             raise HTTPException(503, "its storage has failed")
-        if device.identity in hosted.facts.revoked:
+        if device.identity in self._supervisor.revoked:
             raise HTTPException(403, "this device has been revoked")
         # Each round has an allowance of its own, so that quick rounds are not held back.
-        if self._requests.add((device.identity, hosted.round)) > limits.DEVICE_REQUESTS_A_SECOND:
+        rounds = sum(hosted.round for hosted in self._supervisor.plans.values())
+        if self._requests.add((device.identity, rounds)) > limits.DEVICE_REQUESTS_A_SECOND:
             raise HTTPException(429, f"a device may make {limits.DEVICE_REQUESTS_A_SECOND} requests a second")
-        return device.identity, hosted
+        self._supervisor.presence.seen(device.identity, request.headers.get(m.DEVICE_HEADER, ""))
+        return device
 
     async def _look_up(self, request: Request, access_hash: bytes) -> Device:
         self.check_failures(request)

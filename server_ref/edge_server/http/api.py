@@ -26,7 +26,7 @@ from edge_server.runtime.supervisor import Supervisor
 
 _QUERIES = ("plans", "status", "invites", "devices", "releases")
 _COMMANDS = ("pause", "resume", "finish", "invite", "revoke", "release", "rollback")
-_KINDS = {str: "text", int: "a whole number", float: "a number", bool: "true or false"}
+_KINDS = {str: "text", int: "a whole number", float: "a number", bool: "true or false", dict: "an object"}
 
 
 class OperatorRoutes:
@@ -89,17 +89,17 @@ class OperatorRoutes:
 
     async def add(self, request: Request) -> Response:
         await self._access.operator(request)
-        if request.query_params:
-            raise HTTPException(400, "a plan file carries its own name and settings")
+        if request.query_params.keys() - {"name", "replaces"}:
+            raise HTTPException(400, "a plan file carries its own settings; the query takes only name and replaces")
         plan = await asyncio.to_thread(Plan.from_bytes, await read_body(request, MAX_PLAN_BYTES + MAX_MANIFEST_BYTES))
 
-        def add(plan: Plan) -> Data:
-            added = self._operator.add(plan)
+        def add(plan: Plan, name: str | None = None, replaces: str | None = None) -> Data:
+            added = self._operator.add(plan, name=name, replaces=replaces)
             for line in describe_settings(added):
-                event("settings", line, plan=plan.name)
+                event("settings", line, plan=added["plan"])
             return added
 
-        return await self._change(add, {"plan": plan})
+        return await self._change(add, {"plan": plan, **request.query_params})
 
     async def _change(self, method: Callable[..., object], arguments: dict[str, Any]) -> Response:
         answer = await asyncio.to_thread(method, **arguments)
@@ -123,7 +123,7 @@ def _checked(method: Callable[..., object], given: dict[str, Any]) -> dict[str, 
     for name, value in given.items():
         if name not in hints:
             raise HTTPException(400, f"there is no argument {name!r:.60}; there are: {', '.join(hints) or 'none'}")
-        kinds = typing.get_args(hints[name]) or (hints[name],)
+        kinds = [typing.get_origin(kind) or kind for kind in typing.get_args(hints[name]) or (hints[name],)]
         fits = type(value) in kinds or (type(value) is int and float in kinds)
         if not fits or (type(value) is int and abs(value) >= 2**31):
             raise HTTPException(400, f"{name} must be {_KINDS[kinds[0]]}, not {value!r:.60}")

@@ -8,6 +8,7 @@ import hashlib
 from collections import defaultdict
 from collections.abc import AsyncIterator, Coroutine
 from typing import Any
+from urllib.parse import quote
 
 import aiohttp
 from starlette.exceptions import HTTPException
@@ -76,6 +77,7 @@ class Relay:
         self, request: Request, hosted: ServedPlan, method: str, path: str, body: Any = None, more: Any = None
     ) -> Response:
         headers = {"Authorization": request.headers["authorization"], RELAYED: "1", **PROTOCOL, **(more or {})}
+        headers[m.PLAN_HEADER] = quote(hosted.head.name)
         try:
             url = f"{hosted.head.owner}{path}"
             async with self._session.request(method, url, data=body, headers=headers, allow_redirects=False) as answer:

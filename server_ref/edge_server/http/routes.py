@@ -1,7 +1,6 @@
 """The routes that devices call."""
 
 import asyncio
-import dataclasses
 import time
 from collections import Counter
 from collections.abc import Iterator
@@ -22,11 +21,12 @@ from edge_server import limits
 from edge_server.errors import StorageError
 from edge_server.http.access import Access, check_protocol, from_hex
 from edge_server.http.arrival import Arrival
+from edge_server.http.dispatch import Dispatch
 from edge_server.http.parts import PartCache
 from edge_server.http.web import RELAYED, download, read_message, reply, stated_length
-from edge_server.rounds.publication import make_offer
 from edge_server.runtime.plan_runner import HeldRequest, PlanRunner
 from edge_server.runtime.supervisor import ServedPlan, Supervisor
+from edge_server.runtime.turns import whose_turn
 from edge_server.runtime.uploads import Spool
 from edge_server.storage.blobs import PARTS
 
@@ -65,23 +65,24 @@ class DeviceRoutes:
             verify(identity, message.signature, "request to enrol", token, access_hash)
             if len(access_hash) != 32:
                 raise HTTPException(400, "the hash of a device's secret has 32 bytes")
-            plan, new = await asyncio.to_thread(self._store.fleet.enrol, token, identity, access_hash)
+            device = await asyncio.to_thread(self._store.fleet.enrol, token, identity, access_hash)
         except EdgefedError as error:
             if not isinstance(error, StorageError):
                 self._access.count_failure(request)
             raise
-        if new and plan in self._supervisor.plans and (run := self._supervisor.plans[plan].run):
-            orders = run.coordinator.orders
-            run.tell(dataclasses.replace(orders, enrolled=orders.enrolled + 1))
-        publisher, hosted = self._store.keys.publisher, self._supervisor.plans.get(plan)
-        offer = make_offer(hosted.facts.manifest, publisher) if hosted else None
-        return reply(m.Enrolled(certify(publisher, identity), offer))
+        await self._supervisor.refresh()  # No round may start in the belief that this device is not coming.
+        self._supervisor.changed_at = time.time()
+        dispatch = Dispatch(self._supervisor, device, request)
+        due = whose_turn(dispatch.plans)
+        return reply(m.Enrolled(certify(self._store.keys.publisher, identity), dispatch.offer(due) if due else None))
 
     async def release(self, request: Request) -> Response:
-        _, hosted = await self._access.device(request)
+        dispatch = Dispatch(self._supervisor, await self._access.device(request), request)
         query = await read_message(request, m.ReleaseQuery, limits.SMALL_BODY_BYTES)
         await self._supervisor.refresh()
-        return reply(release.answer(query, hosted.facts.release, hosted.facts.release_order))
+        if hosted := dispatch.released():
+            return reply(release.answer(query, hosted.facts.release, hosted.facts.release_order))
+        return reply(release.answer(query, None, release.Order()))
 
     async def part_access(self, request: Request) -> Response:
         """What a cache asks before it hands out its own copy."""
@@ -102,23 +103,32 @@ class DeviceRoutes:
 
     async def _find_part(self, request: Request) -> tuple[ServedPlan, bytes, bool]:
         """The plan, the hash, and whether it is that of a stored part rather than the round's model."""
-        _, hosted = await self._access.device(request)
+        dispatch = Dispatch(self._supervisor, await self._access.device(request), request)
         sha256 = from_hex(request.path_params["sha256"])
-        if len(sha256) == 32 and sha256 not in hosted.facts.parts:
-            if run := hosted.run:
-                running = run.model(sha256) is not None
-            else:
-                ask = self._relay if self._may_relay(request, hosted) else None
-                running = ask is not None and await ask.offers(request, hosted, sha256)
-            if running:
+
+        def holder() -> ServedPlan | None:
+            return next((plan for plan in dispatch.plans if sha256 in plan.facts.parts), None)
+
+        if len(sha256) == 32 and not holder():
+            if (hosted := await dispatch.addressed()) and await self._runs_model(request, hosted, sha256):
                 return hosted, sha256, False
             await self._supervisor.refresh()  # Another replica may have told of a release that is news here.
-        if sha256 not in hosted.facts.parts:
+        if not (hosted := holder()):
             raise HTTPException(404, _NO_PART)
         return hosted, sha256, True
 
+    async def _runs_model(self, request: Request, hosted: ServedPlan, sha256: bytes) -> bool:
+        if run := hosted.run:
+            return run.model(sha256) is not None
+        ask = self._relay if self._may_relay(request, hosted) else None
+        return ask is not None and await ask.offers(request, hosted, sha256)
+
     async def round(self, request: Request) -> Response:
-        device, hosted = await self._access.device(request)
+        caller = await self._access.device(request)
+        device, dispatch = caller.identity, Dispatch(self._supervisor, caller, request)
+        if (hosted := await dispatch.addressed()) is None:
+            await read_message(request, m.Request, limits.SMALL_BODY_BYTES)
+            return reply(dispatch.idle())
         limit = message_limit(hosted.run.coordinator.manifest if hosted.run else hosted.facts.manifest)
         length = stated_length(request, limit)
         run = hosted.run or await self._wait_for_owner(request, hosted)
@@ -126,10 +136,10 @@ class DeviceRoutes:
             assert self._relay
             return await self._relay.forward(request, hosted, length)
         with self._counted(device):
-            arrival = Arrival(request, device, hosted, run, self._spool)
+            arrival = Arrival(request, device, hosted, run, self._spool, dispatch)
             held = await arrival.submit(length, limit)
         if not isinstance(held, HeldRequest):
-            return reply(held)
+            return reply(dispatch.answer(held, hosted) if isinstance(held, m.Dismissed) else held)
         if not held.answer.done():
             hang_up = asyncio.ensure_future(request.receive())
             hang_up.add_done_callback(lambda _: run.hang_up(device, held.ticket))
@@ -137,7 +147,7 @@ class DeviceRoutes:
                 await held.answer
             finally:
                 hang_up.cancel()
-        return reply(held.answer.result())
+        return reply(dispatch.answer(held.answer.result(), hosted))
 
     @contextmanager
     def _counted(self, device: bytes) -> Iterator[None]:

@@ -51,4 +51,5 @@ class Activity:
 
 STARTING = Activity(Doing.STARTING, "starting")
 PAUSED = Activity(Doing.PAUSED, "paused")
+NO_PLAN = Activity(Doing.WAITING, "waiting for a plan: `edgefed add PLAN` gives the fleet one")
 UNSERVED = Activity(Doing.UNSERVED, "no server is running this plan")

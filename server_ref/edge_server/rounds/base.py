@@ -20,7 +20,7 @@ from edge_sdk.wire import messages as m
 from edge_server.rounds.activity import Activity
 from edge_server.rounds.checkpoint import Checkpoint
 from edge_server.rounds.closing import Close
-from edge_server.rounds.events import Event, HungUp, Orders, Requested, Response, Revoked, Stored, Transferred
+from edge_server.rounds.events import Diverted, Event, HungUp, Orders, Requested, Response, Revoked, Stored, Transferred
 from edge_server.rounds.participations import Participations
 from edge_server.rounds.publication import Publication, make_offer
 from edge_server.rounds.report import Result, RoundReport
@@ -119,6 +119,10 @@ class BaseCoordinator(ABC):
         publication = self._publication
         return publication.model if publication and publication.announcement.version.model.sha256 == sha256 else None
 
+    def has_selected(self, device: bytes) -> bool:
+        """Whether others wait for this device now, so that it must not be sent to another plan."""
+        return False
+
     def awaits_upload(self, device: bytes) -> bool:
         """Whether a part of an upload that the device has sent can outlast the round that has just been stored."""
         return False
@@ -216,6 +220,9 @@ class BaseCoordinator(ABC):
             case HungUp(device, ticket) if device in self._held and self._held[device].ticket == ticket:
                 del self._held[device]
                 self._hung_up(device)
+            case Diverted(device):
+                self._answer(device, m.Wait(), effects)
+                self._hung_up(device)
             case Revoked(device):
                 self._answer(device, m.Wait(), effects)
                 self._lobby.leave(device)
@@ -262,6 +269,8 @@ class BaseCoordinator(ABC):
     def _turn_back(self, device: bytes, request: m.CheckIn) -> m.Dismissed | m.Offer | None:
         """The answer to a check-in that cannot lead to work."""
         has_budget = self._spent.report(device, request.participations)
+        if request.exhausted:
+            self._spent.exhaust(device)
         if self.finished:
             return m.Dismissed("finished", MAX_RETRY, self.finished)
         if request.manifest != self.manifest.sha256:

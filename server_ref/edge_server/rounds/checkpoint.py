@@ -30,8 +30,8 @@ class Checkpoint:
     """The state of the strategy, of coordinate selection and of the bounds."""
 
     @classmethod
-    def first(cls, plan: Plan) -> "Checkpoint":
-        weights, privacy = plan.weights(FEDERATED_WEIGHTS), plan.settings.privacy
+    def first(cls, plan: Plan, inherited: Weights | None = None) -> "Checkpoint":
+        weights, privacy = plan.weights(FEDERATED_WEIGHTS) | (inherited or {}), plan.settings.privacy
         buffers = {tensor.name: weights[tensor.name] for tensor in plan.model.having("statistic", "counter")}
         shared = flatten(plan.model.having("shared"), weights)
         clip_norm = privacy.clip_norm

@@ -42,6 +42,9 @@ class Coordinator(BaseCoordinator):
     def _busy(self) -> bool:
         return self._attempt is not None
 
+    def has_selected(self, device: bytes) -> bool:
+        return self._running is not None and device in self._running.seen and device not in self._running.gone
+
     def activity(self, now: float) -> Activity:
         return self._doing(now).because(self._stall(now))
 

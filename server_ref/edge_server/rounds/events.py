@@ -38,6 +38,13 @@ class HungUp:
 
 
 @dataclass(frozen=True, slots=True)
+class Diverted:
+    """A device that may have been waiting here has been sent to another plan."""
+
+    device: bytes
+
+
+@dataclass(frozen=True, slots=True)
 class Revoked:
     """What the device has already uploaded stays in the sum."""
 
@@ -65,7 +72,7 @@ class Stored:
     result: Result
 
 
-Event = Requested | Transferred | HungUp | Revoked | Orders | Stored
+Event = Requested | Transferred | HungUp | Diverted | Revoked | Orders | Stored
 
 
 @dataclass(frozen=True, slots=True)

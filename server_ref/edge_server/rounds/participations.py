@@ -16,8 +16,12 @@ class Participations:
         self._selected: dict[bytes, int] = {}
         self._revoked: set[bytes] = set()
         self.most = max(stored.values(), default=0)
-        self.exhausted = sum(not mechanism.allows(count) for count in stored.values())
+        self._exhausted = {device for device, count in stored.items() if not mechanism.allows(count)}
+
+    @property
+    def exhausted(self) -> int:
         """How many devices that are still enrolled have no budget left."""
+        return len(self._exhausted)
 
     def __deepcopy__(self, memo: object) -> "Participations":
         """Keys and counts never change, and a fleet has many."""
@@ -32,8 +36,13 @@ class Participations:
             self._counts[device] = known = count
             self._unstored.add(device)
             self.most = max(self.most, count)
-            self.exhausted += not self._mechanism.allows(count) and device not in self._revoked
+            if not self._mechanism.allows(count):
+                self.exhaust(device)
         return self._mechanism.allows(known)
+
+    def exhaust(self, device: bytes) -> None:
+        if self._mechanism.noised and device not in self._revoked:
+            self._exhausted.add(device)
 
     def select(self, device: bytes) -> None:
         """A device that restarts after its upload reports that upload itself, and it must not count twice."""
@@ -48,5 +57,5 @@ class Participations:
         return risen
 
     def revoke(self, device: bytes) -> None:
-        self.exhausted -= device not in self._revoked and not self._mechanism.allows(self._counts.get(device, 0))
+        self._exhausted.discard(device)
         self._revoked.add(device)

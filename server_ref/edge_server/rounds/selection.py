@@ -13,7 +13,7 @@ from edge_server.rounds.places import Claim
 MEETING_PERIOD = 60.0
 MAX_RETRY = 86_400.0
 _PATIENCE = 30.0
-_RETURNS_A_SECOND = 500  # The most that return times add up to, however large the fleet.
+RETURNS_A_SECOND = 500  # The most that return times add up to, however large the fleet.
 _MOST_IN_RESERVE = 2500  # Beyond one selection. Each waiting device holds a connection that the round may need.
 _SPARE = 2  # Devices are invited back at this multiple of the rate that rounds need.
 _REMEMBERED_ROUNDS = 20
@@ -127,7 +127,7 @@ class Lobby:
 
     def next_meeting(self, now: float, devices: int) -> float:
         """A small fleet is sent to one moment, so that it meets. A large one is spread over the time after it."""
-        spread = self._rng.uniform(0, min(devices / _RETURNS_A_SECOND, MAX_RETRY / 2))
+        spread = self._rng.uniform(0, min(devices / RETURNS_A_SECOND, MAX_RETRY / 2))
         return MEETING_PERIOD - now % MEETING_PERIOD + spread
 
     def comeback(self, now: float) -> float:
@@ -136,7 +136,7 @@ class Lobby:
 
     def _next_slot(self, now: float) -> float:
         """Return times are handed out one after another, at the rate that rounds use devices up."""
-        spacing = max(self.turns.round_seconds / (_SPARE * self._rounds.selected), 1 / _RETURNS_A_SECOND)
+        spacing = max(self.turns.round_seconds / (_SPARE * self._rounds.selected), 1 / RETURNS_A_SECOND)
         slot = max(self.turns.last_slot, now + self.turns.round_seconds / 2) + spacing
         if slot - now > MAX_RETRY:
             return self._rng.uniform(MAX_RETRY / 2, MAX_RETRY)

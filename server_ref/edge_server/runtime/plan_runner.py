@@ -32,6 +32,7 @@ _TICK_SECONDS = 0.05
 _ACTIVITY_SECONDS = 1.0
 _STALL_SECONDS = 3.0
 _MAX_STORE_BACKOFF = 10.0
+_PATIENCE, _LONGEST_YIELD = 10.0, 300.0
 
 _EPOCH = time.time() - time.monotonic()
 
@@ -83,6 +84,7 @@ class PlanRunner:
         self.problem: str | None = None
         """Why the round that has ended cannot be stored yet."""
         self.uploads = PartialUploads()
+        self._has_spares = False
         self._tickets = itertools.count()
         self._answers: dict[int, asyncio.Future[m.Reply]] = {}
         self._closes: asyncio.Queue[Close] = asyncio.Queue()
@@ -104,6 +106,8 @@ class PlanRunner:
                 self._answer(effect.ticket, effect.reply)
 
     def _answer(self, ticket: int, reply: m.Reply) -> None:
+        if isinstance(reply, m.Dismissed) and reply.reason == "not_needed" and reply.retry_after:
+            self._has_spares = True
         if (answer := self._answers.pop(ticket, None)) and not answer.done():
             answer.set_result(reply)
 
@@ -133,9 +137,8 @@ class PlanRunner:
     async def serve(self) -> None:
         """Until the coordinator has drained, or another replica has taken over, which raises `Fenced`."""
         try:
-            await first_of(
-                self._keep_time(), self._keep_status(), self._log_stalls(), self._sweep_uploads(), self._close_rounds()
-            )
+            chores = self._keep_status(), self._log_stalls(), self._share_devices(), self._sweep_uploads()
+            await first_of(self._keep_time(), self._close_rounds(), *chores)
         finally:
             self.uploads.clear()
             for ticket in list(self._answers):
@@ -174,6 +177,21 @@ class PlanRunner:
                     text = f"{self._lease.plan}: {in_folder(stall, self._folder)}"
                     event("stalled", text, logging.WARNING, plan=self._lease.plan)
             earlier = stall
+
+    async def _share_devices(self) -> None:
+        """End this plan's turn when it has devices to spare, and for longer each time that it holds them in vain."""
+        stalled = rest = 0.0
+        while True:
+            await asyncio.sleep(_ACTIVITY_SECONDS)
+            waiting = self.activity.doing is Doing.WAITING
+            stalled = stalled + _ACTIVITY_SECONDS if waiting and self.coordinator.waiting else 0.0
+            rest = rest if waiting else 0.0
+            if has_stalled := stalled > min(self._rounds.selection_window, _LONGEST_YIELD) + _PATIENCE:
+                stalled, rest = 0.0, min(2 * max(rest, _PATIENCE), _LONGEST_YIELD)
+            if has_stalled or self._has_spares:
+                self._has_spares = False
+                with suppress(StorageError):
+                    await asyncio.to_thread(self._plans.pass_turn, self._lease, rest)
 
     async def _sweep_uploads(self) -> None:
         """A silent device's place goes to another, so its bytes must go too. A member keeps both."""

@@ -21,7 +21,9 @@ from edge_server.logs import event, log
 from edge_server.rounds.activity import Activity, Doing
 from edge_server.rounds.events import Orders, Revoked
 from edge_server.runtime.plan_runner import PlanRunner, first_of
+from edge_server.runtime.presence import Presence
 from edge_server.storage import Store
+from edge_server.storage.fleet import REVOCATIONS, Device
 from edge_server.storage.plans import Head, Lease
 
 _POLL_SECONDS = 0.25
@@ -35,28 +37,32 @@ class PlanFacts:
     """What changes only with a plan's revision."""
 
     manifest: Manifest
-    revoked: frozenset[bytes]
     members: dict[bytes, str]
     release: SignedRelease | None
+    release_line: tuple[str, ...]
+    """The names of the plan that it is of, and of that one's predecessors."""
     release_order: Order
     parts: frozenset[bytes]
     """The hashes that the plan's devices may download, apart from a round's model."""
 
     @classmethod
-    def read(cls, store: Store, name: str) -> "PlanFacts":
-        manifest, release = store.plans.manifest(name), store.releases.newest(name)
-        parts, order = manifest.parts, Order()
+    def read(cls, store: Store, head: Head) -> "PlanFacts":
+        manifest, release = store.plans.manifest(head.name), store.releases.newest(head.name)
+        parts, order, line = manifest.parts, Order(), manifest.line
         if release:
             description = describe(release, store.keys.publisher.public)
             parts, order = parts + description.manifest.parts, Order.of(release, description)
-        members = store.fleet.members(name) if manifest.settings.rounds.members else {}
-        hashes = frozenset(part.sha256 for part in parts)
-        return cls(manifest, store.fleet.revoked(name), members, release, order, hashes)
+            line = description.manifest.line
+        named = {name.strip().casefold(): name for name in manifest.settings.rounds.members}
+        enrolled = store.fleet.members(head.family) if named else {}
+        members = {key: named[folded] for key, name in enrolled.items() if (folded := name.strip().casefold()) in named}
+        return cls(manifest, members, release, line, order, frozenset(part.sha256 for part in parts))
 
 
 class ServedPlan:
     def __init__(self, head: Head, facts: PlanFacts) -> None:
         self.head, self.facts = head, facts
+        self.revoked: frozenset[bytes] = frozenset()
         self.problem: str | None = None
         """Why the plan cannot be run here."""
         self.owned_until = 0.0
@@ -77,18 +83,31 @@ class ServedPlan:
     def round(self) -> int:
         return self._run.coordinator.checkpoint.round if self._run else self.head.round
 
-    def follow(self, head: Head, facts: PlanFacts) -> None:
+    @property
+    def finished(self) -> bool:
+        if self.head.successor:
+            return True
+        if run := self.run:
+            return bool(run.coordinator.finished) and not run.coordinator.orders.draining
+        return self.head.doing == Doing.FINISHED
+
+    def admits(self, device: Device) -> bool:
+        members = {name.strip().casefold() for name in self.facts.manifest.settings.rounds.members}
+        is_member = (device.member or "").strip().casefold() in members
+        return device.family in (None, self.head.family) and (is_member or not members)
+
+    def follow(self, head: Head, facts: PlanFacts, revoked: frozenset[bytes]) -> None:
         if (head.fence, head.owner) != (self.head.fence, self.head.owner):
             self.handover.set_result(None)
             self.handover = asyncio.get_running_loop().create_future()
-        revoked = facts.revoked - self.facts.revoked if facts is not self.facts else frozenset()
-        self.head, self.facts = head, facts
-        self._steer(revoked)
+        newly_revoked = revoked - self.revoked if revoked is not self.revoked else frozenset()
+        self.head, self.facts, self.revoked = head, facts, revoked
+        self._steer(newly_revoked)
 
     async def serve(self, run: PlanRunner) -> None:
         self._run, self.problem = run, None
         try:
-            self._steer(self.facts.revoked)
+            self._steer(self.revoked)
             await run.serve()
         finally:
             self._run = None
@@ -96,6 +115,7 @@ class ServedPlan:
     def _steer(self, revoked: frozenset[bytes]) -> None:
         if self._run:
             head, draining = self.head, self._run.coordinator.manifest.sha256 != self.facts.manifest.sha256
+            draining = draining or head.successor is not None
             paused, stopped = head.state == "paused", head.state == "finished"
             self._run.tell(Orders(head.devices, self.facts.members, paused, stopped, draining), *map(Revoked, revoked))
 
@@ -106,6 +126,13 @@ class Supervisor:
     def __init__(self, store: Store, address: str, lease_seconds: float) -> None:
         self.store, self.address, self._lease_seconds = store, address, lease_seconds
         self.plans: dict[str, ServedPlan] = {}
+        self.revoked: frozenset[bytes] = frozenset()
+        """A new set whenever a device is revoked or takes other terms."""
+        self.has_read = False
+        self.changed_at = time.time()
+        """When a device last enrolled here, or a plan last came, ran a round or was changed."""
+        self.presence = Presence(store.fleet)
+        self._revocations: str | None = ""
         self._shared = store.database.shared
         self._read_at = time.monotonic()
         self._wanted = asyncio.Event()
@@ -123,11 +150,10 @@ class Supervisor:
     @property
     def finished(self) -> bool:
         def finished(hosted: ServedPlan) -> bool:
-            if run := hosted.run:
-                return bool(run.coordinator.finished) and not run.coordinator.orders.draining
-            return self._shared and hosted.head.owner is not None and hosted.head.doing == Doing.FINISHED
+            is_known = hosted.run or hosted.head.successor or (self._shared and hosted.head.owner)
+            return bool(is_known) and hosted.finished
 
-        return bool(self.plans) and all(map(finished, self.plans.values()))
+        return any(hosted.head.trains for hosted in self.plans.values()) and all(map(finished, self.plans.values()))
 
     async def refresh(self) -> None:
         """Return once all that was committed before this call is known here, or reading it has failed."""
@@ -137,16 +163,20 @@ class Supervisor:
     async def serve(self) -> None:
         failing = False
         async with asyncio.TaskGroup() as owners:
+            owners.create_task(self.presence.keep_storing())
             while True:
                 self._wanted.clear()
                 this_read, self._next_read = self._next_read, asyncio.Event()
                 try:
                     for head, facts in await asyncio.to_thread(self._read):
-                        if head.name not in self.plans:
+                        known = self.plans.get(head.name)
+                        if not known or (known.head.revision, known.head.round) != (head.revision, head.round):
+                            self.changed_at = time.time()
+                        if not known:
                             self.plans[head.name] = ServedPlan(head, facts)
                             owners.create_task(self._contend(self.plans[head.name]))
-                        self.plans[head.name].follow(head, facts)
-                    self._read_at, failing = time.monotonic(), False
+                        self.plans[head.name].follow(head, facts, self.revoked)
+                    self._read_at, self.has_read, failing = time.monotonic(), True, False
                 except StorageError as error:
                     if not failing:
                         event("storage_failed", str(error), logging.ERROR)
@@ -161,16 +191,18 @@ class Supervisor:
         def facts(head: Head) -> PlanFacts:
             known = self.plans.get(head.name)
             if known is None or known.head.revision != head.revision:
-                return PlanFacts.read(self.store, head.name)
+                return PlanFacts.read(self.store, head)
             joined = known.head.devices != head.devices and known.facts.manifest.settings.rounds.members
-            return PlanFacts.read(self.store, head.name) if joined else known.facts
+            return PlanFacts.read(self.store, head) if joined else known.facts
 
+        if (revocations := self.store.setting(REVOCATIONS)) != self._revocations:
+            self.revoked, self._revocations = self.store.fleet.revoked(), revocations
         return [(head, facts(head)) for head in self.store.plans.heads()]
 
     async def _contend(self, hosted: ServedPlan) -> None:
         """Own the plan whenever nobody else does. Whatever goes wrong with it leaves the other plans alone."""
         name = hosted.head.name
-        while True:
+        while not hosted.head.successor:
             if self._shared and hosted.head.owner:
                 if hosted.head.owner != self.address:
                     hosted.problem = None
@@ -187,6 +219,7 @@ class Supervisor:
                 hosted.problem = problem
                 await asyncio.sleep(_RESTART_SECONDS)
             await self.refresh()
+        hosted.problem = None
 
     async def _own(self, hosted: ServedPlan) -> None:
         name, plans, seconds, asked = hosted.head.name, self.store.plans, self._lease_seconds, time.monotonic()

@@ -4,20 +4,23 @@ import hashlib
 import os
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
-from sqlalchemy import Column, Connection, Row, bindparam, func, insert, select, update
+from sqlalchemy import Column, Connection, Row, bindparam, delete, func, insert, select, update
 
+from edge_sdk.device.nickname import nickname
 from edge_sdk.errors import InviteError, StateError
-from edge_sdk.plan import Manifest
 from edge_sdk.privacy.terms import Terms
 from edge_server.storage import terms
 from edge_server.storage.database import Database
-from edge_server.storage.plans import change, lock, revise
-from edge_server.storage.tables import devices, invites, plans
+from edge_server.storage.tables import devices, invites, plans, server
 
+REVOCATIONS = "revocations"
+"""The server's setting that changes whenever a device is revoked."""
 _ID_BYTES = 8
+_ID = re.compile(f"([0-9a-fA-F]{{2}}){{{_ID_BYTES},32}}")
 ARRIVAL_SECONDS = 15.0
 """A device calls straight after enrolling. One that has not by then never got the answer, and its place is free."""
 _RETRIES = 3
@@ -26,8 +29,19 @@ _RETRIES = 3
 
 class Device(NamedTuple):
     identity: bytes
-    plan: str
+    family: str | None
+    """The plan that it is limited to, with that plan's variants and successors."""
+    member: str | None
     arrived: bool
+
+
+class Sighting(NamedTuple):
+    """What a device's latest requests showed. What is None stays as it was."""
+
+    seen: float
+    version: str | None = None
+    name: str | None = None
+    reason: str | None = None
 
 
 def short_id(key: bytes) -> str:
@@ -45,50 +59,55 @@ class Fleet:
         self._by_access = select(*devices.c[Device._fields]).where(devices.c.access_hash == bindparam("hash"))
 
     def new_invites(
-        self, plan: str, seconds: float, *, count: int = 1, uses: int = 1, member: str | None = None
-    ) -> tuple[list[bytes], Terms]:
-        """Their tokens, and the terms that they offer."""
+        self,
+        offered: Terms,
+        seconds: float,
+        *,
+        family: str | None = None,
+        count: int = 1,
+        uses: int = 1,
+        member: str | None = None,
+    ) -> list[bytes]:
+        """Their tokens."""
         tokens, now = [os.urandom(16) for _ in range(count)], time.time()
-        limits = {"expires": now + seconds, "uses": uses, "used": 0, "revoked": False, "member": member}
+        row = {"family": family, "member": member, "created": now, "terms": terms.to_text(offered)}
+        limits = {"expires": now + seconds, "uses": uses, "used": 0, "revoked": False}
         hashes = [{"token_hash": hashlib.sha256(token).digest()} for token in tokens]
-        with self._database.write() as connection:
-            offered = Terms.of(Manifest.from_bytes(lock(connection, plan).manifest).settings)
-            row = {"plan": plan, "created": now, "terms": terms.to_text(offered)}
+        with self._writing() as connection:
             connection.execute(insert(invites).values(**row, **limits), hashes)
-        return tokens, offered
+        return tokens
 
-    def enrol(self, token: bytes, identity: bytes, access_hash: bytes) -> tuple[str, bool]:
-        """The plan that the invite is for, and whether the device is new. A repeat uses nothing up."""
+    def enrol(self, token: bytes, identity: bytes, access_hash: bytes) -> Device:
+        """A repeat uses nothing up. A known device that shows another invite has taken that one's terms."""
         token_hash = hashlib.sha256(token).digest()
-        this_invite = invites.c.token_hash == token_hash
-        with self._database.read() as connection:
-            plan = connection.scalar(select(invites.c.plan).where(this_invite))
-        if plan is None:
+        this_invite = select(invites).where(invites.c.token_hash == token_hash)
+        if not self._database.rows(this_invite):
             raise InviteError("this invite was not made by this server")
-        with self._database.write() as connection:
-            lock(connection, plan)
+        with self._writing() as connection:
             same = (devices.c.identity == identity) | (devices.c.access_hash == access_hash)
             if known := connection.execute(select(devices).where(same)).first():
-                if (known.identity, known.access_hash, known.plan) != (identity, access_hash, plan):
+                if (known.identity, known.access_hash) != (identity, access_hash):
                     raise InviteError("this key is already enrolled in another way")
                 if known.revoked:
                     raise InviteError("this device has been revoked")
-                if not known.arrived:  # Its time to call counts from the answer that it gets.
-                    connection.execute(update(devices).where(same).values(enrolled=time.time()))
-                return plan, False
-            invite = connection.execute(select(invites).where(this_invite)).one()
+                if known.invite == token_hash:
+                    if not known.arrived:  # Its time to call counts from the answer that it gets.
+                        connection.execute(update(devices).where(same).values(enrolled=time.time()))
+                    return Device(identity, known.family, known.member, known.arrived)
+            invite = connection.execute(this_invite).one()
             if (invite.used >= invite.uses or invite.member) and _take_back_a_lost_use(connection, invite):
-                invite = connection.execute(select(invites).where(this_invite)).one()
-            if (state := _state(invite)) != "open":
-                raise InviteError(f"this invite is {state}: ask the server's operator for a new one for this device")
-            if invite.member and invite.member in _members(connection, plan).values():
-                raise InviteError(f"{invite.member} has enrolled already: the operator must revoke that device first")
-            row = {"identity": identity, "access_hash": access_hash, "invite": token_hash, "member": invite.member}
-            start = {"enrolled": time.time(), "participations": 0, "revoked": False, "arrived": False}
-            connection.execute(insert(devices).values(plan=plan, **row, **start))
-            connection.execute(update(invites).where(this_invite).values(used=invite.used + 1))
-            change(connection, plan, devices=plans.c.devices + 1)
-        return plan, True
+                invite = connection.execute(this_invite).one()
+            _use(connection, invite, identity)
+            row = {"invite": token_hash, "family": invite.family, "member": invite.member}
+            if known:
+                _count(connection, known.family, -1)
+                connection.execute(update(devices).where(same).values(**row))
+                _announce_revocations(connection)  # So that servers forget what they knew of it.
+            else:
+                start = {"enrolled": time.time(), "revoked": False, "arrived": False, "name": invite.member}
+                connection.execute(insert(devices).values(identity=identity, access_hash=access_hash, **row, **start))
+            _count(connection, invite.family, 1)
+        return Device(identity, invite.family, invite.member, arrived=bool(known))
 
     def device(self, access_hash: bytes) -> Device | None:
         """Who calls with this secret, revoked or not."""
@@ -97,62 +116,99 @@ class Fleet:
 
     def arrive(self, device: Device) -> None:
         """Make an enrolment final. One whose place has been given away is revoked, and is told that."""
-        with self._database.write() as connection:
-            lock(connection, device.plan)
+        with self._writing() as connection:
             still_wanted = (devices.c.identity == device.identity) & ~devices.c.revoked
             if not connection.execute(update(devices).where(still_wanted).values(arrived=True)).rowcount:
                 raise InviteError("this device has been revoked")
 
-    def revoked(self, plan: str) -> frozenset[bytes]:
-        theirs = (devices.c.plan == plan) & devices.c.revoked.is_(True)
-        return frozenset(self._database.column(select(devices.c.identity).where(theirs)))
+    def note(self, sightings: Mapping[bytes, Sighting]) -> None:
+        news: dict[str, Any] = {
+            name: func.coalesce(bindparam(f"new_{name}"), devices.c[name]) for name in Sighting._fields
+        }
+        rows = [
+            {"device": identity} | {f"new_{name}": value for name, value in sighting._asdict().items()}
+            for identity, sighting in sightings.items()
+        ]
+        with self._writing() as connection:
+            connection.execute(update(devices).where(devices.c.identity == bindparam("device")).values(news), rows)
 
-    def members(self, plan: str) -> dict[bytes, str]:
+    def size(self) -> int:
+        return int(self._database.column(select(func.count()).where(~devices.c.revoked))[0])
+
+    def revoked(self) -> frozenset[bytes]:
+        return frozenset(self._database.column(select(devices.c.identity).where(devices.c.revoked.is_(True))))
+
+    def members(self, family: str) -> dict[bytes, str]:
         with self._database.read() as connection:
-            return _members(connection, plan)
+            return _members(connection, family)
+
+    def find(self, device: str) -> bytes:
+        """The identity of the device with this id or name."""
+        with self._database.read() as connection:
+            return _find_device(connection, device)
 
     def revoke_device(self, device: str) -> None:
-        with self._database.write() as connection:
-            row = _find(connection, devices.c.identity, "device", device)
-            _revoke(connection, row.plan, devices.c.identity == row.identity)
-        self._note_progress(row.plan)
+        with self._writing() as connection:
+            _revoke(connection, devices.c.identity == _find_device(connection, device))
+        self._note_progress_of_all()
 
     def revoke_invite(self, invite: str, *, with_devices: bool) -> int:
         """Returns how many devices were revoked with it."""
-        with self._database.write() as connection:
-            row = _find(connection, invites.c.token_hash, "invite", invite)
-            lock(connection, row.plan)
-            connection.execute(update(invites).where(invites.c.token_hash == row.token_hash).values(revoked=True))
-            revise(connection, row.plan)
-            count = _revoke(connection, row.plan, devices.c.invite == row.token_hash) if with_devices else 0
-        self._note_progress(row.plan)
+        with self._writing() as connection:
+            token_hash = _find(connection, invites.c.token_hash, "invite", invite)
+            _close(connection, invites.c.token_hash == token_hash)
+            count = _revoke(connection, devices.c.invite == token_hash) if with_devices else 0
+        self._note_progress_of_all()
         return count
 
-    def revoke_open_invites(self, plan: str) -> int:
-        with self._database.write() as connection:
-            revise(connection, plan)
-            count = connection.execute(update(invites).where(terms.is_open(plan)).values(revoked=True)).rowcount
-        self._note_progress(plan)
+    def revoke_open_invites(self, family: str | None) -> int:
+        with self._writing() as connection:
+            count = _close(connection, terms.is_open(family))
+        self._note_progress_of_all()
         return count
 
-    def invites(self, plan: str) -> list[dict[str, Any]]:
-        rows = self._database.rows(select(invites).where(invites.c.plan == plan).order_by(invites.c.created))
+    def invites(self, family: str | None) -> list[dict[str, Any]]:
+        rows = self._database.rows(select(invites).where(terms.reaches(invites, family)).order_by(invites.c.created))
         shown = ("used", "uses", "expires", "member")
         return [
-            {"id": short_id(row.token_hash), "state": _state(row)} | {name: getattr(row, name) for name in shown}
+            {"id": short_id(row.token_hash), "state": _state(row), "plan": row.family}
+            | {name: getattr(row, name) for name in shown}
             for row in rows
         ]
 
-    def devices(self, plan: str, after: str | None, limit: int) -> list[dict[str, Any]]:
+    def devices(self, family: str | None, after: str | None, limit: int) -> list[Row[Any]]:
         """One page, in the order of their ids."""
         following = devices.c.identity > (b"" if after is None else _id_range("device", after)[1])
-        page = select(devices).where(devices.c.plan == plan, following).order_by(devices.c.identity).limit(limit)
-        shown = ("enrolled", "participations", "revoked", "member")
-        return [
-            {"id": short_id(row.identity), "invite": short_id(row.invite)}
-            | {name: getattr(row, name) for name in shown}
-            for row in self._database.rows(page)
-        ]
+        page = select(devices).where(terms.reaches(devices, family), following)
+        return list(self._database.rows(page.order_by(devices.c.identity).limit(limit)))
+
+    def _writing(self) -> AbstractContextManager[Connection]:
+        """Changes to the fleet, and new plans, happen one after another."""
+        return self._database.write(alone=True)
+
+    def _note_progress_of_all(self) -> None:
+        for plan in self._database.column(select(plans.c.name)):
+            self._note_progress(plan)
+
+
+def name_of(device: Any) -> str:
+    return str(device.name or nickname(device.identity))
+
+
+def _use(connection: Connection, invite: Row[Any], identity: bytes) -> None:
+    if (state := _state(invite)) != "open":
+        raise InviteError(f"this invite is {state}: ask the server's operator for a new one for this device")
+    if invite.member:
+        others = {name.casefold() for key, name in _members(connection, invite.family).items() if key != identity}
+        if invite.member.casefold() in others:
+            raise InviteError(f"{invite.member} has enrolled already: the operator must revoke that device first")
+    connection.execute(update(invites).where(invites.c.token_hash == invite.token_hash).values(used=invite.used + 1))
+
+
+def _count(connection: Connection, family: str | None, change: int) -> None:
+    """Each plan keeps the number of devices that may work for it."""
+    counting = update(plans) if family is None else update(plans).where(plans.c.family == family)
+    connection.execute(counting.values(devices=plans.c.devices + change))
 
 
 def _state(invite: Row[Any]) -> str:
@@ -171,31 +227,61 @@ def _take_back_a_lost_use(connection: Connection, invite: Row[Any]) -> bool:
     lost = connection.scalar(select(devices.c.identity).where(overdue).limit(1))
     if lost is None or taken_back >= _RETRIES * invite.uses:
         return False
-    _revoke(connection, invite.plan, devices.c.identity == lost)
+    _revoke(connection, devices.c.identity == lost)
     connection.execute(update(invites).where(invites.c.token_hash == invite.token_hash).values(used=invite.used - 1))
     return True
 
 
-def _members(connection: Connection, plan: str) -> dict[bytes, str]:
-    active = (devices.c.plan == plan) & ~devices.c.revoked & devices.c.member.is_not(None)
+def _members(connection: Connection, family: str | None) -> dict[bytes, str]:
+    active = terms.reaches(devices, family) & ~devices.c.revoked & devices.c.member.is_not(None)
     return {row.identity: row.member for row in connection.execute(select(devices).where(active))}
 
 
 def _id_range(kind: str, text: str) -> tuple[bytes, bytes]:
-    if not re.fullmatch(f"([0-9a-fA-F]{{2}}){{{_ID_BYTES},32}}", text.strip()):
+    if not _ID.fullmatch(text.strip()):
         raise StateError(f"{text!r:.80} is not an id: `edgefed {kind}s` lists them")
     return (prefix := bytes.fromhex(text)), prefix + b"\xff" * 32
 
 
-def _find(connection: Connection, key: Column[bytes], kind: str, text: str) -> Row[Any]:
-    rows = connection.execute(select(key.table).where(key.between(*_id_range(kind, text))).limit(2)).all()
-    if len(rows) != 1:
-        raise StateError(f"{'several' if rows else 'no'} {kind}s have the id {text}: `edgefed {kind}s` lists them")
-    return rows[0]
+def _find(connection: Connection, key: Column[bytes], kind: str, text: str) -> bytes:
+    found = connection.scalars(select(key).where(key.between(*_id_range(kind, text))).limit(2)).all()
+    if len(found) != 1:
+        raise StateError(f"{'several' if found else 'no'} {kind}s have the id {text}: `edgefed {kind}s` lists them")
+    return found[0]
 
 
-def _revoke(connection: Connection, plan: str, which: Any) -> int:
-    lock(connection, plan)
-    count = connection.execute(update(devices).where(which, ~devices.c.revoked).values(revoked=True)).rowcount
-    revise(connection, plan, devices=plans.c.devices - count)
-    return count
+def _find_device(connection: Connection, text: str) -> bytes:
+    if _ID.fullmatch(text.strip()):
+        return _find(connection, devices.c.identity, "device", text)
+    rows = connection.execute(select(devices.c.identity, devices.c.name, devices.c.revoked))
+    named = [row for row in rows if name_of(row).casefold() == text.strip().casefold()]
+    found = [row for row in named if not row.revoked] or named
+    if len(found) > 1:
+        raise StateError(f"several devices are named {text!r:.80}: give the id that `edgefed devices` lists")
+    if not found:
+        raise StateError(f"{text!r:.80} is not an id or a device's name: `edgefed devices` lists them")
+    return bytes(found[0].identity)
+
+
+def _close(connection: Connection, which: Any) -> int:
+    _revise_all(connection)
+    return connection.execute(update(invites).where(which).values(revoked=True)).rowcount
+
+
+def _revoke(connection: Connection, which: Any) -> int:
+    families = select(devices.c.family, func.count()).where(which, ~devices.c.revoked).group_by(devices.c.family)
+    for family, count in connection.execute(families).all():
+        _count(connection, family, -count)
+    _announce_revocations(connection)
+    return connection.execute(update(devices).where(which, ~devices.c.revoked).values(revoked=True)).rowcount
+
+
+def _announce_revocations(connection: Connection) -> None:
+    connection.execute(delete(server).where(server.c.key == REVOCATIONS))
+    connection.execute(insert(server).values(key=REVOCATIONS, value=os.urandom(8).hex()))
+    _revise_all(connection)
+
+
+def _revise_all(connection: Connection) -> None:
+    """So that a database from before this change is known to be outdated."""
+    connection.execute(update(plans).values(revision=plans.c.revision + 1))

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from sqlalchemy import Connection, bindparam, delete, func, insert, select, update
+from sqlalchemy import Connection, delete, func, insert, select, update
 
 from edge_sdk.errors import StateError
 from edge_sdk.files import PARTIAL_SUFFIX
@@ -19,7 +19,7 @@ from edge_server.storage.checkpoint_format import plan_key, shelf
 from edge_server.storage.database import Database
 from edge_server.storage.plans import Lease, change, lock, lock_owned
 from edge_server.storage.progress import DISCARDED, Progress
-from edge_server.storage.tables import attempts, checkpoints, devices
+from edge_server.storage.tables import attempts, checkpoints, participations
 
 LAST_KEPT = 5
 MILESTONES = 10
@@ -37,22 +37,23 @@ class History:
         self._uncommitted: dict[str, list[bytes]] = {}
         """By plan, what earlier owners wrote for the round that is to be committed next."""
 
-    def spend(self, plan: str, participations: Mapping[bytes, int]) -> None:
+    def spend(self, plan: str, uploads: Mapping[bytes, int]) -> None:
         """Counts only rise, and need no lease: privacy is spent whoever owns the plan and whatever is committed."""
-        lower = (devices.c.identity == bindparam("device")) & (devices.c.participations < bindparam("count"))
         with self._database.write() as connection:
-            most = max(lock(connection, plan).most_participations, *participations.values())
+            most = max(lock(connection, plan).most_participations, *uploads.values())
             change(connection, plan, most_participations=most, begun=True)
-            connection.execute(
-                update(devices).where(lower).values(participations=bindparam("count")),
-                [{"device": device, "count": count} for device, count in participations.items()],
+            upsert = self._database.insert(participations).values(plan=plan)
+            rising = upsert.on_conflict_do_update(
+                index_elements=participations.primary_key,
+                set_={"uploads": upsert.excluded.uploads},
+                where=participations.c.uploads < upsert.excluded.uploads,
             )
+            connection.execute(rising, [{"device": device, "uploads": count} for device, count in uploads.items()])
         self._progress.write_note(plan)
 
     def participations(self, plan: str) -> dict[bytes, int]:
-        counted = (devices.c.plan == plan) & (devices.c.participations > 0)
-        rows = self._database.rows(select(devices.c.identity, devices.c.participations).where(counted))
-        return {row.identity: row.participations for row in rows}
+        rows = self._database.rows(select(participations).where(participations.c.plan == plan))
+        return {row.device: row.uploads for row in rows}
 
     def commit(self, lease: Lease, attempt: bytes, result: Result, planned_rounds: int) -> None:
         """Record an attempt, all or nothing, and prune. After a failure of any kind, call it again.
@@ -84,6 +85,7 @@ class History:
             connection.execute(insert(attempts).values(plan=plan, **record))
             totals = dict(Counter(row.totals) + report.totals())
             change(connection, plan, totals=totals, round=row.round + report.committed, begun=True)
+            change(connection, plan, turn=self._database.now(connection))
             if not (report.abandoned or report.staleness):
                 started_from = of_plan & (checkpoints.c.round == row.round)
                 connection.execute(update(checkpoints).where(started_from).values(evaluation=figures))

@@ -1,24 +1,21 @@
-"""The plans on a server: adding them, their states, and which replica owns each."""
+"""The plans on a server: their states, their turns, and which replica owns each."""
 
-import os
+import time
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, fields
 from typing import Any, Literal
 
-from sqlalchemy import Connection, Row, insert, select, update
+from sqlalchemy import Connection, Row, func, insert, select, update
 
 from edge_sdk.errors import StateError
-from edge_sdk.plan import Manifest, Plan, Settings
-from edge_sdk.wire.lines import ShufflerAddress, from_line
+from edge_sdk.plan import Manifest, Plan
 from edge_server.errors import Fenced
-from edge_server.limits import MAX_PLANS
-from edge_server.rounds import Checkpoint
 from edge_server.rounds.activity import STARTING, Activity
-from edge_server.storage import checkpoint_format, terms
+from edge_server.storage import terms
 from edge_server.storage.blobs import PARTS, Blobs
 from edge_server.storage.database import Database
-from edge_server.storage.settings_change import PlanFiles, Values, check_change, check_model, values
-from edge_server.storage.tables import checkpoints, plans
+from edge_server.storage.settings_change import PlanFiles
+from edge_server.storage.tables import devices, plans
 
 State = Literal["running", "paused", "finished"]
 STARTING_COLUMNS = {"doing": STARTING.doing.value, "activity": STARTING.text}
@@ -47,6 +44,20 @@ class Head:
     """Whether a round has ever been announced, so that devices may have uploaded."""
     unaccounted: bool
     """The plan has noise, but is not known to have had it from the start, so no epsilon can be stated."""
+    family: str
+    """The plan of which it is a variant or successor, or itself. Devices may be limited to one family."""
+    trains: bool
+    """Otherwise it gathers statistics."""
+    successor: str | None
+    added: float
+    """When it came, or the first of those that it replaces."""
+    turn: float
+    """When it last had its turn. Devices work for the plan at which this is earliest."""
+
+    @property
+    def current(self) -> bool:
+        """Whether it is one of the fleet's models."""
+        return self.trains and self.successor is None
 
 
 @dataclass(frozen=True)
@@ -76,17 +87,35 @@ def revise(connection: Connection, plan: str, **values: Any) -> None:
     change(connection, plan, revision=plans.c.revision + 1, **values)
 
 
-def insert_plan(connection: Connection, manifest: Manifest, files: PlanFiles) -> None:
+def insert_plan(connection: Connection, manifest: Manifest, files: PlanFiles, family: str | None = None) -> None:
     zeros = dict.fromkeys(("revision", "round", "devices", "most_participations", "fence", "lease_until"), 0)
     start = {"manifest": manifest.encoded, "state": "running", "totals": {}, **STARTING_COLUMNS}
-    connection.execute(insert(plans).values(name=manifest.name, files=asdict(files), **start, **zeros))
+    place = {"trains": not manifest.is_survey, "added": time.time()}
+    connection.execute(insert(plans).values(name=manifest.name, files=asdict(files), **start, **place, **zeros))
+    set_family(connection, manifest.name, family or manifest.line[0])
+
+
+def set_family(connection: Connection, plan: str, family: str) -> None:
+    enrolled = select(func.count()).where(terms.reaches(devices, family), ~devices.c.revoked)
+    change(connection, plan, family=family, devices=connection.scalar(enrolled))
+
+
+def link_successors(connection: Connection) -> None:
+    """End each plan that another's manifest replaces, and give that one its place in the fleet."""
+    rows = {row.name: row for row in connection.execute(select(plans).order_by(plans.c.name).with_for_update())}
+    for row in rows.values():
+        earlier = [rows[name] for name in Manifest.from_bytes(row.manifest).line[:-1] if name in rows]
+        for old in (old for old in earlier if old.successor is None):
+            revise(connection, old.name, successor=row.name, state="finished")
+            revise(connection, row.name, added=old.added)
+            set_family(connection, row.name, old.family)
 
 
 class Plans:
     def __init__(self, database: Database, blobs: Blobs, note_progress: Callable[[str], None]) -> None:
         self._database, self._blobs, self._note_progress = database, blobs, note_progress
         columns = (plans.c[field.name] for field in fields(Head))
-        self._heads = select(*columns, plans.c.lease_until).order_by(plans.c.name)
+        self._heads = select(*columns, plans.c.lease_until).order_by(plans.c.added, plans.c.name)
 
     def heads(self) -> list[Head]:
         with self._database.read() as connection:
@@ -97,11 +126,11 @@ class Plans:
         return [Head(**row) for row in facts]
 
     def head(self, name: str | None = None) -> Head:
-        """The named plan, or the only one."""
+        """The named plan, or the only one that is current."""
         heads = self.heads()
-        matches = [head for head in heads if name in (None, head.name)]
+        matches = [head for head in heads if head.name == name or (name is None and head.current)]
         if len(matches) != 1:
-            known = ", ".join(repr(head.name) for head in heads) or "it has none yet"
+            known = ", ".join(repr(head.name) for head in heads if head.current) or "it has none yet"
             asked = "name one with --plan" if name is None else f"there is no plan {name!r:.120}"
             raise StateError(f"{asked}; this server's plans: {known}")
         return matches[0]
@@ -114,70 +143,22 @@ class Plans:
         manifest = self.manifest(name)
         return Plan(manifest, {part.name: self._blobs.get(PARTS, part.sha256) for part in manifest.parts})
 
-    def publish(self, plan: Plan, named: Values | None = None, *, serving: bool = False) -> Settings | None:
-        """Add a plan, or amend the one of that name. Returns the settings that it had, if any.
-
-        Earlier settings stay, except for those that are `named` and those that were edited in the plan's file.
-        """
-        while True:  # Blobs are written before the plan is locked, so another command may get in between.
-            with self._database.read() as connection:
-                row = connection.execute(select(plans).where(plans.c.name == plan.name)).first()
-            done = self._amend(row, plan, named or {}, serving) if row else self._add(plan, named or {})
-            if done:
-                self._note_progress(plan.name)
-                return Manifest.from_bytes(row.manifest).settings if row else None
-
-    def _add(self, file: Plan, named: Values) -> bool:
-        plan, in_file = file.with_settings(**named), values(file.settings)
-        _check_shufflers(plan.manifest)
-        for part in plan.manifest.parts:
-            self._blobs.put(PARTS, plan.parts[part.name])
-        first = self._put_first_checkpoint(plan)
-        with self._database.write(alone=True) as connection:
-            names = connection.scalars(select(plans.c.name)).all()
-            if plan.name in names:
-                return False
-            if len(names) >= MAX_PLANS:
-                raise StateError(f"a server holds at most {MAX_PLANS} plans")
-            insert_plan(connection, plan.manifest, PlanFiles(in_file, in_file))
-            connection.execute(insert(checkpoints).values(plan=plan.name, round=0, blob=first, kept=False))
-        return True
-
-    def _amend(self, seen: Row[Any], file: Plan, named: Values, serving: bool) -> bool:
-        old, files, in_file = Manifest.from_bytes(seen.manifest), PlanFiles(**seen.files), values(file.settings)
-        check_model(old, file.manifest)
-        plan = Plan(old, file.parts).with_settings(**files.edits(in_file, serving=serving) | named)
-        new, first = plan.manifest, None
-        _check_shufflers(new)
-        if new != old and not seen.begun:
-            first = self._put_first_checkpoint(plan)  # It holds the first clip norm and weight cap.
-        with self._database.write() as connection:
-            row = lock(connection, plan.name)
-            if (row.manifest, row.files, row.begun) != (seen.manifest, seen.files, seen.begun):
-                return False
-            change(connection, plan.name, files=asdict(files.after(in_file, serving=serving)))
-            if new != old:
-                enrolled = terms.of_enrolled_devices(connection, plan.name)
-                check_change(old, new, enrolled, terms.of_open_invites(connection, plan.name), begun=row.begun)
-                revise(connection, plan.name, manifest=new.encoded)
-            if first:
-                connection.execute(update(checkpoints).where(checkpoints.c.plan == plan.name).values(blob=first))
-                # An owner that is just beginning the first round under the old settings must not commit it.
-                change(connection, plan.name, fence=row.fence + 1, lease_until=0)
-        return True
-
-    def _put_first_checkpoint(self, plan: Plan) -> bytes:
-        stored = checkpoint_format.to_bytes(Checkpoint.first(plan), os.urandom(16))
-        return self._blobs.put(checkpoint_format.shelf(plan.name), stored)
-
     def note_begun(self, lease: Lease) -> None:
         with self._database.write() as connection:
             lock_owned(connection, lease)
             change(connection, lease.plan, begun=True)
         self._note_progress(lease.plan)
 
+    def pass_turn(self, lease: Lease, seconds: float) -> None:
+        """Let the other plans go first, and for `seconds` more."""
+        with self._database.write() as connection:
+            lock_owned(connection, lease)
+            change(connection, lease.plan, turn=self._database.now(connection) + seconds)
+
     def set_state(self, name: str, state: State) -> None:
         with self._database.write() as connection:
+            if successor := lock(connection, name).successor:
+                raise StateError(f"{name!r} has been replaced by {successor!r}")
             revise(connection, name, state=state)
         self._note_progress(name)
 
@@ -200,8 +181,3 @@ class Plans:
         with self._database.write() as connection:
             lock_owned(connection, lease)
             change(connection, lease.plan, doing=activity.doing.value, activity=activity.text)
-
-
-def _check_shufflers(manifest: Manifest) -> None:
-    for line in manifest.settings.aggregation.shufflers:
-        from_line(line, ShufflerAddress)

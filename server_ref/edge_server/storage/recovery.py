@@ -17,11 +17,11 @@ from edge_server.rounds import Checkpoint
 from edge_server.storage import checkpoint_format, contributions, terms
 from edge_server.storage.blobs import PARTS
 from edge_server.storage.checkpoint_format import CHECKPOINTS, plan_key, shelf
-from edge_server.storage.plans import STARTING_COLUMNS, change, insert_plan, lock
+from edge_server.storage.plans import STARTING_COLUMNS, change, insert_plan, link_successors, lock
 from edge_server.storage.progress import DISCARDED, ProgressNote
 from edge_server.storage.settings_change import PlanFiles
 from edge_server.storage.store import Store
-from edge_server.storage.tables import attempts, checkpoints, devices, invites
+from edge_server.storage.tables import attempts, checkpoints, devices, invites, participations
 
 
 @dataclass(frozen=True)
@@ -140,6 +140,7 @@ def _restore(store: Store, manifest: Manifest, remains: Remains) -> None:
             fence=row.fence + 1,
             lease_until=0,
         )
+        link_successors(connection)
         _list_checkpoints(connection, plan, remains.blobs)
         # After a rewind that the database does not know of, any round may have been run anew.
         known = row.round if row.rewinds == remains.most("rewinds") else 0
@@ -148,7 +149,7 @@ def _restore(store: Store, manifest: Manifest, remains: Remains) -> None:
             contributions.undo(connection, plan, known)
             contributions.presume_everyone(connection, plan, known + 1)
         # They may have been used or revoked since.
-        connection.execute(update(invites).where(terms.is_open(plan)).values(revoked=True))
+        connection.execute(update(invites).where(terms.is_open(row.family)).values(revoked=True))
         if spent:
             _keep_spending(connection, plan, spent)
         if note and note.release:
@@ -167,7 +168,8 @@ def _list_checkpoints(connection: Connection, plan: str, blobs: dict[int, bytes]
 
 def _keep_spending(connection: Connection, plan: str, spent: int) -> None:
     """One revoked device stands for whichever had spent the most, since that one may never call again."""
-    key, now, common = os.urandom(32), time.time(), {"plan": plan, "revoked": True}
-    connection.execute(insert(invites).values(token_hash=key, created=now, expires=now, uses=1, used=1, **common))
-    device = {"identity": key, "access_hash": key, "invite": key, "enrolled": now, "arrived": True}
-    connection.execute(insert(devices).values(participations=spent, **device, **common))
+    key, now = os.urandom(32), time.time()
+    connection.execute(insert(invites).values(token_hash=key, created=now, expires=now, uses=1, used=1, revoked=True))
+    device = {"identity": key, "access_hash": key, "invite": key, "enrolled": now, "arrived": True, "revoked": True}
+    connection.execute(insert(devices).values(**device))
+    connection.execute(insert(participations).values(plan=plan, device=key, uploads=spent))

@@ -99,6 +99,13 @@ class Releases:
         return [_listed(row._asdict()) for row in self._database.rows(entries.order_by(releases.c.sequence.desc()))]
 
 
+def hand_over_newest(connection: Connection, old: str, new: str) -> None:
+    """Devices predict with a replaced plan's release until its successor has one, which can be rolled back to it."""
+    if (last := _entry(connection, old)) and not _entry(connection, new):
+        inherited = {"plan": new, "round": 0, "previous": None, "restores": None}
+        connection.execute(insert(releases).values(last._asdict() | inherited))
+
+
 def _listed(facts: dict[str, Any]) -> dict[str, Any]:
     entry = {name: facts[name] for name in _LISTED}
     return entry | {"accuracy": None} if entry["accuracy_interval"] == [0, 1] else entry

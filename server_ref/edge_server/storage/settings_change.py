@@ -1,14 +1,18 @@
 """What it means to give a server a plan that it has already: which settings then hold, and which are refused."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from edge_sdk.errors import StateError
 from edge_sdk.plan import Manifest, Settings
 from edge_sdk.privacy.terms import Terms
 
-ANOTHER_PLAN = "give the plan another name, or use another state folder"
+ANOTHER_PLAN = "give the plan another name, with `edgefed add PLAN --name NAME` or `--replaces NAME`"
+NEW_TERMS = (
+    "their owners must accept new terms first: run `edgefed invite` with the new settings, "
+    "and on each device `edgefed join INVITE --accept-terms`"
+)
 
 Values = dict[str, Any]
 
@@ -47,9 +51,9 @@ class PlanFiles:
         return PlanFiles(file, self.latest)
 
 
-def check_model(old: Manifest, new: Manifest) -> None:
-    if (old.model, old.parts) != (new.model, new.parts):
-        raise StateError(f"this server is training another model under the name {new.name!r}: {ANOTHER_PLAN}")
+def is_same_model(stored: Manifest, file: Manifest) -> bool:
+    exported = stored.lineage.exported if stored.lineage else stored.parts
+    return replace(stored, parts=exported).has_model_of(file)
 
 
 def fixed_changes(old: Manifest, new: Manifest) -> Values:
@@ -76,9 +80,10 @@ def check_change(old: Manifest, new: Manifest, enrolled: list[Terms], invited: l
     """`enrolled` and `invited` are the terms that devices and open invites hold."""
     if begun:
         _check_mid_run(old, new)
+    enrolled, invited = ([terms for terms in held if not terms.objection(old)] for held in (enrolled, invited))
     for terms in enrolled:
         if objection := terms.objection(new):
-            raise StateError(f"enrolled devices would refuse these settings, because {objection}: {ANOTHER_PLAN}")
+            raise StateError(f"enrolled devices would refuse these settings, because {objection}: {NEW_TERMS}")
     for terms in invited:
         if objection := terms.objection(new):
             advice = "first close them, with `edgefed revoke --open-invites`"

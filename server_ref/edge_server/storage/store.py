@@ -22,6 +22,7 @@ from edge_server.storage.fleet import Fleet
 from edge_server.storage.history import History
 from edge_server.storage.plans import Head, Plans
 from edge_server.storage.progress import Progress, outdated
+from edge_server.storage.publishing import Publishing
 from edge_server.storage.releases import Releases
 from edge_server.storage.tables import server
 
@@ -82,6 +83,7 @@ class Store:
             write_record(folder / _SERVICES, services)
         self.plans = Plans(self.database, self.blobs, self.progress.write_note)
         self.history = History(self.database, self.blobs, self.progress)
+        self.publish = Publishing(self.database, self.blobs, self.plans, self.history, self.progress.write_note).publish
         self.fleet = Fleet(self.database, self.progress.write_note)
         self.releases = Releases(self.database, self.blobs, self.keys.publisher, self.progress.write_note)
 

@@ -13,6 +13,7 @@ from sqlalchemy import (
     String,
     Table,
     false,
+    true,
 )
 
 REVISION = "3"
@@ -46,6 +47,11 @@ plans = Table(
     Column("unaccounted", Boolean, nullable=False, server_default=false()),
     Column("files", JSON, nullable=False, server_default="{}"),
     Column("rewinds", Integer, nullable=False, server_default="0"),
+    Column("family", String, nullable=False, server_default=""),
+    Column("trains", Boolean, nullable=False, server_default=true()),
+    Column("successor", String),
+    Column("added", Double, nullable=False, server_default="0"),
+    Column("turn", Double, nullable=False, server_default="0"),
 )
 
 attempts = Table(
@@ -101,7 +107,7 @@ invites = Table(
     "invites",
     metadata,
     Column("token_hash", LargeBinary, primary_key=True),
-    Column("plan", String, ForeignKey("plans.name"), nullable=False),
+    Column("family", String),
     Column("created", Double, nullable=False),
     Column("expires", Double, nullable=False),
     Column("uses", Integer, nullable=False),
@@ -116,14 +122,24 @@ devices = Table(
     metadata,
     Column("identity", LargeBinary, primary_key=True),
     Column("access_hash", LargeBinary, nullable=False, unique=True),
-    Column("plan", String, ForeignKey("plans.name"), nullable=False),
+    Column("family", String),
     Column("invite", LargeBinary, ForeignKey("invites.token_hash"), nullable=False),
     Column("enrolled", Double, nullable=False),
-    Column("participations", Integer, nullable=False),
     Column("revoked", Boolean, nullable=False),
     Column("member", String),
     Column("arrived", Boolean, nullable=False),
-    Index("devices_by_plan", "plan", "revoked"),
-    Index("devices_in_order", "plan", "identity"),
+    Column("name", String),
+    Column("version", String),
+    Column("seen", Double),
+    Column("reason", String),
+    Index("devices_by_family", "revoked", "family"),
     Index("devices_by_invite", "invite", "arrived"),
+)
+
+participations = Table(
+    "participations",
+    metadata,
+    Column("plan", String, ForeignKey("plans.name"), primary_key=True),
+    Column("device", LargeBinary, primary_key=True),
+    Column("uploads", Integer, nullable=False),
 )

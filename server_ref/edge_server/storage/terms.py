@@ -1,10 +1,10 @@
-"""The terms that each invite offered. Its devices hold them for good."""
+"""The terms that each invite offered. Its devices hold them until their owners accept another's."""
 
 import dataclasses
 import json
 import time
 
-from sqlalchemy import ColumnElement, Connection, select
+from sqlalchemy import ColumnElement, Connection, Table, select, true
 
 from edge_sdk.privacy.terms import Terms
 from edge_server.storage.tables import devices, invites
@@ -14,21 +14,30 @@ def to_text(terms: Terms) -> str:
     return json.dumps(dataclasses.asdict(terms))
 
 
-def is_open(plan: str) -> ColumnElement[bool]:
-    """Picks the plan's invites that can still enrol a device."""
+def from_text(text: str) -> Terms:
+    fields = json.loads(text)
+    return Terms(**fields | {name: tuple(value) for name, value in fields.items() if isinstance(value, list)})
+
+
+def reaches(table: Table, family: str | None) -> ColumnElement[bool]:
+    """Picks the invites or devices that may work for the plans of this family; without one, all."""
+    return true() if family is None else table.c.family.is_(None) | (table.c.family == family)
+
+
+def is_open(family: str | None) -> ColumnElement[bool]:
+    """Picks the invites that can still enrol a device for the plans of this family."""
     usable = ~invites.c.revoked & (invites.c.used < invites.c.uses) & (invites.c.expires > time.time())
-    return (invites.c.plan == plan) & usable
+    return reaches(invites, family) & usable
 
 
-def of_open_invites(connection: Connection, plan: str) -> list[Terms]:
-    return _distinct(connection, is_open(plan))
+def of_open_invites(connection: Connection, family: str) -> list[Terms]:
+    return _distinct(connection, is_open(family))
 
 
-def of_enrolled_devices(connection: Connection, plan: str) -> list[Terms]:
-    used = select(devices.c.invite).where(devices.c.plan == plan, ~devices.c.revoked)
+def of_enrolled_devices(connection: Connection, family: str) -> list[Terms]:
+    used = select(devices.c.invite).where(reaches(devices, family), ~devices.c.revoked)
     return _distinct(connection, invites.c.token_hash.in_(used))
 
 
 def _distinct(connection: Connection, which: ColumnElement[bool]) -> list[Terms]:
-    stored = map(json.loads, connection.scalars(select(invites.c.terms).where(which).distinct()))
-    return [Terms(**fields | {"shufflers": tuple(fields["shufflers"])}) for fields in stored]
+    return list(map(from_text, connection.scalars(select(invites.c.terms).where(which).distinct())))

@@ -42,8 +42,9 @@ def add_plan(parser: argparse.ArgumentParser) -> None:
     add_settings(parser)
 
 
-def add_settings(parser: argparse.ArgumentParser) -> None:
-    for name, (kind, metavar, text) in _SHORTCUTS.items():
+def add_settings(parser: "argparse._ActionsContainer", *shortcuts: str) -> None:
+    for name in shortcuts or _SHORTCUTS:
+        kind, metavar, text = _SHORTCUTS[name]
         parser.add_argument(f"--{name.replace('_', '-')}", type=kind, metavar=metavar, help=text)
     parser.add_argument(
         "--set", type=_setting, action="append", default=[], metavar="NAME=VALUE", help="change any setting of the plan"
@@ -67,7 +68,7 @@ def load_plan(options: Options) -> "Plan":
 
 
 def changed_settings(options: Options) -> dict[str, Any]:
-    shortcuts = {name: getattr(options, name) for name in _SHORTCUTS if getattr(options, name) is not None}
+    shortcuts = {name: getattr(options, name) for name in _SHORTCUTS if getattr(options, name, None) is not None}
     return dict(options.set) | shortcuts
 
 

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from edge_tools.commands import Commands, Options
+from edge_tools.commands import Commands, Options, add_settings, changed_settings
 from edge_tools.operating import operating, print_rows, server_command
 
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
@@ -18,22 +18,26 @@ def add_to(commands: Commands) -> None:
     parser.add_argument("--devices", type=int, default=1, metavar="N", help="print N lines, each good for one device")
     parser.add_argument("--uses", type=int, metavar="N", help="print one line that N devices can share")
     parser.add_argument("--member", metavar="NAME", help="the member of a cross-silo plan that it is for")
+    terms = parser.add_argument_group(
+        "terms", "The fleet's plans set them. Name a setting to leave room for later ones."
+    )
+    terms.add_argument("--columns", metavar="A,B", help="the data that plans and statistics may read, or `all`")
+    add_settings(terms, "cohort", "epsilon")
     server_command(commands, invites, as_json=True)
     server_command(commands, devices, as_json=True)
     parser = server_command(commands, revoke)
-    parser.add_argument("--device", metavar="ID", help="from `edgefed devices`")
+    parser.add_argument("--device", metavar="ID", help="an id or a name from `edgefed devices`")
     parser.add_argument("--invite", metavar="ID", help="from `edgefed invites`")
     parser.add_argument("--with-devices", action="store_true", help="and every device that enrolled with the invite")
-    parser.add_argument("--open-invites", action="store_true", help="every invite of the plan that can still be used")
+    parser.add_argument("--open-invites", action="store_true", help="every invite that can still be used")
 
 
 def invite(options: Options) -> None:
     """print an invite, with which one device enrols"""
     lifetime = {} if options.expires is None else {"seconds": options.expires}
     with operating(options) as operator:
-        made = operator.invite(
-            options.plan, uses=options.uses, member=options.member, devices=options.devices, **lifetime
-        )
+        asked = {name: getattr(options, name) for name in ("uses", "member", "devices", "columns")}
+        made = operator.invite(options.plan, settings=changed_settings(options), **asked, **lifetime)
     print(*made["invites"], sep="\n")
     if sys.stdout.isatty():
         enrols = "one device" if made["uses"] == 1 else f"{made['uses']:,} devices"
@@ -41,13 +45,13 @@ def invite(options: Options) -> None:
 
 
 def invites(options: Options) -> None:
-    """list a plan's invites"""
+    """list the fleet's invites"""
     with operating(options) as operator:
-        print_rows(operator.invites(options.plan), options, "id", "state", "used", "uses", "expires", "member")
+        print_rows(operator.invites(options.plan), options, "id", "state", "used", "uses", "expires", "member", "plan")
 
 
 def devices(options: Options) -> None:
-    """list a plan's devices"""
+    """list the fleet's devices, and why each last did not take part"""
 
     def rows() -> Iterator[dict[str, Any]]:
         page = operator.devices(options.plan)
@@ -56,7 +60,7 @@ def devices(options: Options) -> None:
             page = operator.devices(options.plan, page[-1]["id"])
 
     with operating(options) as operator:
-        print_rows(rows(), options, "id", "invite", "enrolled", "revoked", "member")
+        print_rows(rows(), options, "id", "name", "seen", "contributions", "version", "invite", "revoked", "reason")
 
 
 def revoke(options: Options) -> None:

@@ -6,6 +6,7 @@ import json
 import logging
 import signal
 from pathlib import Path
+from textwrap import shorten
 from typing import TYPE_CHECKING, Any
 
 from edge_sdk.errors import DataError, EdgefedError, StateError
@@ -16,19 +17,28 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("edgefed.device")
 
+
+def _column_list(text: str) -> tuple[str, ...]:
+    from edge_sdk.privacy.terms import column_list
+
+    return column_list(text)
+
+
 _SWITCHES = {
     "require_power": "work only on mains power",
     "require_unmetered": "work only on an unmetered network",
     "require_idle": "work only while other programs are quiet",
     "require_unthrottled": "work only while the processor is not throttled",
 }
-_LIMITS = {
+_LIMITS: dict[str, tuple[Any, str, str]] = {
     "window": (str, "22:00-06:00", "work only in these local hours; '' for any"),
     "min_battery": (float, "PERCENT", "work only at or above this charge"),
     "max_temperature": (float, "CELSIUS", "work only at or below this processor temperature"),
     "min_free_memory_mb": (float, "MB", "work only with this much memory free"),
     "min_free_disk_mb": (float, "MB", "work only with this much disk free"),
     "daily_mb": (float, "MB", "the most traffic in any 24 hours (2000 at first)"),
+    "allow_columns": (_column_list, "A,B", "all that plans may read, or `all`; '' goes back to the terms"),
+    "name": (str, "NAME", "what the server's operator knows this device by"),
     "threads": (int, "N", "threads for training (1 at first)"),
 }
 
@@ -38,6 +48,7 @@ def add_to(commands: Commands) -> None:
     parser.add_argument("invite", nargs="?", metavar="INVITE", help="the line from `edgefed invite`; needed once")
     _add_work(parser)
     parser.add_argument("--accept-exposure", action="store_true", help="accept terms that expose this device's update")
+    parser.add_argument("--accept-terms", action="store_true", help="take this invite's terms in place of earlier ones")
     parser.add_argument("--opt-in", action="store_true", help="take part again after `edgefed forget`")
     parser.add_argument("--once", action="store_true", help="visit the server once; exit with 3 unless it contributed")
     parser.add_argument(
@@ -78,6 +89,7 @@ def join(options: Options) -> int:
         policy=dataclasses.replace(stored_policy(options.state), **rules),
         ignore_conditions=options.ignore_conditions,
         accept_exposure=options.accept_exposure,
+        accept_terms=options.accept_terms,
     ) as client:
         if options.opt_in:
             client.opt_in()
@@ -91,13 +103,16 @@ def join(options: Options) -> int:
 
 def _take_part(client: "Client", options: Options) -> int:
     """A file that is wrong from the start ends the command. Later it may be half written, so the device waits."""
-    once, said, has_read = options.once, None, False
+    once, said, has_read, plan = options.once, None, False, None
     for outcome in [client.run_once()] if once else client.run(stay=options.stay):
         if outcome.status in ("unreachable", "failed") and (once or not client.enrolled):
             raise EdgefedError(outcome.detail)
-        if outcome.status == "bad_examples" and (once or (options.data and not has_read)):
+        if outcome.status == "bad_examples" and (once or (options.data and not (has_read or client.has_several_plans))):
             raise DataError(outcome.detail)
         has_read = has_read or outcome.status not in ("conditions", "unreachable")
+        if outcome.plan and plan not in (None, outcome.plan):
+            log.info("plan %s", outcome.plan)
+        plan = outcome.plan or plan
         if str(outcome) != said:
             said = str(outcome)
             log.info("%s", f"{said}; {outcome.advice}" if outcome.advice else said)
@@ -139,8 +154,10 @@ def show_device(folder: Path, *, as_json: bool) -> None:
         print(json.dumps(status))
         return
     last = f", the last in round {status['round']}" if status["round"] else ""
+    release = f"release {status['release']}" if status["release"] else ""
     lines = {
-        "plan": f"{status['plan']} at {status['server']}" if status["plan"] else "not enrolled",
+        "name": f"{status['name']} ({status['id']})" if status["id"] else "",
+        "plan": f"{status['plan'] or 'none yet'} at {status['server']}" if status["server"] else "not enrolled",
         "now": status["activity"] if status["running"] else f"not running (last: {status['activity']})",
         "next visit": f"in {wait:,} s, as the server asked" if (wait := status["asked_to_wait_seconds"]) else "",
         "examples": f"{status['examples']:,} in the store; {status['examples_last_used']:,} ready at the last visit",
@@ -148,9 +165,10 @@ def show_device(folder: Path, *, as_json: bool) -> None:
         "sent": _size(status["sent_bytes"]),
         "received": _size(status["received_bytes"]),
         "last 24 hours": f"{_size(status['bytes_today'])} of {_size(status['daily_cap_bytes'])}",
-        "privacy": _privacy(status) if status["plan"] else "",
+        "privacy": _privacy(status) if status["server"] else "",
+        "may be read": shorten(", ".join(status["columns"]), 200),
         "owner's rules": ", ".join(f"{name}={value}" for name, value in status["policy"].items()),
-        "predicts with": "a personal model" if status["personal_model"] else "a release" if status["release"] else "",
+        "predicts with": "a personal model" if status["personal_model"] else release,
     }
     for name, text in lines.items():
         if text:

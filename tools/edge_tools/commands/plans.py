@@ -1,12 +1,16 @@
 """A server's plans: `edgefed plans`, `add`, `pause`, `resume` and `finish`."""
 
+from textwrap import shorten
+
 from edge_tools.commands import Commands, Options, add_plan, changed_settings, read_plan
 from edge_tools.operating import operating, print_rows, server_command
 
 
 def add_to(commands: Commands) -> None:
     server_command(commands, plans, plan=False, as_json=True)
-    add_plan(server_command(commands, add, plan=False))
+    add_plan(parser := server_command(commands, add, plan=False))
+    parser.add_argument("--name", help="add it under this name, as a variant beside the plan that its file names")
+    parser.add_argument("--replaces", metavar="NAME", help="end this plan, and start from its weights where they fit")
     for run in (pause, resume, finish):
         server_command(commands, run)
 
@@ -18,13 +22,18 @@ def plans(options: Options) -> None:
 
 
 def add(options: Options) -> None:
-    """give a server another plan, or new settings for one that it has"""
+    """give the fleet another plan, a new model in place of one, or new settings"""
     from edge_server.admin.operator import describe_settings
 
     with operating(options) as operator:
-        status = operator.add(read_plan(options), changed_settings(options))
+        status = operator.add(
+            read_plan(options), changed_settings(options), name=options.name, replaces=options.replaces
+        )
     for line in describe_settings(status):
         print(line)
+    if options.replaces:
+        taken = shorten(", ".join(status["inherited"]), 300) or "none of its weights"
+        print(f"{status['plan']} replaces {options.replaces}, and takes over {taken}")
     print(f"{status['plan']} is at round {status['round']} of {status['rounds']}")
 
 

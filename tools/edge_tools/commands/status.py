@@ -10,7 +10,7 @@ from edge_tools.commands import Commands, Options
 from edge_tools.commands.join import show_device
 from edge_tools.operating import operating, server_command, shown
 
-_LINES = ("plan", "round", "rounds", "activity", "owner", "address", "devices", "epsilon", "abandoned")
+_LINES = ("plan", "replaces", "round", "rounds", "activity", "owner", "address", "devices", "epsilon", "abandoned")
 
 
 def add_to(commands: Commands) -> None:
@@ -35,6 +35,10 @@ def status(options: Options) -> None:
         figures = operator.status(options.plan)
     if options.json:
         print(json.dumps(figures))
+        return
+    if figures["plan"] is None:
+        for name in ("activity", "address", "devices"):
+            print(f"{name:<14}{shown(name, figures[name])}")
         return
     last_round, release = figures["last_round"] or {}, figures["release"]
     lines = {name: figures[name] for name in _LINES}
