@@ -1,16 +1,33 @@
 """Text from a causal language model, one token at a time."""
 
-import math
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 
 from edge_sdk.arrays import Array
 from edge_sdk.errors import DataError, PlanError
+from edge_sdk.features.media import check_range
 from edge_sdk.features.text import Text, text_of
 from edge_sdk.plan import Plan
 
 MAX_TOKENS = 100_000
+
+
+@dataclass(frozen=True)
+class Decoding:
+    """At `temperature` 0 each token is the likeliest. Above that it is drawn, from the `top_k` likeliest if given."""
+
+    max_tokens: int = 32
+    temperature: float = 0.0
+    top_k: int | None = None
+    seed: int | None = None
+
+    def __post_init__(self) -> None:
+        check_range("max_tokens", self.max_tokens, 1, MAX_TOKENS)
+        check_range("temperature", self.temperature, 0, 1000)
+        check_range("top_k", 1 if self.top_k is None else self.top_k, 1, 1e9)
+        check_range("seed", self.seed or 0, 0, 2**64)
 
 
 class TextGenerator:
@@ -20,41 +37,31 @@ class TextGenerator:
         text = text_of(plan)
         if text is None or text.classes:
             raise PlanError(f"{plan.name!r} is not a language model: export it with Text features that have no label")
-        self._text: Text = text
+        self.text: Text = text
         self._logits = logits
 
-    def generate(
-        self,
-        prompt: str,
-        *,
-        max_tokens: int = 32,
-        temperature: float = 0.0,
-        top_k: int | None = None,
-        seed: int | None = None,
-    ) -> str:
-        """What follows the prompt, up to the token that ends a text. At temperature 0 each token is the likeliest."""
+    def generate(self, prompt: str, decoding: Decoding) -> str:
+        """What follows the prompt, up to the token that ends a text."""
         if not isinstance(prompt, str):
             raise DataError(f"the prompt must be a text, not {prompt!r:.60}")
-        if not (1 <= max_tokens <= MAX_TOKENS and 0 <= temperature < math.inf and (top_k is None or top_k >= 1)):
-            raise DataError(f"max_tokens must be from 1 to {MAX_TOKENS:,}, temperature from 0, and top_k from 1")
-        tokens, rng = self._prompt_tokens(prompt), np.random.default_rng(seed)
+        tokens, rng = self._prompt_tokens(prompt), np.random.default_rng(decoding.seed)
         given = len(tokens)
-        for _ in range(max_tokens):
-            token = _choose(self._next_logits(tokens), temperature, top_k, rng)
-            if token == self._text.steps.end:
+        for _ in range(decoding.max_tokens):
+            token = _choose(self._next_logits(tokens), decoding, rng)
+            if token == self.text.steps.end:
                 break
             tokens.append(token)
-        return self._text.tokenizer.continuation(tokens[:given], tokens[given:])
+        return self.text.tokenizer.continuation(tokens[:given], tokens[given:])
 
     def _prompt_tokens(self, prompt: str) -> list[int]:
-        end = self._text.steps.end
-        tokens = self._text.tokenizer.prompt(prompt[-self._text.most_characters :])
+        end = self.text.steps.end
+        tokens = self.text.tokenizer.prompt(prompt[-self.text.most_characters :])
         if not tokens and end is None:
             raise DataError("the prompt is empty, and the tokenizer has no token that a text could follow")
         return tokens or [end or 0]
 
     def _next_logits(self, tokens: list[int]) -> Array:
-        context, tokenizer = tokens[-self._text.steps.length :], self._text.tokenizer
+        context, tokenizer = tokens[-self.text.steps.length :], self.text.tokenizer
         output = self._logits(np.array([context]))
         if output.ndim != 3 or output.shape[1] < len(context) or output.shape[2] < tokenizer.size:
             raise PlanError(f"a language model gives logits [rows, length, {tokenizer.size}], not {output.shape}")
@@ -66,9 +73,9 @@ class TextGenerator:
         return logits
 
 
-def _choose(logits: Array, temperature: float, top_k: int | None, rng: np.random.Generator) -> int:
+def _choose(logits: Array, decoding: Decoding, rng: np.random.Generator) -> int:
     """The Gumbel-max trick: the largest of the noised logits is a draw from their softmax."""
-    if not temperature:
+    if not decoding.temperature:
         return int(logits.argmax())
-    likeliest = np.argsort(-logits, kind="stable")[:top_k]
-    return int(likeliest[np.argmax(logits[likeliest] + temperature * rng.gumbel(size=len(likeliest)))])
+    likeliest = np.argsort(-logits, kind="stable")[: decoding.top_k]
+    return int(likeliest[np.argmax(logits[likeliest] + decoding.temperature * rng.gumbel(size=len(likeliest)))])

@@ -85,6 +85,10 @@ class Predictor:
         """One answer for each raw row or file. `data` is a path, a data frame, columns by name, a row or a list."""
         return self.require_model().answer(data, columns=columns)
 
+    def generate(self, prompt: str, **decoding: Any) -> str:
+        """What a language model puts after the prompt. Keywords are `max_tokens`, `temperature`, `top_k` and `seed`."""
+        return self.require_model().generate(prompt, **decoding)
+
     def predict(self, *inputs: Any) -> Array:
         """The model's output for any number of rows of its own input arrays."""
         return self.require_model().predict(*inputs)

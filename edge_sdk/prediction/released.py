@@ -3,6 +3,7 @@
 import os
 import threading
 from collections.abc import Iterator
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from edge_sdk.plan import Plan
 from edge_sdk.plan.archive import open_archive
 from edge_sdk.plan.file import MANIFEST
 from edge_sdk.prediction.answers import Answer, Answerer
+from edge_sdk.prediction.generation import Decoding, TextGenerator
 from edge_sdk.release import Release
 from edge_sdk.training import Evaluation
 from edge_sdk.training.inference import Inference, starting_weights
@@ -35,6 +37,13 @@ class ReleasedModel:
     def evaluate(self, *arrays: Any) -> Evaluation:
         with self._lock:
             return self._inference.evaluate(*arrays)
+
+    def generate(self, prompt: str, **decoding: Any) -> str:
+        return self.generator.generate(prompt, Decoding(**decoding))
+
+    @cached_property
+    def generator(self) -> TextGenerator:
+        return TextGenerator(self.plan, self.predict)
 
     def answer(self, data: Any, *, columns: str = "") -> list[Answer]:
         return list(self.answers(data, columns=columns))
