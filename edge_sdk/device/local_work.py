@@ -9,7 +9,7 @@ from edge_sdk.arrays import Array
 from edge_sdk.device.data import Data, as_source
 from edge_sdk.device.outcome import Declined, Outcome
 from edge_sdk.device.permission import Permission
-from edge_sdk.device.state.files import PARTS
+from edge_sdk.device.state.files import INDEXES, PARTS
 from edge_sdk.device.state.folder import DeviceFolder
 from edge_sdk.device.state.local import load_local, save_local
 from edge_sdk.device.state.parts import CachedParts
@@ -36,6 +36,7 @@ class LocalWork:
     def __init__(self, folder: DeviceFolder, source: Data, runner: Callable[[], Runner] | None) -> None:
         self._folder, self._source, self._runner = folder, as_source(source), runner
         self._permission = Permission(folder)
+        self._source.cache = folder.path / INDEXES
         self._trainer: Trainer | None = None
         self._rows_in_time: int | None = None
         self.interrupted = False
@@ -92,6 +93,8 @@ class LocalWork:
         examples = self._permission.examples(self._source, plan)
         # Under noise this is no excuse: by varying the share, a server could read the rows' hashes from it.
         if not plan.settings.noised and not len(examples.sample(Side.TRAINING, plan.settings.training.holdout, 1)):
+            if not len(examples.sample(Side.TRAINING, 0.0, 1)):
+                raise Declined(Outcome.declined("no_examples", "no row gives a whole example"))
             raise Declined(Outcome.declined("no_examples", f"all {len(examples)} are held out for evaluation"))
         return examples
 

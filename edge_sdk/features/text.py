@@ -39,6 +39,7 @@ class TextSteps:
     label: str | None = None
     classes: tuple[str, ...] = ()
     mask: bool = False
+    header: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         check_range("length", self.length, 2, MAX_LENGTH)
@@ -55,7 +56,7 @@ class Text(Features):
     is none. A text ends with the token `end`, and a long one goes on in further rows.
 
     With a `label`, the model gets a text's first `length` tokens, and then with `mask` an attention mask. That is the
-    default for a `tokenizer.json`.
+    default for a `tokenizer.json`. `columns` names all columns in their order, for tables without a header.
     """
 
     Steps = TextSteps
@@ -71,6 +72,7 @@ class Text(Features):
         classes: Iterable[Any] = (),
         mask: bool | None = None,
         end: str | None = None,
+        columns: Iterable[str] = (),
     ) -> None:
         name, content, end_id, padding = packed(tokenizer, end)
         if mask and label is None:
@@ -78,7 +80,16 @@ class Text(Features):
         if mask is None:
             mask = label is not None and name != VOCABULARY_ASSET
         self.steps = TextSteps(
-            cast(Any, name), column, length, padding, end_id, IGNORED, label, class_names(classes), mask
+            cast(Any, name),
+            column,
+            length,
+            padding,
+            end_id,
+            IGNORED,
+            label,
+            class_names(classes),
+            mask,
+            tuple(map(str, columns)),
         )
         self.asset = {name: content}.__getitem__
 
@@ -89,6 +100,10 @@ class Text(Features):
     @property
     def reads(self) -> tuple[str, ...]:
         return (self.steps.column,) if self.steps.label is None else (self.steps.column, self.steps.label)
+
+    @property
+    def header(self) -> tuple[str, ...]:
+        return self.steps.header
 
     @property
     def classes(self) -> tuple[str, ...]:

@@ -90,6 +90,10 @@ class Windows(Features):
         return tuple(dict.fromkeys([*self.inputs, *(column.name for column in self.steps.answers)]))
 
     @property
+    def header(self) -> tuple[str, ...]:
+        return self.steps.header
+
+    @property
     def history(self) -> int:
         return self.steps.length - 1
 

@@ -135,14 +135,14 @@ def test_neither_half_of_a_line_that_a_rotation_cut_is_a_row(log):
 
 
 def test_a_header_outlasts_its_file_and_its_process(log):
-    index = LineIndex(log, Reader(), saved := log.with_name("index"))
+    index = LineIndex(log, Reader(), cache=(saved := log.with_name("cache")))
     index.refresh()
     log.write_text("")
     assert len(index.refresh()) == 0
     log.write_text(lines(200, 210))
     assert numbers(index.refresh()) == list(range(200, 210))
     log.write_text(lines(210, 220))
-    assert numbers(LineIndex(log, Reader(), saved).refresh()) == list(range(210, 220))
+    assert numbers(LineIndex(log, Reader(), cache=saved).refresh()) == list(range(210, 220))
 
 
 def test_another_header_is_not_taken_for_a_row(log, caplog):
@@ -158,12 +158,13 @@ def test_another_header_is_not_taken_for_a_row(log, caplog):
 
 def test_a_later_process_goes_on_from_the_saved_index(log, monkeypatch):
     monkeypatch.setattr(following, "SAVE_AFTER_BYTES", 100)
-    LineIndex(log, Reader(), saved := log.with_name("index")).refresh()
+    LineIndex(log, Reader(), cache=(saved := log.with_name("cache"))).refresh()
     append(log, lines(200, 210))
-    rows = LineIndex(log, reader := Reader(), saved).refresh()
+    rows = LineIndex(log, reader := Reader(), cache=saved).refresh()
     assert reader.rows_read < 25 and numbers(rows) == list(range(210))
-    saved.write_bytes(saved.read_bytes()[:-1])
-    assert numbers(LineIndex(log, Reader(), saved).refresh()) == list(range(210))
+    (file,) = saved.iterdir()
+    file.write_bytes(file.read_bytes()[:-1])
+    assert numbers(LineIndex(log, Reader(), cache=saved).refresh()) == list(range(210))
 
 
 @pytest.mark.parametrize("added", ["", "200,é\n"])

@@ -1,19 +1,6 @@
-"""The `--data` option's files. Text goes through the keyboard's tokenizer, with the plan's own vocabulary."""
+"""The same as `edge_sdk.device.data`, which reads text too."""
 
-from collections.abc import Callable, Sequence
-from functools import partial
+from edge_sdk.device.data import ExampleFile as example_file
+from edge_sdk.device.data import read_examples
 
-from edge_sdk.arrays import Array
-from edge_sdk.device import data
-from edge_sdk.plan import Plan
-from edge_sdk.plan.file import ASSETS
-
-
-def _tokenizer(plan: Plan) -> Callable[[list[str]], Sequence[Array]] | None:
-    from edge_sdk.features.words import VOCABULARY_ASSET, Vocabulary
-
-    return Vocabulary.from_plan(plan).encode if ASSETS + VOCABULARY_ASSET in set(plan.parts) else None
-
-
-read_examples = partial(data.read_examples, text=_tokenizer)
-example_file = partial(data.ExampleFile, text=_tokenizer)
+__all__ = ["example_file", "read_examples"]

@@ -5,10 +5,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from edge_sdk.device.data.example_file import Dataset, ExampleFile, read_examples
-from edge_sdk.device.data.keyboard_text import TextEncoder
 from edge_sdk.device.data.source import GivenArrays, GivenColumns, Source
 
-__all__ = ["Data", "Dataset", "ExampleFile", "Source", "TextEncoder", "as_source", "read_examples"]
+__all__ = ["Data", "Dataset", "ExampleFile", "Source", "as_source", "read_examples"]
 
 Data = Source | str | os.PathLike[str] | Mapping[str, Any] | Sequence[Any]
 """A store, a file or folder, raw columns by name, or one array for each of the model's inputs and targets."""

@@ -6,25 +6,28 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from edge_sdk.arrays import Array
-from edge_sdk.device.data.files import ARRAYS, PARQUET, PROSE, explained, file_format, read_lines
-from edge_sdk.device.data.keyboard_text import TextEncoder, prose_rows, read_text
+from edge_sdk.device.data.files import ARRAYS, PARQUET, explained, file_format, read_lines
 from edge_sdk.device.data.names import Request
 from edge_sdk.device.data.npz import open_archive, read_arrays
 from edge_sdk.device.data.plain import PlainTable
+from edge_sdk.device.data.prose import is_prose, prose_reader, prose_rows
 from edge_sdk.device.data.rereading import Rereading
 from edge_sdk.device.data.source import PathReader, Source
 from edge_sdk.device.data.table_file import TableFile, named
 from edge_sdk.device.data.writing import Ending, HalfWritten, Watch
-from edge_sdk.errors import DataError, MissingColumn
+from edge_sdk.errors import DataError
 from edge_sdk.features.base import Features, Raw
+from edge_sdk.features.words import VOCABULARY_ASSET
 from edge_sdk.plan import Plan
 from edge_sdk.tasks.examples import ArrayExamples, Examples, Skipped
 
 _READERS: dict[str, tuple[str, str]] = {
     "Table": ("table_examples", "TableReader"),
+    "Windows": ("window_examples", "WindowReader"),
+    "Text": ("text_examples", "TextReader"),
     "Images": ("folders", "FolderReader"),
     "Audio": ("folders", "FolderReader"),
 }
@@ -39,10 +42,8 @@ class ExampleFile(Source):
     What may be unfinished waits for a later reading, unless the file is read only `once`.
     """
 
-    def __init__(
-        self, path: str | os.PathLike[str], *, columns: str = "", text: TextEncoder | None = None, once: bool = False
-    ) -> None:
-        self.path, self._columns, self._text, self._once = Path(path), columns, text, once
+    def __init__(self, path: str | os.PathLike[str], *, columns: str = "", once: bool = False) -> None:
+        self.path, self._columns, self._once = Path(path), columns, once
         self._watch = Watch(self.path)
         self._readers: dict[bytes, PathReader] = {}
         if not self.path.is_dir():
@@ -63,8 +64,11 @@ class ExampleFile(Source):
 
     def owned(self, plan: Plan, column: str) -> tuple[Examples, Array]:
         """The examples, and each one's value in a column by which the emulator deals them to devices."""
+        reader = self._reader(plan)
+        if hasattr(reader, "owned"):
+            return cast(tuple[Examples, Array], reader.owned(column))
         if plan.features:
-            examples = self.examples(plan)
+            examples = reader.examples()
             return examples, examples.owners(column)
         with explained(self.path):
             examples, owners = self._read_plain(plan, self._ending(), column)
@@ -85,10 +89,11 @@ class ExampleFile(Source):
         """For predicting with `features`, a row that cannot be read keeps its place, and all its cells are missing."""
         skipped = Skipped()
         with explained(self.path):
-            if list(names) == ["text"] and file_format(self.path) in PROSE:
-                rows = prose_rows(self.path, "text", self._ending())
+            is_text = list(names) == ["text"] or (features is not None and features.declaration.kind == "Text")
+            if is_text and not (self._columns or (features and features.header)) and is_prose(self.path, names[0]):
+                rows = prose_rows(self.path, prose_reader(whole_lines=True), self._ending())
                 while texts := [cells[0] for _, cells in itertools.islice(rows, _TEXT_LINES)]:
-                    yield {"text": texts}
+                    yield {names[0]: texts}
                 return
             table = TableFile(self.path, named(names, self._columns, features.header if features else ()))
             for lines, columns, faults in table.chunks(self._ending()):
@@ -98,29 +103,31 @@ class ExampleFile(Source):
                 yield {name: list(itertools.compress(cells, kept)) for name, cells in zip(names, columns, strict=True)}
 
     def _reader(self, plan: Plan) -> PathReader | Rereading:
-        if plan.features is None:
-            return Rereading(
-                self.path,
-                plan.model,
-                lambda ending: self._read_plain(plan, ending)[0],
-                once=self._once,
-                watch=self._watch,
-            )
-        module, name = _READERS[type(plan.features).__name__]
-        kind: type[PathReader] = getattr(import_module(f"{__package__}.{module}"), name)
-        return kind(self.path, plan, self._columns, self._once)
+        if plan.features:
+            return self._reader_of(type(plan.features).__name__, plan)
+        plain = Rereading(
+            self.path, plan.model, lambda ending: self._read_plain(plan, ending)[0], once=self._once, watch=self._watch
+        )
+        if not plan.has_asset(VOCABULARY_ASSET) or self.path.suffix.lower() == ARRAYS:
+            return plain
+        text = self._reader_of("Text", plan)
+        try:
+            text.examples()
+        except DataError:
+            with suppress(DataError):  # It may hold the word numbers themselves.
+                plain.examples()
+                return plain
+        return text
+
+    def _reader_of(self, kind: str, plan: Plan) -> PathReader:
+        module, name = _READERS[kind]
+        reader: type[PathReader] = getattr(import_module(f"{__package__}.{module}"), name)
+        return reader(self.path, plan, self._columns, self._once, self.cache)
 
     def _read_plain(
         self, plan: Plan, ending: Ending, owner: str | None = None, *, labelled: bool = True
     ) -> tuple[Examples, Array | None]:
         columns, is_arrays = self._columns or plan.settings.training.columns, file_format(self.path) == ARRAYS
-        if not is_arrays and self._text and (encode := self._text(plan)):
-            try:
-                return read_text(self.path, plan, encode, columns, owner, ending)
-            except MissingColumn:
-                with suppress(DataError):  # It may hold the word numbers themselves.
-                    return PlainTable(self.path, Request.of(plan.model, columns, owner)).read(ending)
-                raise
         request = Request.of(plan.model, columns, owner)
         request = request if labelled else request.unlabelled()
         if is_arrays:
@@ -154,14 +161,13 @@ def read_examples(
     *,
     owner: str | None = None,
     columns: str = "",
-    text: TextEncoder | None = None,
     labelled: bool = True,
 ) -> Dataset:
     """A file's usable rows, as the model takes them. `columns` overrides the plan's setting of that name.
 
     Unless `labelled`, only the inputs of a model without features are read.
     """
-    file = ExampleFile(path, columns=columns, text=text, once=True)
+    file = ExampleFile(path, columns=columns, once=True)
     if not labelled:
         return Dataset(file.inputs(plan), None)
     if not owner:

@@ -3,6 +3,7 @@
 import csv
 import gzip
 import itertools
+import re
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -16,10 +17,13 @@ from edge_sdk.errors import DataError, MissingColumn, MissingLibrary
 MAX_BYTES = 4 << 30
 MAX_LINE = 16 << 20
 
-ARRAYS, PARQUET = ".npz", ".parquet"
+ARRAYS, PARQUET, LOG = ".npz", ".parquet", ".log"
 JSON = (".jsonl", ".ndjson", ".json")
 PROSE = (".txt", ".text", ".md")
-DELIMITED = (".csv", ".tsv", ".tab", ".log", ".dat", ".data")
+DELIMITED = (".csv", ".tsv", ".tab", LOG, ".dat", ".data")
+
+ROTATED = r"\.(?P<number>\d{1,4})|[.-](?P<date>\d{4}-?\d\d-?\d\d[\d_-]*)"
+"""What logrotate and Python's logging add to the name of an old log."""
 
 
 @contextmanager
@@ -41,7 +45,8 @@ def explained(path: Path) -> Iterator[None]:
 def file_format(path: Path) -> str:
     if path.is_dir():
         raise MissingColumn("it is a folder, and this plan reads a file")
-    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    name = re.sub(rf"({ROTATED})?(\.gz)?$", "", path.name.lower(), count=1)
+    suffix = Path(name).suffix or LOG
     if suffix not in (ARRAYS, PARQUET, *JSON, *PROSE, *DELIMITED):
         raise DataError("its name must end in .csv, .tsv, .jsonl, .parquet, .npz or .txt, which says how to read it")
     return suffix

@@ -45,7 +45,9 @@ class FolderReader:
     no class folder in it is searched further down, so that there may be one for each day or camera.
     """
 
-    def __init__(self, path: Path, plan: Plan, columns: str, once: bool, features: Media | None = None) -> None:
+    def __init__(
+        self, path: Path, plan: Plan, columns: str, once: bool, cache: Path | None, features: Media | None = None
+    ) -> None:
         """`features` stand in for the plan's, where those are of a kind that reads other sources too."""
         chosen = features or plan.features
         assert isinstance(chosen, Media)

@@ -19,6 +19,9 @@ from edge_sdk.training.examples import check_examples
 class Source(ABC):
     """Both methods raise `MissingColumn` for what the source lacks. Any other `DataError` may depend on its values."""
 
+    cache: Path | None = None
+    """A folder in which it may keep what saves a later process a long reading."""
+
     @abstractmethod
     def examples(self, plan: Plan) -> Examples:
         """What it holds now, for this plan."""
@@ -31,7 +34,7 @@ class Source(ABC):
 class PathReader(Protocol):
     """Reads a file or folder for one kind of features. It lasts from round to round, so it may keep an index."""
 
-    def __init__(self, path: Path, plan: Plan, columns: str, once: bool) -> None:
+    def __init__(self, path: Path, plan: Plan, columns: str, once: bool, cache: Path | None) -> None:
         """`columns` is the owner's `--columns`. A path that is read only `once` cannot wait for a line to be ended."""
 
     def examples(self) -> Examples:

@@ -1,6 +1,5 @@
 """A file for a plan with a `Table`."""
 
-import itertools
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -13,7 +12,7 @@ from edge_sdk.device.data.files import PARQUET, explained, file_format
 from edge_sdk.device.data.index import LineIndex
 from edge_sdk.device.data.rereading import Rereading
 from edge_sdk.device.data.stored import StoredExamples
-from edge_sdk.device.data.table_file import Chunk, TableFile, named
+from edge_sdk.device.data.table_file import Chunk, TableFile, named, whole_words
 from edge_sdk.device.data.tables import Row
 from edge_sdk.device.data.writing import Ending, HalfWritten
 from edge_sdk.errors import DataError
@@ -28,13 +27,13 @@ LARGE_BYTES = 2 << 20
 
 
 class TableReader:
-    def __init__(self, path: Path, plan: Plan, columns: str, once: bool) -> None:
+    def __init__(self, path: Path, plan: Plan, columns: str, once: bool, cache: Path | None) -> None:
         assert isinstance(plan.features, Table)
         self.path, self.model, self.features, self._columns = path, plan.model, plan.features, columns
         self._samples = bool(plan.settings.training.max_examples) and not once
         self._rereading = Rereading(path, plan.model, self._read, once=once)
         self._indexed: tuple[TableFile, LineIndex] | None = None
-        self.skipped = Skipped()
+        self._cache, self.skipped = cache, Skipped()
 
     def examples(self) -> Examples:
         with explained(self.path):
@@ -43,7 +42,7 @@ class TableReader:
             return self._rereading.examples()
         if self._indexed is None:
             table = self._table()
-            self._indexed = table, _OneFileIndex(self.path, table.rows)
+            self._indexed = table, _OneFileIndex(self.path, table.rows, cache=self._cache, purpose=table.purpose)
         table, index = self._indexed
         rows = index.refresh()
 
@@ -79,10 +78,7 @@ class TableReader:
     def _table(self, *more: str) -> TableFile:
         features = self.features
         wanted = named([*features.reads, *more], self._columns, features.header)
-        classes = sorted(name.casefold() for name in features.classes)
-        # A class's name is whole unless it is the start of another's, which would follow it in this order.
-        whole = {name for name, other in itertools.pairwise([*classes, ""]) if not other.startswith(name)}
-        return TableFile(self.path, wanted if more else replace(wanted, last_words=frozenset(whole)))
+        return TableFile(self.path, wanted if more else replace(wanted, last_words=whole_words(features.classes)))
 
     def _read(self, ending: Ending) -> Examples:
         table, self.skipped = self._table(), Skipped()

@@ -18,7 +18,7 @@ from edge_sdk.features.cells import plain_name
 
 CHUNK_CELLS = 1 << 16
 
-_FIRST_LINES = 50
+FIRST_LINES = 50
 _FIRST_OBJECTS = 10_000
 
 
@@ -49,6 +49,11 @@ class TableFile:
     def names(self) -> list[str]:
         """The file's own names for the wanted columns."""
         return [name.strip() for name in self.picked]
+
+    @property
+    def purpose(self) -> str:
+        """What an index of its rows depends on, besides the file."""
+        return f"table {self._wanted.header} {self._wanted.free_text}"
 
     def where(self, line: int, problem: str) -> str:
         joint = ", " if problem.startswith("column ") else " "
@@ -152,10 +157,10 @@ class TableFile:
 
     def _first_lines(self) -> list[str]:
         """Of the file itself, wherever an index has begun. What is wrong with it is left for the reading to say."""
-        if len(self._head) < _FIRST_LINES:
+        if len(self._head) < FIRST_LINES:
             self._head = []
             with suppress(DataError), explained(self.path), self.path.open("rb") as file:
-                self._head += itertools.islice(read_lines(self.path, file, Ending(self.path, 0)), _FIRST_LINES)
+                self._head += itertools.islice(read_lines(self.path, file, Ending(self.path, 0)), FIRST_LINES)
         return self._head
 
     def _survey(self) -> Generator[Row, None, None]:
@@ -172,6 +177,12 @@ def named(names: Sequence[str], columns: str = "", header: Sequence[str] = ()) -
         raise DataError(f"columns must be like 'age=Alter;ward=Station', with one name for each, not {columns!r:.80}")
     own = [renamed.get(plain_name(name), [name])[0] for name in names]
     return Wanted(lambda found: find_all(found, own), own_header or tuple(header))
+
+
+def whole_words(classes: Sequence[str]) -> frozenset[str]:
+    """A class's name is whole unless it is the start of another's, which would follow it in sorted order."""
+    names = sorted(name.casefold() for name in classes)
+    return frozenset(name for name, other in itertools.pairwise([*names, ""]) if not other.startswith(name))
 
 
 def _size(cell: Any) -> int:

@@ -55,6 +55,16 @@ class Ending:
         return f"{self._path}: line {self.left_out} may be unfinished, so it is left out for now"
 
 
+class Finished(Ending):
+    """The end of what is known to be whole."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path, patience=0)
+
+    def may_be_cut(self) -> bool:
+        return False
+
+
 class Watch:
     """A file that is read again and again. Once it has grown, its last line is awaited for longer."""
 

@@ -17,6 +17,7 @@ PARTS = "parts"
 LOCAL = "local"
 KEPT = "kept"
 EXAMPLES = "examples.db"
+INDEXES = "indexes"
 PERSONAL = "personal"
 RELEASE = "release"
 CURRENT = "current"  # In the release's folder.

@@ -74,9 +74,9 @@ def join(options: Options) -> int:
     """enrol this device, and take part in rounds until training is finished"""
     from edge_sdk.device.client import Client
     from edge_sdk.device.conditions import stored_policy
+    from edge_sdk.device.data import ExampleFile
     from edge_sdk.device.state.files import has_opted_out
     from edge_tools.allocator import tune_for_device
-    from edge_tools.data import example_file
 
     if (options.state / "tls.pem").exists():
         raise StateError(f"{options.state} is a server's folder: give each device a folder of its own")
@@ -85,7 +85,7 @@ def join(options: Options) -> int:
     with Client(
         options.invite,
         options.state,
-        example_file(options.data, columns=options.columns) if options.data else None,
+        ExampleFile(options.data, columns=options.columns) if options.data else None,
         policy=dataclasses.replace(stored_policy(options.state), **rules),
         ignore_conditions=options.ignore_conditions,
         accept_exposure=options.accept_exposure,

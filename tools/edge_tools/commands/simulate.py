@@ -104,9 +104,9 @@ def simulate(options: Options) -> None:
 
 
 def files_of(paths: list[Path], options: Options) -> list["ExampleFile"]:
-    from edge_tools.data import example_file
+    from edge_sdk.device.data import ExampleFile
 
-    return [example_file(path, columns=options.columns, once=True) for path in paths]
+    return [ExampleFile(path, columns=options.columns, once=True) for path in paths]
 
 
 def read_dealt(options: Options, plan: "Plan", **dealing: Any) -> "Population":

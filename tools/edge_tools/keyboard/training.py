@@ -6,12 +6,12 @@ from pathlib import Path
 import numpy as np
 
 from edge_models.keyboard import Rows, Vocabulary, load_shakespeare
+from edge_sdk.device.data import read_examples
 from edge_sdk.errors import DataError, PlanError
 from edge_sdk.features.words import PADDING, UNKNOWN
 from edge_sdk.plan import Plan
 from edge_sdk.release import Release
 from edge_sdk.tasks.holdout import held_out
-from edge_tools.data import read_examples
 
 _TEST_SHARE = 0.1
 _MIN_KNOWN = 0.5

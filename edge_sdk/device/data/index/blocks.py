@@ -16,11 +16,11 @@ from typing import IO, Any, cast
 import numpy as np
 
 from edge_sdk.arrays import Array
-from edge_sdk.device.data.writing import Ending, HalfWritten
+from edge_sdk.device.data.files import MAX_LINE
+from edge_sdk.device.data.writing import Ending, Finished, HalfWritten
 from edge_sdk.errors import DataError
 
 BLOCK_BYTES = 8 << 10
-MAX_LINE = 16 << 20
 MAX_BLOCK = 1 << 30
 UNREADABLE = (OSError, EOFError, zlib.error)
 
@@ -80,7 +80,7 @@ class FileIndex:
         header = list(io.StringIO(self.header)) if numbers[0] or self.inherits_header else []
         with open_bytes(path) as file:
             texts = (_read_block(file, self.blocks[number]) for number in numbers)
-            rows = reader(itertools.chain(header, itertools.chain.from_iterable(texts)), _Finished())
+            rows = reader(itertools.chain(header, itertools.chain.from_iterable(texts)), Finished(path))
             lines_fed = len(header)
             for number, wanted in zip(numbers, np.split(positions, np.flatnonzero(np.diff(homes)) + 1), strict=True):
                 _, _, line, lines, rows_to_end, _ = self.blocks[number].tolist()
@@ -160,16 +160,6 @@ class Scan:
         self._added.extend((self._offset, end, self._line, self._whole, self._rows, zlib.crc32(content)))
         self._offset, self._line = end, self._line + self._whole
         self._pending, self._whole = [], 0
-
-
-class _Finished(Ending):
-    """Whether a last line is finished was decided when it was indexed."""
-
-    def __init__(self) -> None:
-        self.left_out = None
-
-    def may_be_cut(self) -> bool:
-        return False
 
 
 @contextmanager

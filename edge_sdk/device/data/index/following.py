@@ -1,8 +1,10 @@
 """The index of a file and its rotated siblings, kept up to date as they grow, are renamed, or are cut back."""
 
+import hashlib
 import itertools
 import logging
 import math
+import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -13,8 +15,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from edge_sdk.arrays import Array
-from edge_sdk.device.data.files import explained
-from edge_sdk.device.data.index.blocks import MAX_LINE, UNREADABLE, FileIndex, RowReader, Scan, open_bytes
+from edge_sdk.device.data.files import MAX_LINE, explained
+from edge_sdk.device.data.index.blocks import UNREADABLE, FileIndex, RowReader, Scan, open_bytes
 from edge_sdk.device.data.index.siblings import rotated_siblings
 from edge_sdk.device.data.writing import Ending, HalfWritten, Watch
 from edge_sdk.errors import DataError, MissingColumn, StateError
@@ -43,10 +45,17 @@ class SavedIndex:
 
 
 class LineIndex:
-    """Each byte is read once. With `saved`, a file to keep the index in, that also holds for later processes."""
+    """Each byte is read once. With `cache`, a folder to keep the index in, that also holds for later processes.
 
-    def __init__(self, path: Path, reader: RowReader, saved: Path | None = None) -> None:
-        self.path, self.reader, self._saved = path, reader, saved
+    `purpose` tells apart readers that find other rows in one file. One that reads only `once` cannot wait for a line.
+    """
+
+    def __init__(
+        self, path: Path, reader: RowReader, *, once: bool = False, cache: Path | None = None, purpose: str = ""
+    ) -> None:
+        self.path, self.reader, self.once = path, reader, once
+        name = hashlib.sha256(os.fsencode(f"{path.absolute()} {purpose}")).hexdigest()[:32]
+        self._saved = saved = cache / name if cache else None
         self._watch = Watch(path)
         self._known: list[IndexedFile] = []
         self._unsaved_bytes = 0
@@ -60,9 +69,10 @@ class LineIndex:
         with explained(self.path):
             paths = self.paths()
         files: list[IndexedFile] = []
+        by_version = {file.version: file for file in self._known}
         try:
             for path in paths:
-                files.append(self._follow(path, files))
+                files.append(self._follow(path, by_version, files))
         finally:
             # After a fault, or while no file has rows, what was known may still be of use.
             is_complete = len(files) == len(paths) and any(len(file.index) for file in files)
@@ -76,27 +86,37 @@ class LineIndex:
         siblings = rotated_siblings(self.path)
         return siblings if siblings and not self.path.exists() else [*siblings, self.path]
 
+    def may_grow(self, path: Path) -> bool:
+        return path == self.path
+
+    def ending(self, path: Path) -> Ending:
+        if not self.may_grow(path):  # Nobody will finish the last line of a file that was rotated away.
+            return Ending(path, math.inf)
+        return Ending(path, patience=0) if self.once else self._watch.ending()
+
+    def candidates(self, version: str) -> list[IndexedFile]:
+        """The known files that one in this version may have come from."""
+        return self._known
+
     def forget(self, index: FileIndex) -> None:
         """Its file is gone, or one of its blocks has changed."""
         self._known = [file for file in self._known if file.index != index]
         self._unsaved_bytes += index.end
 
-    def _follow(self, path: Path, earlier: list[IndexedFile]) -> IndexedFile:
-        """A fault in an old log costs only that log's rows."""
+    def _follow(self, path: Path, by_version: dict[str, IndexedFile], earlier: list[IndexedFile]) -> IndexedFile:
+        """A fault in one of several files costs only that file's rows."""
         version = ""
         try:
             with explained(path):
-                # Nobody will finish the last line of a file that was rotated away.
-                ending = self._watch.ending() if path == self.path else Ending(path, math.inf)
+                ending = self.ending(path)
                 version = " ".join(map(str, ending.version))
-                for file in self._known:
-                    if file.version == version and (path != self.path or file.index.is_whole):
-                        return file
+                if (file := by_version.get(version)) and (file.index.is_whole or not self.may_grow(path)):
+                    return file
                 return IndexedFile(version, self._read(path, version, ending, earlier))
         except DataError as error:
             if path == self.path:
                 raise
-            log.warning("%s; this rotated file is left out", error)
+            log.warning("%s; this file is left out", error)
             return IndexedFile(version, FileIndex())
 
     def _read(self, path: Path, version: str, ending: Ending, earlier: list[IndexedFile]) -> FileIndex:
@@ -114,7 +134,7 @@ class LineIndex:
 
     def _recognise(self, path: Path, version: str) -> FileIndex:
         """What is known of this file under any name. One that has changed without growing was edited."""
-        for file in sorted(self._known, key=lambda file: -file.index.end):
+        for file in sorted(self.candidates(version), key=lambda file: -file.index.end):
             is_edited = file.version != version and file.version.split()[:2] == version.split()[:2]
             if len(file.index) and not is_edited and file.index.describes(path):
                 return file.index

@@ -3,13 +3,12 @@
 import re
 from pathlib import Path
 
-_NUMBER = r"\.(?P<number>\d{1,4})"
-_DATE = r"[.-](?P<date>\d{4}-?\d\d-?\d\d[\d_-]*)"
+from edge_sdk.device.data.files import ROTATED
 
 
 def rotated_siblings(path: Path) -> list[Path]:
     """Oldest first: `log-20240101` before `log-20240102`, and `log.2.gz` before `log.1`."""
-    pattern = re.compile(rf"{re.escape(path.name)}({_NUMBER}|{_DATE})(\.gz)?")
+    pattern = re.compile(rf"{re.escape(path.name)}({ROTATED})(\.gz)?")
     by_age = {}
     # While a file is being compressed it has both names, and the plain one is whole.
     for sibling in sorted(path.parent.iterdir(), reverse=True):

@@ -4,11 +4,10 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from edge_sdk.device.data import Source, as_source
+from edge_sdk.device.data import ExampleFile, Source, as_source
 from edge_sdk.errors import DataError
 from edge_sdk.plan import Plan
 from edge_sdk.tasks.examples import ArrayExamples, Examples
-from edge_tools.data import example_file
 from edge_tools.emulator.fleet.population import Population, one_each
 
 
@@ -33,7 +32,7 @@ def _examples(plan: Plan, data: Any) -> Examples:
     if isinstance(data, Examples):
         return data
     if isinstance(data, str | os.PathLike):
-        data = example_file(data, once=True)
+        data = ExampleFile(data, once=True)
     return as_source(data).examples(plan)
 
 
