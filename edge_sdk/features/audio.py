@@ -31,6 +31,7 @@ class AudioSteps:
     bands: int
     window: int
     step: int
+    decibels: float
     normalise: bool
     shift: int
 
@@ -42,6 +43,7 @@ class AudioSteps:
         check_range("bands", self.bands, 0, MAX_BANDS)
         if not self.bands:
             return
+        check_range("decibels", self.decibels, 10, 200)
         check_range("window, in samples,", self.window, 4, min(MAX_WINDOW, self.length))
         check_range("step, in samples,", self.step, 1, self.window)
         if self.frames * self.fft_size > MAX_SPECTRUM_VALUES:
@@ -68,8 +70,9 @@ class Audio(Media):
     """The model gets (bands, frames): the log-mel spectrogram of `seconds` of sound at `rate`, or with `bands=0` the
     samples, as (1, samples).
 
-    `window` and `step` are the frames' length and spacing in seconds. `normalise` gives each clip mean 0 and deviation
-    1, so that loudness does not count. In training only, `shift` moves the sound by up to that many seconds.
+    `window` and `step` are the frames' length and spacing in seconds. What is more than `decibels` below a clip's peak
+    counts as silence. `normalise` gives each clip mean 0 and deviation 1, so that loudness does not count. In training
+    only, `shift` moves the sound by up to that many seconds.
     """
 
     Steps = AudioSteps
@@ -86,6 +89,7 @@ class Audio(Media):
         bands: int = 40,
         window: float = 0.025,
         step: float = 0.01,
+        decibels: float = 50.0,
         normalise: bool = True,
         shift: float = 0.0,
     ) -> None:
@@ -101,6 +105,7 @@ class Audio(Media):
             bands=int(bands),
             window=round(window * rate),
             step=round(step * rate),
+            decibels=decibels,
             normalise=bool(normalise),
             shift=round(shift * rate),
         )
@@ -116,8 +121,9 @@ class Audio(Media):
 
     def decode(self, cell: Any) -> Array:
         steps = self.steps
-        samples = read_clip(cell, steps.rate, steps.length)
-        clip = log_mel(samples, steps.filters, steps.window, steps.step) if steps.bands else samples[None]
+        clip: Array = read_clip(cell, steps.rate, steps.length)[None]
+        if steps.bands:
+            clip = log_mel(clip[0], steps.filters, steps.window, steps.step, steps.decibels)
         if steps.normalise:
             clip = clip.astype(np.float64)
             clip = (clip - clip.mean()) / max(clip.std(), _LEAST_DEVIATION)

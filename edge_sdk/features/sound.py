@@ -14,8 +14,6 @@ from edge_sdk.errors import DataError
 from edge_sdk.features.extras import require
 
 MAX_RATE = 768_000
-DECIBEL_RANGE = 80
-"""What is this far below a clip's loudest point counts as silence."""
 QUIETEST_POWER = 1e-10
 
 _CHUNK_VALUES = 1 << 18
@@ -121,11 +119,11 @@ def mel_filters(rate: int, size: int, bands: int) -> Array:
     return np.array([np.interp(frequencies, corners[band : band + 3], [0, 1, 0]) for band in range(bands)])
 
 
-def log_mel(samples: Floats, filters: Array, window: int, step: int) -> Floats:
-    """Decibels by band and frame. Frame `n` is a Hann window that is centred on sample `n * step`."""
+def log_mel(samples: Floats, filters: Array, window: int, step: int, depth: float) -> Floats:
+    """Decibels by band and frame, down to `depth` below the loudest. Frame `n` is centred on sample `n * step`."""
     padded = np.pad(samples, (window // 2, window - window // 2))
     frames = np.lib.stride_tricks.sliding_window_view(padded, window)[::step]
     spectrum = np.fft.rfft(frames * np.hanning(window + 1)[:-1], 2 * (filters.shape[1] - 1))
     power = filters @ (spectrum.real**2 + spectrum.imag**2).T
     decibels = 10 * np.log10(np.maximum(power, QUIETEST_POWER))
-    return np.asarray(np.maximum(decibels, decibels.max() - DECIBEL_RANGE), np.float32)
+    return np.asarray(np.maximum(decibels, decibels.max() - depth), np.float32)

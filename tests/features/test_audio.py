@@ -31,7 +31,8 @@ def chirp(rate, seconds=0.5):
     [(16_000, 0.025, 0.01, 40), (8000, 0.032, 0.016, 24), (22_050, 0.025, 0.01, 64)],
 )
 def test_log_mel_equals_pytorchs_transform_with_the_filters_of_transformers(rate, window, step, bands):
-    features = Audio(["a", "b"], rate=rate, seconds=0.5, window=window, step=step, bands=bands, normalise=False)
+    frames = {"window": window, "step": step, "bands": bands}
+    features = Audio(["a", "b"], rate=rate, seconds=0.5, decibels=80, normalise=False, **frames)
     sound = chirp(rate) + np.random.default_rng(0).normal(0, 1e-4, rate // 2)
     window, step = round(window * rate), round(step * rate)
     size = audio_utils.optimal_fft_length(window)
