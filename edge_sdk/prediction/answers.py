@@ -40,7 +40,7 @@ class Answerer:
         self._plan, self._predict = plan, predict
 
     def answers(self, data: Any, columns: str = "") -> Iterator[Answer]:
-        """Files are read a piece at a time. `columns` says which of a file's columns a plan without features takes."""
+        """Files are read a piece at a time. `columns` is as the option `--columns`."""
         features = self._plan.features
         if isinstance(data, str | os.PathLike):
             yield from self._of_files(files_at(Path(data), features), columns)
@@ -57,7 +57,8 @@ class Answerer:
             return
         for file in files:
             if features:
-                found = self._of_raw(features, ExampleFile(file, once=True).chunks(features.inputs, features))
+                table = ExampleFile(file, columns=columns, once=True)
+                found = self._of_raw(features, table.chunks(features.inputs, features))
             else:
                 found = self._of_arrays(read_examples(file, self._plan, columns=columns, labelled=False).arrays)
             yield from (answer._replace(file=file) for answer in found)
