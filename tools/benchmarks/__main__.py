@@ -9,6 +9,12 @@ from pathlib import Path
 ROOT = Path(__file__).parents[2]
 _TRAINING = "tools/benchmarks/training.py --mnist {mnist} --peer {work}/ort-training/bin/python"
 _DIGITS = "{work}/digits.plan --data {work}/train.npz --test {work}/test.npz"
+FOLDERS = {
+    "mnist": "MNIST",
+    "fashion": "Fashion-MNIST",
+    "speech": "the Free Spoken Digit Dataset",
+    "work": "peers and results",
+}
 
 # Each page's commands, as arguments to Python in the root of the repository.
 PAGES = {
@@ -19,6 +25,8 @@ PAGES = {
         f"{_TRAINING} --passes 2 --batch-scale 2",
         f"{_TRAINING} --passes 2 --models resnet gru",
     ],
+    "images": ["-m benchmarks.media fashion {fashion}", "-m benchmarks.media speed"],
+    "audio": ["-m benchmarks.media digits {speech}"],
     "transfer-learning": ["examples/transfer_learning.py"],
     "privacy": [
         "-m benchmarks.secure_sum flower {work}",
@@ -57,13 +65,13 @@ PAGES = {
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("pages", nargs="*", metavar="PAGE", help=f"any of {', '.join(PAGES)} (default: all)")
-    for name, content in {"mnist": "MNIST", "fashion": "Fashion-MNIST", "work": "peers and results"}.items():
+    for name, content in FOLDERS.items():
         parser.add_argument(f"--{name}", type=Path, required=True, metavar="FOLDER", help=f"the folder for {content}")
     parser.add_argument("--list", action="store_true", help="print the commands, and run nothing")
     options = parser.parse_args()
     if unknown := [page for page in options.pages if page not in PAGES]:
         parser.error(f"there is no page {unknown[0]!r}: choose from {', '.join(PAGES)}")
-    folders = {name: getattr(options, name).absolute() for name in ("mnist", "fashion", "work")}
+    folders = {name: getattr(options, name).absolute() for name in FOLDERS}
     failed = []
     for page in options.pages or PAGES:
         commands = [[sys.executable, *(word.format(**folders) for word in line.split())] for line in PAGES[page]]

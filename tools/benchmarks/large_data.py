@@ -8,6 +8,7 @@ measured. A log or text grows while the device runs. Times are that device's CPU
 
 import argparse
 import os
+import runpy
 import subprocess
 import sys
 import tempfile
@@ -24,6 +25,7 @@ import torch
 import torch.nn.functional as F
 
 from benchmarks.device import Programs, free_port
+from benchmarks.media import CLOTHES, EXAMPLES, camera_photo
 from edge_models import keyboard
 from edge_sdk import features
 from edge_sdk.export import export_plan
@@ -102,7 +104,25 @@ def _words() -> list[str]:
     return list(keyboard.Vocabulary.from_plan(keyboard.demo_plan()).words[3:])
 
 
+def photos_plan() -> Plan:
+    plan: Plan = runpy.run_path(str(EXAMPLES / "images.py"))["sorter_plan"](CLOTHES)
+    return plan
+
+
+def write_photos(folder: Path, count: float) -> None:
+    """Each of a hundred photos has many names, as hard links, so that they fit on a disk. A device cannot tell."""
+    photos = [camera_photo(seed) for seed in range(4)]
+    paths = [folder / CLOTHES[number % len(CLOTHES)] / f"IMG_{number:05}.JPG" for number in range(round(count))]
+    for number, path in enumerate(paths):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if number < 100:
+            path.write_bytes(photos[number % len(photos)])
+        else:
+            path.hardlink_to(paths[number % 100])
+
+
 CASES = {
+    "photos": Case("photos", 10_000, "photos", photos_plan, write_photos, grows=False),
     "log": Case("log.csv", 1000, "MB", log_plan, write_log),
     "text": Case("text.txt", 200, "MB", text_plan, write_text),
     "keyboard": Case("text.txt", 200, "MB", keyboard.demo_plan, write_text),
