@@ -55,7 +55,9 @@ class Update:
     @property
     def diverged(self) -> bool:
         """Whether training gave values that are not finite, so that the sum gets no change from it."""
-        finite = (part is None or np.isfinite(part).all() for part in (self.delta, self.loss, self.buffers))
+        with np.errstate(all="ignore"):
+            square = self.delta @ self.delta
+        finite = (part is None or np.isfinite(part).all() for part in (square, self.loss, self.buffers))
         return self.examples > 0 and not all(finite)
 
     @property

@@ -152,6 +152,7 @@ class Client:
             upload_bytes=transport.sent - sent,
             download_bytes=transport.received - received,
             plan=(self._state and self._state.participant.addressed) or None,
+            warning=self._work.warning if self._work else None,
         )
         if self._state:
             self._state.count_traffic()

@@ -1,6 +1,7 @@
 """What a real device computes with under one plan: its parts, its examples, a trainer and the local parameters."""
 
 import logging
+import math
 import os
 from collections.abc import Callable, Mapping
 
@@ -40,6 +41,8 @@ class LocalWork:
         self._trainer: Trainer | None = None
         self._rows_in_time: int | None = None
         self.interrupted = False
+        self.warning: str | None = None
+        """What was wrong with the last training, or an empty text. The server is never told."""
 
     def prepare(self, manifest: Manifest) -> Examples:
         """This visit's examples. Once it returns, a task needs nothing more than the round's model."""
@@ -80,6 +83,8 @@ class LocalWork:
         if limit.reached or limit.cut_evaluation:
             used = f", having used {update.examples:,} examples" if update.examples else ""
             log.info("round %d: stopped early%s: %s", announcement.version.round, used, limit.explanation)
+        if trains:
+            self._warn(_divergence(update, announcement.version.learning_rate))
         if has_local and update.trained:
             with task.hiding_failure():
                 save_local(self._folder.path, plan.manifest, trainer.weights())
@@ -88,6 +93,11 @@ class LocalWork:
     def rest(self) -> None:
         """Give back the trainer's memory. It refers to this object, so dropping that would not free it at once."""
         self._trainer = None
+
+    def _warn(self, warning: str) -> None:
+        if warning and not self.warning:
+            log.warning("%s", warning)
+        self.warning = warning
 
     def _read_examples(self, plan: Plan) -> Examples:
         examples = self._permission.examples(self._source, plan)
@@ -102,6 +112,16 @@ class LocalWork:
         if self.interrupted:
             raise Declined(Outcome.declined("stopped"))
         return False
+
+
+def _divergence(update: Update, learning_rate: float) -> str:
+    if not update.diverged:
+        return ""
+    scale = "look for extreme values in this device's examples, and scale them as features with statistics do"
+    remedy = f"the operator can lower learning_rate from {learning_rate:g} with `edgefed add --set`; or {scale}"
+    if not math.isfinite(update.evaluation_loss or 0):
+        remedy = f"its loss was not finite even before training, so no learning_rate helps: {scale}"
+    return f"training gave values that are not finite, so this device's update was empty; {remedy}"
 
 
 class _Stoppable:

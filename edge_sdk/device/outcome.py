@@ -51,6 +51,8 @@ class Outcome:
     download_bytes: int = 0
     plan: str | None = None
     """The name of the plan that the visit was for."""
+    warning: str | None = None
+    """What was wrong with the device's last training, and what mends it. Empty if nothing; None before any."""
 
     @classmethod
     def dismissed(cls, farewell: Dismissed) -> "Outcome":
@@ -83,6 +85,8 @@ class Outcome:
 
     def __str__(self) -> str:
         parts = [f"round {self.round}" if self.round else "", _MEANINGS[self.status], self.detail]
+        if self.round and self.warning:
+            parts.append(self.warning)
         return ": ".join(part for part in parts if part)
 
 

@@ -33,6 +33,7 @@ def device_status(folder: Path) -> dict[str, Any]:
         "running": _is_running(folder),
         "opted_out": names.has_opted_out(folder),
         "activity": "opted out" if names.has_opted_out(folder) else entry.activity or "no visit yet",
+        "warning": entry.warning or None,
         "asked_to_wait_seconds": round(entry.pause),
         "examples": len(ExampleStore(entry.store or folder)),
         "examples_last_used": 0 if names.has_opted_out(folder) else entry.rows,

@@ -38,6 +38,8 @@ class JournalEntry:
     hour_age: float = 0.0
     rows: int = 0
     """How many examples the device last had ready for a round."""
+    warning: str = ""
+    """What was wrong with its last training."""
 
     def now(self) -> "JournalEntry":
         """The same, as seen from this moment."""
@@ -90,6 +92,7 @@ class Journal:
             str(outcome),
             hurried=outcome.contributed and not outcome.retry_after and self._saved.contributions > 0,
             rows=rows,
+            warning=self.entry.warning if outcome.warning is None else outcome.warning,
             pause=outcome.retry_after if paced else 0.0,
             contributions=self.entry.contributions + outcome.contributed,
             last_round=outcome.round if outcome.contributed and outcome.round else self.entry.last_round,

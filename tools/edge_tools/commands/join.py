@@ -159,6 +159,7 @@ def show_device(folder: Path, *, as_json: bool) -> None:
         "name": f"{status['name']} ({status['id']})" if status["id"] else "",
         "plan": f"{status['plan'] or 'none yet'} at {status['server']}" if status["server"] else "not enrolled",
         "now": status["activity"] if status["running"] else f"not running (last: {status['activity']})",
+        "warning": status["warning"],
         "next visit": f"in {wait:,} s, as the server asked" if (wait := status["asked_to_wait_seconds"]) else "",
         "examples": f"{status['examples']:,} in the store; {status['examples_last_used']:,} ready at the last visit",
         "updates": f"{status['contributions']:,} contributed{last}",
