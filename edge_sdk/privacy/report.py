@@ -69,10 +69,21 @@ def _sent(manifest: "Manifest") -> list[str]:
         f"The change that training made to {which} shared parameters: {_listed(treatment)}.",
         f"In the same sum go {_listed(figures)}.",
         smallest if layout.marked else "",
+        _scores_shown(manifest),
         "In the clear, the server learns the device's public key and network address, when it is ready,",
         "how long it trains (a hint at how much data it has), and a one-word reason when it declines.",
         f"{_listed(kept)} are never sent.",
     ]
+
+
+def _scores_shown(manifest: "Manifest") -> str:
+    metrics = manifest.model.metrics
+    if manifest.settings.noised or not (metrics and any(one.kind == "auc" for one in metrics.formulas.values())):
+        return ""
+    return (
+        "The histograms for AUC are so fine that a sum of few rows shows each row's score and label, though not whose "
+        "it is. Scores from many rounds can give away the row's inputs."
+    )
 
 
 def _seen(manifest: "Manifest") -> list[str]:

@@ -16,7 +16,7 @@ from edge_server.storage import Store, tables
 
 ADDED_SINCE_FIRST_REVISION = {
     "plans": ("doing", "begun", "unaccounted", "files", "rewinds"),
-    "releases": ("accuracy_interval", "withdrawn"),
+    "releases": ("accuracy_interval", "withdrawn", "evaluation_metrics"),
     "invites": ("terms",),
 }
 

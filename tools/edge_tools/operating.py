@@ -7,6 +7,7 @@ from contextlib import closing, contextmanager
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
+from edge_sdk.metrics.words import aligned
 from edge_tools.commands import Commands, Options, add_state, command
 
 if TYPE_CHECKING:
@@ -47,7 +48,5 @@ def print_rows(rows: Iterable[Mapping[str, Any]], options: Options, *columns: st
         for row in rows:
             print(json.dumps(row))
         return
-    lines = [columns, *([shown(name, row[name]) for name in columns] for row in rows)]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    for line in lines:
-        print("  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip())
+    lines = [list(columns), *([shown(name, row[name]) for name in columns] for row in rows)]
+    print("\n".join(aligned(lines)))

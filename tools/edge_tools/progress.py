@@ -10,6 +10,7 @@ from itertools import chain
 from tqdm import tqdm
 
 from edge_sdk.errors import NetworkError
+from edge_sdk.metrics.words import in_brief
 from edge_sdk.plan import Plan
 from edge_server.rounds.report import shown_loss
 from edge_tools.emulator import Report
@@ -40,6 +41,11 @@ def follow(reports: Iterable[Report], rounds: int, *, as_json: bool) -> Report:
             shown["loss"] = str(shown_loss(vars(report)))
             if report.test_accuracy is not None:
                 shown["test"] = f"{report.test_accuracy:.1%}"
+            if metrics := in_brief(report.test_metrics):
+                shown["test metrics"] = metrics
+                shown.pop("on devices", None)
+            elif "test metrics" not in shown and (metrics := in_brief(report.evaluation_metrics)):
+                shown["on devices"] = metrics
             bar.set_postfix(shown, refresh=False)
             bar.update()
             if as_json:
@@ -54,6 +60,8 @@ def summary(report: Report, parameters: int, epsilon: float | None) -> str:
         parts.append(f"test accuracy {report.test_accuracy:.1%}")
     elif report.test_loss is not None:
         parts.append(f"test loss {report.test_loss:.4g}")
+    if metrics := in_brief(report.test_metrics):
+        parts.append(metrics)
     parts.append(
         f"{report.upload_bytes:,} bytes up a device and round ({report.upload_bytes / parameters:.2f} a parameter)"
     )

@@ -24,7 +24,10 @@ def measured(report: Figures) -> Figures:
 
 
 def evaluation(evaluations: Mapping[int, Figures | None], round: int | None = None) -> Figures | None:
-    """How the model after a round did on the devices' examples, or the newest model that has been evaluated."""
+    """How the model after a round did on the devices' examples, or the newest model that has been evaluated.
+
+    For a plan with named metrics, it has the keys of `MetricFigures` too.
+    """
     if round is None:
         round = max((number for number, report in evaluations.items() if report), default=0)
     if not (report := evaluations.get(round)):
@@ -33,4 +36,4 @@ def evaluation(evaluations: Mapping[int, Figures | None], round: int | None = No
     figures = {name: shown[name] for name in ("accuracy", "accuracy_interval", "held_out")}
     if why := out_of_range(report, "evaluation_loss"):
         figures["loss_out_of_range"] = why
-    return {"round": round, "loss": shown["evaluation_loss"], **figures}
+    return {"round": round, "loss": shown["evaluation_loss"], **figures, **(report.get("evaluation_metrics") or {})}

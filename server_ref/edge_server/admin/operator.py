@@ -236,7 +236,8 @@ class Operator:
         built = Release.build(loaded, weights, publisher=store.keys.publisher, round=round, int8=int8)
         figures = evaluation(evaluations, round)
         if figures and figures["held_out"]:
-            return store.releases.add(built, figures["accuracy"], figures["accuracy_interval"])
+            metrics = (evaluations[round] or {}).get("evaluation_metrics")
+            return store.releases.add(built, figures["accuracy"], figures["accuracy_interval"], metrics)
         return store.releases.add(built, None)
 
     def rollback(self, plan: str | None = None, to: int | None = None) -> Data:

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from edge_sdk.aggregate.metrics import LOSS_ROUNDING, MAX_LOSS
 from edge_sdk.errors import StateError
+from edge_sdk.metrics.words import shown_metric
 from edge_sdk.plan import Manifest
 from edge_sdk.plan.gate import Gate, Limit
 from edge_server.admin.figures import evaluation
@@ -13,11 +14,13 @@ from edge_server.storage.history import Figures
 
 def check_gate(manifest: Manifest, gate: Gate) -> None:
     """Refuse a gate that no round of this plan could pass."""
-    known = ["accuracy", "loss"]
+    formulas = manifest.model.metrics.formulas if manifest.model.metrics else {}
+    named = [name for name, formula in formulas.items() if formula.kind != "confusion"]
+    known = list(dict.fromkeys([*named, "accuracy", "loss"]))
     for limit in gate.limits:
         if limit.name not in known:
             raise StateError(
-                f"a gate cannot take {limit.name!r:.60}: {manifest.name!r} measures {', '.join(known)}; "
+                f"a gate cannot take {limit.name!r:.60}: {manifest.name!r} has the figures {', '.join(known)}; "
                 "`export_plan(metrics=...)` adds others"
             )
     if gate and not manifest.settings.training.holdout:
@@ -59,9 +62,20 @@ def choose_round(
     for limit in gate.limits:
         if limit.name == "loss":
             _check_loss(asked, evaluations[asked] or {}, limit)
-        else:
+        elif limit.name in figures.get("metrics", ()):
+            _check_metric(figures, limit)
+        elif limit.name == "accuracy":
             _check_accuracy(figures, limit)
+        else:
+            raise StateError(f"the evaluation of round {asked} has no {limit.name}, so nothing is released")
     return asked
+
+
+def _check_metric(figures: Figures, limit: Limit) -> None:
+    number, name = figures["round"], limit.name
+    if why := figures["unmeasured"].get(name):
+        raise StateError(f"the {name} of round {number} is not known ({why}), so nothing is released")
+    _check_figure(number, limit, figures["metrics"][name], figures["intervals"].get(name), shown_metric(figures, name))
 
 
 def _check_accuracy(figures: Figures, limit: Limit) -> None:

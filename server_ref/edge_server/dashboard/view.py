@@ -9,9 +9,11 @@ from urllib.parse import quote
 from markupsafe import Markup
 
 from edge_sdk.metrics.reading import HIDDEN
+from edge_sdk.metrics.words import in_brief
 from edge_sdk.plan import Manifest
 from edge_sdk.privacy.report import privacy_report
 from edge_server.dashboard import charts
+from edge_server.dashboard.metric_cards import metric_rows
 from edge_server.dashboard.page import card, row, table, tile
 from edge_server.rounds.activity import Activity, Doing
 from edge_server.rounds.report import is_measured, out_of_range, shown_accuracy
@@ -59,6 +61,7 @@ def render(view: View) -> Markup:
     blocks = [
         _header(view),
         row("tiles", _tiles(view, evaluated, whose)),
+        *metric_rows(measured),
         row(
             "charts",
             [
@@ -115,7 +118,7 @@ def _tiles(view: View, evaluated: Figures | None, whose: str) -> list[Markup]:
     tiles = [
         tile("Round", of.format(f"{view.round:,}", f"of {planned:,}"), charts.meter({"s0": view.round}, planned)),
         _figure("Loss", last, "loss", charts.number, "in training, last round"),
-        _figure("Accuracy", evaluated, "accuracy", charts.percent, f"on {whose} examples"),
+        _figure("Accuracy", evaluated, "accuracy", charts.percent, f"devices’ mean, on {whose} examples"),
     ]
     if view.devices is not None:
         tiles.append(tile("Devices", f"{view.devices:,}", f"enrolled; {settings.rounds.cohort:,} make a round"))
@@ -168,17 +171,20 @@ def _privacy(view: View) -> Markup:
 
 
 def _releases(releases: Sequence[Figures]) -> Markup:
+    has_metrics = any(release["evaluation_metrics"] for release in releases)
     lines = [
         [
             charts.key("idle" if index else "s1", release["sequence"]),
             f"{release['round']:,}",
             "int8" if release["int8"] else "float32",
             "" if release["accuracy"] is None else charts.percent(release["accuracy"]),
+            *([in_brief(release["evaluation_metrics"])] if has_metrics else []),
             datetime.fromtimestamp(release["created"], UTC).strftime("%Y-%m-%d %H:%M"),
             f"rollback to {release['restores']}" if release["restores"] else "",
         ]
         for index, release in enumerate(releases)
     ]
-    content = table(["Release", "Round", "Weights", "Accuracy", "Made (UTC)", ""], lines)
+    figures = ["Accuracy", "Metrics"] if has_metrics else ["Accuracy"]
+    content = table(["Release", "Round", "Weights", *figures, "Made (UTC)", ""], lines)
     nothing = charts.nothing(Markup("None yet: <code>edgefed release</code> makes one."))
     return card("Releases", content if lines else nothing, "Devices predict with the newest")

@@ -9,6 +9,7 @@ from prometheus_client import CollectorRegistry, ProcessCollector, generate_late
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from edge_sdk.metrics.words import numbers, small_matrix
 from edge_server.admin.operator import Operator
 from edge_server.runtime.supervisor import Supervisor
 
@@ -85,6 +86,34 @@ class Metrics:
                     dropped.add_metric([name, key.removeprefix("dropped: ")], count)
         yield GaugeMetricFamily("edgefed_connections", "Open connections", self.connections())
         yield from (requests, attempts, traffic, dropped, *gauges.values())
+        yield from _named_metrics(self._plans)
+
+
+def _named_metrics(plans: list[dict[str, Any]]) -> Iterator[Metric]:
+    """Of each plan's newest evaluation. One that has no value is absent."""
+    labels = ["plan", "rows", "metric"]
+    values = GaugeMetricFamily("edgefed_metric", "A plan's named metric, over the devices' pooled rows", labels=labels)
+    lows = GaugeMetricFamily("edgefed_metric_low", "Under noise, the low end of its 95% interval", labels=labels)
+    highs = GaugeMetricFamily("edgefed_metric_high", "Under noise, its high end", labels=labels)
+    rows = GaugeMetricFamily("edgefed_metric_rows", "How many rows the metrics are over", labels=labels[:2])
+    cells = GaugeMetricFamily(
+        "edgefed_confusion", "Rows, or under noise their share", labels=[*labels[:2], "true", "predicted"]
+    )
+    for plan in plans:
+        if "metrics" not in (found := plan["evaluation"] or {}):
+            continue
+        which = [plan["plan"], "held_out" if found["held_out"] else "training"]
+        if found["rows"] is not None:
+            rows.add_metric(which, found["rows"])
+        for name in numbers(found):
+            figures = (found["metrics"][name], *found["intervals"].get(name, ()))
+            for gauge, figure in zip((values, lows, highs), figures, strict=False):
+                if figure is not None:
+                    gauge.add_metric([*which, name], figure)
+        for true, line in zip(found["classes"], small_matrix(found), strict=False):
+            for predicted, cell in zip(found["classes"], line, strict=True):
+                cells.add_metric([*which, true, predicted], cell)
+    yield from (values, lows, highs, rows, cells)
 
 
 def _figures(status: dict[str, Any]) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from edge_sdk.metrics.words import in_brief, which_rows
 from edge_sdk.secure_sum.schemes import scheme_of
 from edge_sdk.threads import single_threaded
 from edge_sdk.wire import messages as m
@@ -255,10 +256,17 @@ class PlanRunner:
         figures = {"plan": plan, **measured(dataclasses.asdict(report))}
         if self._unaccounted:
             figures["epsilon"] = None
+        metrics = ""
+        if (found := report.evaluation_metrics) and (brief := in_brief(found)):
+            metrics = f"; round {number - 1}'s model has {brief} over {which_rows(found, held_out=report.held_out)}"
         if report.abandoned:
             event("abandoned", f"{plan}: round {number} abandoned: {report.abandoned}", logging.WARNING, **figures)
         elif report.evaluation_only:
-            event("evaluated", f"{plan}: round {number - 1} evaluated by {report.contributors} devices", **figures)
+            event(
+                "evaluated",
+                f"{plan}: round {number - 1} evaluated by {report.contributors} devices{metrics}",
+                **figures,
+            )
         else:
             text = f"{plan}: round {number}: {report.contributors} devices, loss {shown_loss(vars(report))}"
-            event("committed", f"{text}, {report.seconds:.1f} s", **figures)
+            event("committed", f"{text}, {report.seconds:.1f} s{metrics}", **figures)

@@ -8,6 +8,7 @@ from sqlalchemy import Connection, Row, insert, select, update
 
 from edge_sdk.errors import StateError
 from edge_sdk.identity import Signer
+from edge_sdk.metrics.figures import MetricFigures
 from edge_sdk.release import Release, describe, reissue
 from edge_sdk.wire.codec import decode, encode
 from edge_sdk.wire.messages import SignedRelease
@@ -16,8 +17,8 @@ from edge_server.storage.database import Database
 from edge_server.storage.plans import lock, revise
 from edge_server.storage.tables import checkpoints, releases
 
-_LISTED = ("sequence", "round", "int8", "accuracy", "accuracy_interval", "created", "restores")
-_RESTORED = ("round", "int8", "accuracy", "accuracy_interval", "previous")
+_LISTED = ("sequence", "round", "int8", "accuracy", "accuracy_interval", "evaluation_metrics", "created", "restores")
+_RESTORED = ("round", "int8", "accuracy", "accuracy_interval", "evaluation_metrics", "previous")
 
 
 class Releases:
@@ -26,7 +27,13 @@ class Releases:
     ) -> None:
         self._database, self._blobs, self._publisher, self._note_progress = database, blobs, publisher, note_progress
 
-    def add(self, release: Release, accuracy: float | None, interval: list[float] | None = None) -> dict[str, Any]:
+    def add(
+        self,
+        release: Release,
+        accuracy: float | None,
+        interval: list[float] | None = None,
+        metrics: MetricFigures | None = None,
+    ) -> dict[str, Any]:
         """Make it the plan's newest, under the next sequence number. Its checkpoint is kept from now on."""
         plan, known = release.description.manifest.name, set(self._blobs.names(PARTS))
         for sha256, content in release.by_hash().items():
@@ -38,7 +45,7 @@ class Releases:
             connection.execute(update(checkpoints).where(source).values(kept=True))
             last = _entry(connection, plan)
             facts = {"round": release.round, "int8": release.description.int8, "restores": None}
-            figures = {"accuracy": accuracy, "accuracy_interval": interval}
+            figures = {"accuracy": accuracy, "accuracy_interval": interval, "evaluation_metrics": metrics}
             made = self._append(connection, plan, release.signed, previous=last and last.sequence, **facts, **figures)
         self._note_progress(plan)
         return made
@@ -108,6 +115,7 @@ def hand_over_newest(connection: Connection, old: str, new: str) -> None:
 
 def _listed(facts: dict[str, Any]) -> dict[str, Any]:
     entry = {name: facts[name] for name in _LISTED}
+    entry["metrics"] = entry["evaluation_metrics"]["metrics"] if entry["evaluation_metrics"] else {}
     return entry | {"accuracy": None} if entry["accuracy_interval"] == [0, 1] else entry
 
 

@@ -91,6 +91,7 @@ releases = Table(
     Column("restores", Integer),
     Column("accuracy_interval", JSON(none_as_null=True)),
     Column("withdrawn", Boolean, nullable=False, server_default=false()),
+    Column("evaluation_metrics", JSON(none_as_null=True)),
 )
 
 contributions = Table(

@@ -3,8 +3,12 @@
 import dataclasses
 import json
 import textwrap
+from typing import TYPE_CHECKING
 
 from edge_tools.commands import Commands, Options, add_plan, command, load_plan
+
+if TYPE_CHECKING:
+    from edge_sdk.metrics.declared import MetricSet
 
 
 def add_to(commands: Commands) -> None:
@@ -34,7 +38,11 @@ def inspect(options: Options) -> None:
                 "reads": features.reads,
                 **dataclasses.asdict(features.steps),
             }
-        print(json.dumps(described | {"encoding": dataclasses.asdict(encoding), "privacy": dict(report)}))
+        if model.metrics:
+            described["metrics"] = dataclasses.asdict(model.metrics)
+        noise = {name: getattr(encoding.mechanism, name) for name in ("sigma", "tally_sigma", "honest")}
+        upload = dataclasses.asdict(encoding.ring) | {"radius": encoding.radius} | noise
+        print(json.dumps(described | {"encoding": upload, "privacy": dict(report)}))
         return
     defaults = Settings().flat()
     lines = {
@@ -43,6 +51,7 @@ def inspect(options: Options) -> None:
         **(plan.features.describe() if plan.features else {}),
         "Examples": ", ".join(f"{c.name} {c.dtype}{list(c.shape)}".replace("-1", "any") for c in model.columns),
         "Training": f"{model.optimizer} at rate {model.learning_rate:g}, batches of {model.batch_size}",
+        **({"Metrics": _metrics(model.metrics)} if model.metrics else {}),
         "Upload": f"{encoding.ring.coordinates:,} coordinates of {encoding.ring.bits} bits",
         "Changed": ", ".join(f"{name}={value}" for name, value in settings.items() if value != defaults[name])
         or "none",
@@ -53,3 +62,7 @@ def inspect(options: Options) -> None:
     print("\nPrivacy report")
     for question, answer in report:
         print(f"\n{question}\n{textwrap.fill(answer, 100, initial_indent='  ', subsequent_indent='  ')}")
+
+
+def _metrics(metrics: "MetricSet") -> str:
+    return ", ".join(f"{name} ({meaning})" if (meaning := metrics.meaning(name)) else name for name in metrics.names)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from edge_sdk.errors import StateError
+from edge_sdk.metrics.words import in_brief
 from edge_tools.commands import Commands, Options
 from edge_tools.operating import operating, print_rows, server_command
 
@@ -51,6 +52,8 @@ def release(options: Options) -> None:
     with operating(options) as operator:
         made = operator.release(options.plan, options.round, options.int8, gate=str(gate_of(options)))
     accuracy = f", with held-out accuracy {shown}" if (shown := shown_accuracy(made)) else ""
+    if metrics := in_brief(made["evaluation_metrics"]):
+        accuracy = f", with held-out {metrics}"
     print(f"release {made['sequence']} is round {made['round']}{' in int8' if made['int8'] else ''}{accuracy}")
 
 
@@ -71,7 +74,9 @@ def releases(options: Options) -> None:
         listed = operator.releases(options.plan)
     if not options.json:
         listed = [entry | {"accuracy": shown_accuracy(entry)} for entry in listed]
-    print_rows(listed, options, "sequence", "round", "int8", "accuracy", "created", "restores")
+        listed = [entry | {"metrics": in_brief(entry["evaluation_metrics"]) or None} for entry in listed]
+    metrics = ["metrics"] if any(entry["metrics"] for entry in listed) else []
+    print_rows(listed, options, "sequence", "round", "int8", "accuracy", "created", "restores", *metrics)
 
 
 def weights(options: Options) -> None:

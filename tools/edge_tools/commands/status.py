@@ -6,6 +6,7 @@ from functools import partial
 
 from edge_sdk.device.state.files import is_device_folder
 from edge_sdk.errors import StateError
+from edge_sdk.metrics.words import metric_lines, which_rows
 from edge_tools.commands import Commands, Options
 from edge_tools.commands.join import show_device
 from edge_tools.operating import operating, server_command, shown
@@ -49,6 +50,11 @@ def status(options: Options) -> None:
         rows = "held-out examples" if evaluation["held_out"] else "examples that may have been trained on"
         for name, text in {"accuracy": shown_accuracy(evaluation), "model's loss": shown_loss(evaluation)}.items():
             lines[name] = text and f"{text}, of round {evaluation['round']}'s model on {rows}"
+        if "metrics" in evaluation:
+            lines["accuracy"] = lines["accuracy"] and f"{lines['accuracy']}, as a mean over devices"
+            over = which_rows(evaluation, held_out=evaluation["held_out"])
+            heading = f"of round {evaluation['round']}'s model, over {over}"
+            lines["metrics"] = "\n  ".join([heading, *metric_lines(evaluation)])
     lines["checkpoints"] = ", ".join(map(str, figures["checkpoints"]))
     lines["release"] = release and f"{release['sequence']}, from round {release['round']}"
     for name, value in lines.items():

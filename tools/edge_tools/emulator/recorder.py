@@ -15,6 +15,7 @@ import numpy as np
 
 from edge_sdk.arrays import Weights
 from edge_sdk.errors import EdgefedError, StateError
+from edge_sdk.metrics.figures import MetricFigures
 from edge_sdk.plan import Plan
 from edge_sdk.tasks.examples import Examples
 from edge_sdk.training import Trainer
@@ -43,22 +44,32 @@ class Report(RoundReport):
     total_download_bytes: int = 0
     test_accuracy: float | None = None
     test_loss: float | None = None
+    test_metrics: MetricFigures | None = None
     weights: Weights = field(default_factory=dict, repr=False, compare=False)
     """The federated tensors after the round."""
 
+    @property
+    def metrics(self) -> dict[str, Any]:
+        """Each of the plan's metrics on the test data, in a round that was tested."""
+        return self.test_metrics["metrics"] if self.test_metrics else {}
+
     def figures(self) -> dict[str, Any]:
         """The report as JSON holds it: no weights, and test figures only where they were measured and are finite."""
-        return {
-            name: value
-            for name, value in vars(self).items()
-            if name not in ("weights", "abandoned", "evaluation_only")
-            and not (name.startswith("test_") and (value is None or not math.isfinite(value)))
-        }
+        left_out = {"weights", "abandoned", "evaluation_only"}
+        left_out |= {name for name in ("test_accuracy", "test_loss") if not _is_finite(getattr(self, name))}
+        left_out |= {name for name in ("test_metrics", "evaluation_metrics") if not getattr(self, name)}
+        figures = {name: value for name, value in vars(self).items() if name not in left_out}
+        return figures | {"metrics": self.metrics} if self.metrics else figures
 
     @classmethod
     def of(cls, figures: dict[str, Any], weights: Weights) -> "Report":
         fields: dict[str, Any] = {name: tuple(v) if isinstance(v, list) else v for name, v in figures.items()}
+        fields.pop("metrics", None)
         return cls(**fields, abandoned=None, weights=weights)
+
+
+def _is_finite(value: float | None) -> bool:
+    return value is not None and math.isfinite(value)
 
 
 class Recorder:
@@ -82,14 +93,14 @@ class Recorder:
         """The federated tensors after the latest round."""
         return self.emulation.state.checkpoint.weights(self.plan.model)
 
-    def measure(self, trainer: Trainer) -> tuple[float | None, float | None]:
-        """A trainer's accuracy and loss on the run's test, where there is one and it gives them."""
+    def measure(self, trainer: Trainer) -> tuple[float | None, float | None, MetricFigures | None]:
+        """A trainer's accuracy, loss and metrics on the run's test, where there is one and it gives them."""
         if (test := self.test) is None:
-            return None, None
+            return None, None, None
         if callable(test):
-            return float(test(trainer)), None
+            return float(test(trainer)), None, None
         result = trainer.evaluate_pieces(lambda: test.pieces(np.arange(len(test))))
-        return result.correct / result.count if result.count else None, result.loss
+        return result.correct / result.count if result.count else None, result.loss, result.figures
 
     @cached_property
     def _trainer(self) -> Trainer:
@@ -98,8 +109,8 @@ class Recorder:
     def _tested(self, report: Report) -> Report:
         if self.test is not None:
             self._trainer.load(report.weights)
-            accuracy, loss = self.measure(self._trainer)
-            report = dataclasses.replace(report, test_accuracy=accuracy, test_loss=loss)
+            accuracy, loss, metrics = self.measure(self._trainer)
+            report = dataclasses.replace(report, test_accuracy=accuracy, test_loss=loss, test_metrics=metrics)
             self.history[-1] = report.figures()
         return report
 

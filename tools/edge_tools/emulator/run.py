@@ -113,7 +113,7 @@ class Run(Iterator[Report]):
 
     @property
     def evaluation(self) -> RoundReport | None:
-        """The last model on devices' held-out rows, once a run with a `holdout` has ended."""
+        """The last model on devices' own rows, once a run with a `holdout` or with metrics has ended."""
         return self.recorder.evaluation
 
     @property

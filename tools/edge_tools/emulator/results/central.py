@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from edge_sdk.errors import DataError, PlanError
+from edge_sdk.metrics.words import in_brief
 from edge_sdk.tasks.examples import ArrayExamples
 from edge_sdk.tasks.training import fit_rows
 from edge_sdk.training import Trainer
@@ -21,6 +22,8 @@ MAX_EPOCHS = 50
 class Epoch:
     accuracy: float | None
     loss: float | None
+    metrics: str = ""
+    """The plan's own, in words."""
 
     @property
     def merit(self) -> float:
@@ -42,7 +45,8 @@ def train_centrally(run: Run, epochs: int | None = None) -> tuple[Epoch, ...]:
         trainer.learning_rate = rate
     for _ in range(epochs or MAX_EPOCHS):
         fit_rows(trainer, examples, rng.permutation(len(examples)), rng)
-        results.append(Epoch(*recorder.measure(trainer)))
+        accuracy, loss, metrics = recorder.measure(trainer)
+        results.append(Epoch(accuracy, loss, in_brief(metrics)))
         if not epochs and max(results, key=lambda epoch: epoch.merit) in results[:-PATIENCE]:
             break
     return tuple(results)

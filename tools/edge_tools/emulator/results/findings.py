@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from edge_sdk.metrics.words import aligned
 from edge_server.dashboard.charts import number, percent, size
 from edge_server.rounds.report import shown_loss
 from edge_tools.emulator.results.summary import Summary
@@ -28,10 +29,12 @@ def findings(summary: Summary) -> list[SummaryLine]:
     epsilon = summary.epsilon or last.epsilon
     never = f"; {percent(summary.never_eligible)} never meet the conditions in a week" if summary.never_eligible else ""
     empty = f"; {summary.without_examples:,} have no examples" if summary.without_examples else ""
+    rows = "held out" if summary.held_out else "not held out"
     return [
         *_quality(summary),
+        *_metrics(summary),
         *_spread(summary),
-        *([SummaryLine("Final evaluation", "held out", summary.evaluation)] if summary.evaluation else []),
+        *([SummaryLine("Final evaluation", rows, summary.evaluation)] if summary.evaluation else []),
         SummaryLine(
             "Rounds", f"{last.round:,}", summary.ended + (f"; {abandoned:,} attempts abandoned" * bool(abandoned))
         ),
@@ -68,6 +71,19 @@ def _quality(summary: Summary) -> list[SummaryLine]:
     return found
 
 
+def _metrics(summary: Summary) -> list[SummaryLine]:
+    if not (metrics := summary.metrics):
+        return []
+    found = []
+    for course in metrics.courses:
+        figure, _, interval = course.shown.partition(" (")
+        notes = [interval.removesuffix(")"), course.meaning, metrics.rows]
+        found.append(SummaryLine(course.name, figure, "; ".join(filter(None, notes))))
+    if (central := summary.best_central) and central.metrics:
+        found.append(SummaryLine("Central metrics", "best epoch", central.metrics))
+    return found
+
+
 def _spread(summary: Summary) -> list[SummaryLine]:
     accuracies = summary.accuracies()
     values, show = (accuracies, percent) if accuracies else ([one.loss for one in summary.judged], number)
@@ -80,4 +96,7 @@ def _spread(summary: Summary) -> list[SummaryLine]:
 
 
 def as_text(summary: Summary) -> str:
-    return "\n".join(f"{title:<21}{figure:<13} {note}" for title, figure, note in findings(summary))
+    lines = [f"{title:<20} {figure:<13} {note}" for title, figure, note in findings(summary)]
+    if summary.metrics and (table := summary.metrics.table):
+        lines += [f"Confusion matrix of {summary.metrics.rows}", *(f"  {line}" for line in aligned(table))]
+    return "\n".join(lines)

@@ -14,7 +14,7 @@ from markupsafe import Markup
 from edge_sdk.arrays import Array
 from edge_sdk.errors import DataError
 from edge_sdk.files import write_atomically
-from edge_server.dashboard.charts import Format, bar_chart, line_chart, number, percent, size
+from edge_server.dashboard.charts import Format, Points, bar_chart, line_chart, number, percent, size
 from edge_server.dashboard.page import card, document, row, table, tile
 from edge_server.rounds.report import is_measured
 from edge_tools.emulator.results.findings import findings, time_unit
@@ -127,6 +127,16 @@ def _course(runs: dict[str, Summary]) -> Iterator[Markup]:
         yield card("Training loss", chart("loss", number), "by round, from inside the secure sum")
     if any(last.epsilon is not None for last in lasts):
         yield card("Epsilon", chart("epsilon", number), "by round, for the device that uploaded most often")
+    yield from _metric_charts(runs)
+
+
+def _metric_charts(runs: dict[str, Summary]) -> Iterator[Markup]:
+    by_metric: dict[str, dict[str, Points]] = {}
+    for label, run in runs.items():
+        for course in run.metrics.courses if run.metrics else ():
+            if course.rounds:
+                by_metric.setdefault(course.name, {})[label] = list(zip(course.rounds, course.values, strict=True))
+    return (card(name, line_chart(series), "by round") for name, series in by_metric.items())
 
 
 def _one_run(run: Summary, *, with_course: bool) -> Iterator[Markup]:
@@ -134,6 +144,8 @@ def _one_run(run: Summary, *, with_course: bool) -> Iterator[Markup]:
     yield from (row("tiles", half) for half in (tiles[: len(tiles) // 2], tiles[len(tiles) // 2 :]))
     if with_course:
         yield row("charts", _course({run.name: run}))
+    if run.metrics and (matrix := run.metrics.table):
+        yield _wide(card("Confusion matrix", table(matrix[0], matrix[1:]), run.metrics.rows))
     yield row("charts", [*_spread(run), *_availability(run)])
     yield _wide(_turnout(run))
     if with_course:

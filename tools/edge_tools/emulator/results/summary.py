@@ -12,6 +12,7 @@ import numpy as np
 from edge_sdk.errors import StateError
 from edge_sdk.features.base import Side
 from edge_sdk.files import read_record, write_record
+from edge_sdk.metrics.words import in_brief
 from edge_sdk.plan.file import LOCAL_WEIGHTS
 from edge_sdk.plan.model import unpack_tensors
 from edge_sdk.training import Trainer
@@ -21,6 +22,7 @@ from edge_tools.emulator.emulation import Emulation
 from edge_tools.emulator.fleet.availability import DAY, HOUR
 from edge_tools.emulator.recorder import Report
 from edge_tools.emulator.results.central import Epoch
+from edge_tools.emulator.results.metric_results import MetricResults, metric_results
 from edge_tools.emulator.run import Run
 from edge_tools.emulator.state import FATES
 
@@ -101,6 +103,7 @@ class Summary:
     """What the server's own evaluation of the last model found, in words."""
     epsilon: float | None = None
     """At the very end, so with the evaluation and any attempts after the last round. Release 0.1.0 kept none."""
+    metrics: MetricResults | None = None
 
     @property
     def last(self) -> Point:
@@ -157,12 +160,15 @@ def summarize(run: Run, *, name: str | None = None, central: tuple[Epoch, ...] =
         central,
         _in_words(run.evaluation) if run.evaluation else "",
         run.epsilon,
+        metric_results(run),
     )
 
 
 def _in_words(evaluation: RoundReport) -> str:
     accuracy, loss = shown_accuracy(vars(evaluation)), shown_loss(vars(evaluation), "evaluation_loss")
-    parts = [accuracy and f"accuracy {accuracy}", loss and f"loss {loss}", f"{evaluation.contributors} devices"]
+    metrics = in_brief(evaluation.evaluation_metrics)
+    mean = "devices' mean accuracy" if metrics else "accuracy"
+    parts = [metrics, accuracy and f"{mean} {accuracy}", loss and f"loss {loss}", f"{evaluation.contributors} devices"]
     return ", ".join(part for part in parts if part)
 
 

@@ -4,6 +4,7 @@ from typing import Any
 
 from alembic import op
 from sqlalchemy import (
+    JSON,
     Boolean,
     Column,
     Double,
@@ -26,6 +27,7 @@ def upgrade() -> None:
     _add_erasure()
     _let_plans_follow_each_other()
     _enrol_devices_in_the_fleet()
+    _add_metrics()
 
 
 def _table(name: str) -> Table:
@@ -34,6 +36,10 @@ def _table(name: str) -> Table:
 
 def _rows(name: str) -> list[dict[str, Any]]:
     return [row._asdict() for row in op.get_bind().execute(select(_table(name)))]
+
+
+def _add_metrics() -> None:
+    op.add_column("releases", Column("evaluation_metrics", JSON(none_as_null=True)))
 
 
 def _add_erasure() -> None:
