@@ -163,10 +163,10 @@ class Text(Features):
         if not self.classes:
             return [row for text in texts for passage in passages(text) for row in self._next_tokens(passage)]
         if not texts:
-            raise DataError("it has no text")
+            raise DataError("has no text")
         number = self.class_number(label) if labelled else 0
         if number is None:
-            raise DataError(f"its label {str(label)!r:.60} is none of the plan's classes, {some(self.classes)}")
+            raise DataError(f"has the label {str(label)!r:.60}, which is not one of {some(self.classes)}")
         tokens = self.tokenizer.cut("\n".join(texts)[: self.most_characters])
         return [(self._filled(tokens, _NO_TOKEN), number)]
 
@@ -223,7 +223,7 @@ def texts_in(cell: Any) -> list[str]:
     """A cell holds a text, a list of texts, or nothing."""
     texts = cell if isinstance(cell, list | tuple) else [cell]
     if not all(isinstance(text, str) or is_missing(text) for text in texts):
-        raise DataError(f"it holds {cell!r:.40}, which is not text")
+        raise DataError(f"holds {cell!r:.40}, which is not text")
     return [text.rstrip() for text in texts if isinstance(text, str) and text.strip()]
 
 

@@ -91,7 +91,7 @@ class JsonTokenizer:
         try:
             return self._tokenizer.encode(text, add_special_tokens=add_special_tokens)
         except Exception as error:  # The library raises no class of its own.
-            raise DataError(f"the tokenizer cannot take it: {error!s:.100}") from None
+            raise DataError(f"cannot be tokenized: {error!s:.100}") from None
 
 
 TOKENIZERS = {VOCABULARY_ASSET: WordTokenizer, TOKENIZER_ASSET: JsonTokenizer}

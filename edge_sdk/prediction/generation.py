@@ -1,15 +1,22 @@
 """Text from a causal language model, one token at a time."""
 
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from edge_sdk.arrays import Array
-from edge_sdk.errors import DataError, PlanError
+from edge_sdk.device.data import ExampleFile
+from edge_sdk.device.data.files import ARRAYS
+from edge_sdk.errors import DataError, MissingLibrary, PlanError
 from edge_sdk.features.media import check_range
 from edge_sdk.features.text import Text, text_of
 from edge_sdk.plan import Plan
+from edge_sdk.prediction.answers import Answer
+from edge_sdk.prediction.inputs import files_at, raw_columns
 
 MAX_TOKENS = 100_000
 
@@ -53,6 +60,24 @@ class TextGenerator:
             tokens.append(token)
         return self.text.tokenizer.continuation(tokens[:given], tokens[given:])
 
+    def answers(self, data: Any, columns: str, decoding: Decoding) -> Iterator[Answer]:
+        """A continuation for each line of a file, each cell of the plan's column, or each text of a list."""
+        name = self.text.steps.column
+        if not isinstance(data, str | os.PathLike):
+            yield from (self._answer(cell, decoding) for cell in raw_columns(data, [name])[name])
+            return
+        for file in files_at(Path(data), self.text):
+            for chunk in ExampleFile(file, columns=columns, once=True).chunks([name], self.text):
+                yield from (self._answer(cell, decoding)._replace(file=file) for cell in chunk[name])
+
+    def _answer(self, prompt: Any, decoding: Decoding) -> Answer:
+        try:
+            return Answer(self.generate(prompt, decoding))
+        except MissingLibrary:
+            raise
+        except DataError as error:
+            return Answer(None, problem=str(error))
+
     def _prompt_tokens(self, prompt: str) -> list[int]:
         end = self.text.steps.end
         tokens = self.text.tokenizer.prompt(prompt[-self.text.most_characters :])
@@ -71,6 +96,16 @@ class TextGenerator:
         if not np.isfinite(logits.max()):
             raise PlanError("the model's logits are not finite")
         return logits
+
+
+def is_prompted(plan: Plan, data: Any) -> bool:
+    """Whether the plan is a language model and the data is text. A keyboard also takes word numbers."""
+    text = text_of(plan)
+    if text is None or text.classes:
+        return False
+    if isinstance(data, str | os.PathLike):
+        return Path(data).suffix.lower() != ARRAYS
+    return bool(plan.features) or (isinstance(data, list) and all(isinstance(cell, str) for cell in data))
 
 
 def _choose(logits: Array, decoding: Decoding, rng: np.random.Generator) -> int:

@@ -13,7 +13,7 @@ from edge_sdk.plan import Plan
 from edge_sdk.plan.archive import open_archive
 from edge_sdk.plan.file import MANIFEST
 from edge_sdk.prediction.answers import Answer, Answerer
-from edge_sdk.prediction.generation import Decoding, TextGenerator
+from edge_sdk.prediction.generation import Decoding, TextGenerator, is_prompted
 from edge_sdk.release import Release
 from edge_sdk.training import Evaluation
 from edge_sdk.training.inference import Inference, starting_weights
@@ -48,8 +48,10 @@ class ReleasedModel:
     def answer(self, data: Any, *, columns: str = "") -> list[Answer]:
         return list(self.answers(data, columns=columns))
 
-    def answers(self, data: Any, *, columns: str = "") -> Iterator[Answer]:
+    def answers(self, data: Any, *, columns: str = "", **decoding: Any) -> Iterator[Answer]:
         """As `answer`, a piece at a time, so that a file of any size fits in memory."""
+        if decoding or is_prompted(self.plan, data):
+            return self.generator.answers(data, columns, Decoding(**decoding))
         return Answerer(self.plan, self.predict).answers(data, columns)
 
 

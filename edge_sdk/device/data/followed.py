@@ -19,11 +19,21 @@ from edge_sdk.errors import DataError
 CHUNK_ROWS = 4096
 
 
+def _as_they_are(rows: Sequence[FoundRow]) -> Chunk:
+    return Chunk([row.line for row in rows], list(zip(*(row.cells for row in rows), strict=True)), {})
+
+
+def _at_line(row: FoundRow, problem: str) -> str:
+    return f"{row.path}: line {row.line} {problem}"
+
+
 class RowsByPosition(NamedTuple):
-    """`at` leaves out the rows that the files no longer hold."""
+    """`at` leaves out rows that are no longer there. `chunk` gives rows as columns, and `fault` names a bad one."""
 
     total: int
     at: Callable[[Array], dict[int, FoundRow]]
+    chunk: Callable[[Sequence[FoundRow]], Chunk] = _as_they_are
+    fault: Callable[[FoundRow, str], str] = _at_line
 
     def stream(self, positions: Array | None = None) -> Iterator[dict[int, FoundRow]]:
         """All rows, or those at these ascending positions, a bounded number at a time."""
@@ -47,13 +57,13 @@ class FollowedTable(TableFile):
         self._rows = self._index.refresh()
         if len(self._rows) and not self.header:  # An index that was saved needs no reading, which finds the names.
             self._rows.at(np.array([len(self._rows) - 1]))
-        return RowsByPosition(len(self._rows), self._rows.at)
+        return RowsByPosition(len(self._rows), self._rows.at, self._respelt, self._fault)
 
-    def cells(self, rows: Sequence[FoundRow]) -> Chunk:
+    def _respelt(self, rows: Sequence[FoundRow]) -> Chunk:
         with explained(self.path):
             return self.chunk([(row.line, row.cells) for row in rows])
 
-    def fault_in(self, row: FoundRow, problem: str) -> str:
+    def _fault(self, row: FoundRow, problem: str) -> str:
         return f"{row.path}: {self.where(row.line, problem)}"
 
     def rows(self, lines: Iterator[str], ending: Ending) -> Iterator[Row]:
@@ -85,4 +95,4 @@ class FollowedTable(TableFile):
                 return {row[0] - 1: FoundRow(self.path, *row) for row in file.read(self.picked, np.unique(positions))}
             return {}
 
-        return RowsByPosition(len(file), at)
+        return RowsByPosition(len(file), at, self._respelt, self._fault)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -53,38 +53,29 @@ class TextReader:
             self._source = self._table = FollowedTable(path, self._wanted(), once=once, cache=cache)
 
     def examples(self) -> Examples:
-        _ = self.text.tokenizer  # Says so now if its library is missing.
         if isinstance(self._source, FolderReader):
+            _ = self.text.tokenizer  # Says so now if its library is missing.
             return self._source.examples()
         rows = self._source.refresh()
-        examples = _TextExamples(self, rows if isinstance(rows, RowsByPosition) else RowsByPosition(len(rows), rows.at))
-        examples.columns = frozenset(self._table.names if self._table else ["text"])
+        if not isinstance(rows, RowsByPosition):
+            rows = RowsByPosition(len(rows), rows.at)
+        examples = TextRows(rows, self.plan, self.text)
+        examples.columns, examples.skipped = frozenset(self._table.names if self._table else ["text"]), self.skipped
         examples.check_any_usable()
         return examples
 
     def owned(self, column: str) -> tuple[Examples, Array]:
         """All examples, and each one's value in a column."""
-        if self.path.is_dir():
-            examples = self.examples()
+        examples = self.examples()
+        if self.path.is_dir() or not isinstance(examples, TextRows):
             return examples, examples.owners(column)
         pieces, owners = [self.text.stacked([])], []
         for row in self._owned_rows(column):
-            pieces.append(self.tokenized(row))
+            pieces.append(examples.tokenize(row))
             if (owner := category(row.cells[-1])) is None and len(pieces[-1][0]):
                 raise DataError(f"{row.path}: line {row.line}, column {column!r} is empty")
             owners += [str(row.cells[-1]).strip() if owner else ""] * len(pieces[-1][0])
-        arrays = [np.concatenate(arrays) for arrays in zip(*pieces, strict=True)]
-        return ArrayExamples(self.plan.model, arrays, self.plan.features), np.array(owners)
-
-    def tokenized(self, row: FoundRow) -> tuple[Array, Array]:
-        """The prepared examples of one row."""
-        try:
-            if isinstance(row.cells, Unusable):
-                raise DataError(row.cells.problem)
-            return self.text.stacked(self.text.rows_of(*row.cells[: len(self.text.reads)]))
-        except DataError as error:
-            self.skipped.add(f"{row.path}: line {row.line}: {error}")
-            return self.text.stacked([])
+        return ArrayExamples(self.plan.model, _joined(pieces), self.plan.features), np.array(owners)
 
     def _owned_rows(self, column: str) -> Iterator[FoundRow]:
         if self._table:
@@ -108,6 +99,10 @@ class TextReader:
         return wanted if more else replace(wanted, last_words=whole_words(self.text.classes))
 
 
+def _joined(pieces: Iterable[Sequence[Array]]) -> tuple[Array, ...]:
+    return tuple(np.concatenate(arrays) for arrays in zip(*pieces, strict=True))
+
+
 def _keyboard_column(names: Iterable[str]) -> str:
     found = set(map(plain_name, names))
     return next((name for name in _KEYBOARD_COLUMNS if name in found), "text")
@@ -129,15 +124,15 @@ class _TextFiles(Text, Media):
         return np.array(self.rows_of(text, labelled=False)[0][0])
 
 
-class _TextExamples(Examples):
+class TextRows(Examples):
     """How many examples a row gives is known only once it is tokenized, so the length is the number of rows.
 
     A position below that stands for all of a row's examples. Sampling gives higher ones, which stand for one each.
     """
 
-    def __init__(self, reader: TextReader, rows: RowsByPosition) -> None:
-        super().__init__(reader.plan.model, reader.plan.features)
-        self._reader, self._rows, self.skipped = reader, rows, reader.skipped
+    def __init__(self, rows: RowsByPosition, plan: Plan, text: Text | None = None) -> None:
+        super().__init__(plan.model, plan.features)
+        self._rows, self._text = rows, text or cast(Text, plan.features)
         self._kept: dict[int, tuple[Array, Array]] = {}
         self._kept_tokens = 0
 
@@ -147,18 +142,18 @@ class _TextExamples(Examples):
     def prepared(self, positions: Array) -> tuple[Array, ...]:
         numbers, rows = np.divmod(positions, max(len(self), 1))
         tokenized = self._tokenized(rows)
-        pieces: list[Sequence[Any]] = [self._reader.text.stacked([])]
+        pieces: list[Sequence[Any]] = [self._text.stacked([])]
         for number, row in zip(numbers.tolist(), rows.tolist(), strict=True):
             if row in tokenized:
                 pieces.append([array[number - 1 : number] if number else array for array in tokenized[row]])
-        return tuple(np.concatenate(arrays) for arrays in zip(*pieces, strict=True))
+        return _joined(pieces)
 
     def among(self, positions: Array, side: Side, share: float) -> Array:
         found = [positions[:0]]
         for start in range(0, len(positions), _ROWS_AT_ONCE):
             if tokenized := self._tokenized(positions[start : start + _ROWS_AT_ONCE]):
                 each = np.concatenate([row + len(self) * (1 + np.arange(len(x))) for row, (x, _) in tokenized.items()])
-                arrays = [np.concatenate(arrays) for arrays in zip(*tokenized.values(), strict=True)]
+                arrays = _joined(tokenized.values())
                 sides = ArrayExamples(self.model, arrays, self.features).sides(np.arange(len(each)), share)
                 found.append(each[sides == side])
         return np.concatenate(found)
@@ -175,11 +170,25 @@ class _TextExamples(Examples):
             count = math.ceil(1.5 * count)
         return rng.permutation(found)[:limit]
 
+    def tokenize(self, row: FoundRow) -> tuple[Array, Array]:
+        """The prepared examples of one row."""
+        try:
+            if isinstance(row.cells, Unusable):
+                raise DataError(row.cells.problem)
+            return self._text.stacked(self._text.rows_of(*row.cells[: len(self._text.reads)]))
+        except DataError as error:
+            self.skipped.add(self._rows.fault(row, str(error)))
+            return self._text.stacked([])
+
+    def check_any_usable(self) -> None:
+        _ = self._text.tokenizer  # Says so now if its library is missing.
+        super().check_any_usable()
+
     def _tokenized(self, rows: Array) -> dict[int, tuple[Array, Array]]:
         found = {row: self._kept[row] for row in rows.tolist() if row in self._kept}
         for read in self._rows.stream(np.setdiff1d(rows, list(found))):
             for position, row in read.items():
-                found[position] = self._reader.tokenized(row)
+                found[position] = self.tokenize(row)
                 self._kept_tokens += found[position][0].size + 100  # The arrays' own cost.
                 if self._kept_tokens <= KEPT_TOKENS:
                     self._kept[position] = found[position]

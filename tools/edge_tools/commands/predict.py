@@ -16,13 +16,15 @@ from edge_tools.operating import operating
 if TYPE_CHECKING:
     from edge_sdk.prediction import Answer, ReleasedModel
 
+_DECODING = ("max_tokens", "temperature", "top_k", "seed")
+
 log = logging.getLogger("edgefed.device")
 
 
 def add_to(commands: Commands) -> None:
     parser = command(commands, "predict", predict)
     parser.add_argument(
-        "files", type=Path, nargs="+", metavar="FILE", help="raw rows, a picture, a recording, a folder"
+        "files", type=Path, nargs="*", metavar="FILE", help="raw rows, a picture, a recording, a folder"
     )
     source = parser.add_mutually_exclusive_group(required=True)
     source.add_argument("--state", type=Path, metavar="DIR", help="use the release in a device's or a server's folder")
@@ -30,15 +32,29 @@ def add_to(commands: Commands) -> None:
     parser.add_argument("--plan", metavar="NAME", help="which plan, if the folder has several")
     parser.add_argument("--update", action="store_true", help="on a device, ask the server for a newer release first")
     add_columns(parser)
+    add = parser.add_argument_group("a language model continues each line of FILE").add_argument
+    add("--prompt", metavar="TEXT", help="continue this text instead, and print it plainly")
+    add("--max-tokens", type=int, metavar="N", help="the most to add (default: 32)")
+    add("--temperature", type=float, metavar="T", help="above 0, draw tokens (default: take the likeliest)")
+    add("--top-k", type=int, metavar="K", help="draw only from the K likeliest")
+    add("--seed", type=int, metavar="S", help="the same seed gives the same draws")
 
 
 def predict(options: Options) -> None:
     """answer each row or file with a trained model, as CSV"""
     from edge_sdk.features.media import Media
 
+    if bool(options.files) == (options.prompt is not None):
+        raise DataError("give either a FILE to answer, or --prompt for a language model")
     model = _model(options)
+    decoding = {name: getattr(options, name) for name in _DECODING if getattr(options, name) is not None}
+    if options.prompt is not None:
+        print(options.prompt + model.generate(options.prompt, **decoding))
+        return
     is_one_file = len(options.files) == 1 and not options.files[0].is_dir()
-    answers = itertools.chain.from_iterable(model.answers(file, columns=options.columns) for file in options.files)
+    answers = itertools.chain.from_iterable(
+        model.answers(file, columns=options.columns, **decoding) for file in options.files
+    )
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     rows = _rows(answers, by_file=isinstance(model.plan.features, Media), named=not is_one_file)
