@@ -4,6 +4,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -48,7 +49,10 @@ def test_rows_of_any_length_are_padded_together(tmp_path):
     ("columns", "message"),
     [
         ({"x": [[1, 2], [3, np.nan]], "y": [0, 0]}, "row 1 of x holds nan"),
-        ({"x": [[1, 2]], "y": ["cat"]}, "row 0 of y must hold numbers, not 'cat'"),
+        ({"0": [[1, 2]], "1": ["cat"]}, "row 0 of array 1 must hold numbers, not 'cat'"),
+        ({"x": [[1, 2]] * 2, "y": ["cat", {}]}, "row 1 of y must hold numbers"),
+        ({"x": [1, np.inf], "y": ["cat", "dog"]}, "row 1 of x holds inf"),
+        ({"x": [Path("no such.png")], "y": ["cat"]}, "row 0 of x names no such.png, which cannot be read"),
         ({"x": [[1, 2], [1, None]], "y": [0, 0]}, "row 1 of x must hold numbers"),
         ({"x": [[1, 2]], "y": [0, 1]}, "differ in their numbers of rows"),
         ({"x": [1, 2], "y": 0}, r"for one row, use \[row\]"),
@@ -123,8 +127,8 @@ def test_a_damaged_or_newer_store_is_named_and_can_still_be_erased(tmp_path):
     store = ExampleStore(tmp_path)
     store.append(SECRET, [0])
     with closing(sqlite3.connect(store.path)) as database:
-        database.execute("PRAGMA user_version = 2")
-    with pytest.raises(StateError, match="format version 2"):
+        database.execute("PRAGMA user_version = 3")
+    with pytest.raises(StateError, match="format version 3"):
         store.read(MODEL)
     store.path.write_bytes(b"damaged" + store.path.read_bytes())
     with pytest.raises(StateError, match="not a database"):

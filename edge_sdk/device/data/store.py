@@ -1,36 +1,37 @@
 """A device's examples in SQLite. Any thread or process may append while another trains."""
 
 import itertools
-import json
 import logging
-import math
 import os
 import sqlite3
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from edge_sdk.arrays import Array
-from edge_sdk.device.data.source import Source, pick_columns
+from edge_sdk.device.data.packing import is_raw, pack
+from edge_sdk.device.data.source import Source
+from edge_sdk.device.data.store_examples import Snapshot, examples_in, sift_stored
+from edge_sdk.device.data.stored import renumbered
 from edge_sdk.device.state import clock
 from edge_sdk.device.state.files import EXAMPLES, has_opted_out, shred
-from edge_sdk.errors import DataError, RowError, StateError
+from edge_sdk.errors import DataError, StateError
 from edge_sdk.features.base import Raw
 from edge_sdk.plan import Plan
 from edge_sdk.plan.model import Model
-from edge_sdk.tasks.examples import ArrayExamples, Examples
-from edge_sdk.training.examples import check_examples, join_examples
-from edge_sdk.training.scale import ScaleError
-
-T = TypeVar("T")
+from edge_sdk.tasks.examples import Examples, Skipped
 
 DEFAULT_MAX_AGE_DAYS = 90.0
 DEFAULT_MAX_BYTES = 64_000_000
 
-_VERSION = 1
+_NUMBERS_VERSION = 1
+_RAW_VERSION = 2
+"""It differs only by its raw rows. A store moves to it with its first, and until then 0.1.0 can use the store too."""
+_CHUNK_ROWS = 4096
+_FETCHED_ROWS = 500
 _ROW_OVERHEAD = 48  # What SQLite spends on a row and its index entry.
 _BUSY_SECONDS = 30.0
 # An example's time is its boot's `start` plus its `uptime`, so that a corrected calendar moves one number.
@@ -41,7 +42,7 @@ _SCHEMA = (
     "CREATE TABLE layouts (id INTEGER PRIMARY KEY, fields TEXT UNIQUE)",
     "CREATE TABLE examples (total INTEGER PRIMARY KEY, boot INTEGER, uptime REAL, layout INTEGER, content BLOB)",
     "CREATE INDEX by_age ON examples (boot, uptime)",
-    f"PRAGMA user_version = {_VERSION}",
+    f"PRAGMA user_version = {_NUMBERS_VERSION}",
 )
 
 log = logging.getLogger("edgefed.device")
@@ -61,6 +62,7 @@ class ExampleStore(Source):
         self.path = self.folder / EXAMPLES
         self.problem: str | None = None
         """Why the last `read` left examples out, if it did."""
+        self._skipped: tuple[object, Skipped] = None, Skipped()
         self._limits = {"max_age_days": max_age_days, "max_bytes": max_bytes}
         for name, limit in self._limits.items():
             if limit is not None and not (isinstance(limit, int | float) and limit > 0):
@@ -68,21 +70,23 @@ class ExampleStore(Source):
         if (max_age_days or max_bytes) and self.path.exists():
             self.expire()
 
-    def append(self, *arrays: Any, **named: Any) -> int:
-        """Add rows, all or none: one array for each of the model's inputs and targets, in order or by name.
+    def append(self, /, *arrays: Any, **named: Any) -> int:
+        """Add rows, all or none: raw columns by name, or one array for each of the model's inputs and targets.
 
+        A raw cell is a number, an array, text, a time, None, or a file as its bytes or its `Path`.
         Returns how many were kept, which is 0 once the owner has opted out.
         """
         if bool(arrays) == bool(named):
             raise DataError("give the arrays either in the model's order or by name, as in append(x=x, y=y)")
-        packed = list(_pack(named or {str(index): array for index, array in enumerate(arrays)}))
+        is_named = not all(map(str.isdecimal, named))
+        packed = pack(named or {str(index): array for index, array in enumerate(arrays)}, may_be_raw=is_named)
         if not packed or has_opted_out(self.folder):
             return 0
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         with self._writing() as db:
             if has_opted_out(self.folder):
                 return 0
-            size = sum(len(rows) * (rows.itemsize + _ROW_OVERHEAD) for _, rows in packed)
+            size = sum(len(row) + _ROW_OVERHEAD for _, rows in packed for row in rows)
             if size > (cap := _one(db, "SELECT max_bytes FROM limits")):
                 raise DataError(f"these examples take {size:,} bytes and the store holds {cap:,}: raise max_bytes")
             moment = clock.now()
@@ -90,12 +94,14 @@ class ExampleStore(Source):
             for fields, rows in packed:
                 db.execute("INSERT OR IGNORE INTO layouts (fields) VALUES (?)", (fields,))
                 layout = _one(db, "SELECT id FROM layouts WHERE fields = ?", fields)
-                step = rows.itemsize + _ROW_OVERHEAD
+                if is_raw(fields):
+                    db.execute(f"PRAGMA user_version = {_RAW_VERSION}")
+                totals = list(itertools.accumulate((len(row) + _ROW_OVERHEAD for row in rows), initial=total))
                 db.executemany(
                     "INSERT INTO examples VALUES (?, ?, ?, ?, ?)",
-                    ((total + step * n, boot, moment.uptime, layout, row.tobytes()) for n, row in enumerate(rows, 1)),
+                    ((key, boot, moment.uptime, layout, row) for key, row in zip(totals[1:], rows, strict=True)),
                 )
-                total += step * len(rows)
+                total = totals[-1]
             _trim(db, moment)
         return sum(len(rows) for _, rows in packed)
 
@@ -112,38 +118,41 @@ class ExampleStore(Source):
 
         Rows that do not fit are left out and named in `problem`. If none fits, that is a `DataError`.
         """
-        model = plan.model if isinstance(plan, Plan) else plan
-        pieces, faults, start = [], [], 0
-        for fields, content in self._runs():
-            rows = np.frombuffer(content, _row_type(fields))
-            for first, count, result in _sift(model, rows, start):
-                if isinstance(result, DataError):
-                    faults.append((first, count, result))
-                else:
-                    pieces.append(result)
-            start += len(rows)
+        if isinstance(plan, Plan) and plan.features:
+            examples = examples_in(self._snapshot(), plan, Skipped())
+            arrays, skipped = examples.tensors(), examples.skipped
+            self.problem = skipped.first and f"{len(skipped)} stored examples do not fit: {skipped.first}"
+            return arrays
+        rows = self._snapshot()
+        usable, arrays, faults = sift_stored(rows, plan.model if isinstance(plan, Plan) else plan, np.arange(len(rows)))
         problem = None
         if faults:
-            first, _, error = faults[0]
-            cause = RowError(first, error.column, error.problem) if isinstance(error, RowError) else error
-            problem = f"{sum(count for _, count, _ in faults)} of {start} stored examples do not fit: {cause}"
-            if not pieces:
+            first, error = faults[0]
+            count = sum(len(faulty) for faulty, _ in faults)
+            problem = f"{count} of {len(rows)} stored examples do not fit: {renumbered(error, first[0])}"
+            if not len(usable):
                 raise DataError(problem)
             if self.problem is None:
                 log.warning("%s", problem)
         self.problem = problem
-        return join_examples(model, pieces)
+        return arrays
 
     def examples(self, plan: Plan) -> Examples:
-        return ArrayExamples(plan.model, self.read(plan))
+        rows = self._snapshot()
+        # Rows are named by their place, which holds for as long as the oldest stays.
+        numbering = plan.manifest.sha256, rows.keys[:1].tolist()
+        if self._skipped[0] != numbering:
+            self._skipped = numbering, Skipped()
+        return examples_in(rows, plan, self._skipped[1])
 
     def chunks(self, names: Sequence[str]) -> Iterator[Raw]:
-        for fields, content in self._runs():
-            rows = np.frombuffer(content, _row_type(fields))
-            yield pick_columns({name: rows[name] for name in rows.dtype.names or ()}, names)
+        rows = self._snapshot()
+        rows.own_names(names)
+        for start in range(0, len(rows), _CHUNK_ROWS):
+            yield rows.columns(np.arange(start, min(start + _CHUNK_ROWS, len(rows))), names)[1]
 
     def __len__(self) -> int:
-        return self._select("count(*)", lambda cursor: cursor.fetchone()[0]) or 0
+        return len(self._snapshot())
 
     def expire(self) -> None:
         """Erase what is past the limits. `append` does so too, and a running `Client` every ten minutes."""
@@ -169,33 +178,41 @@ class ExampleStore(Source):
             shred(self.path)
             shred(self.path.with_name(f"{EXAMPLES}-journal"))
 
-    def _runs(self) -> list[tuple[str, bytearray]]:
-        """The layout and content of each run of examples that share a layout."""
-
-        def gather(cursor: sqlite3.Cursor) -> list[tuple[str, bytearray]]:
-            layouts, runs = dict(cursor.connection.execute("SELECT id, fields FROM layouts")), []
-            for layout, rows in itertools.groupby(cursor, lambda row: row[0]):
-                runs.append((layouts[layout], content := bytearray()))
-                for row in rows:
-                    content += row[1]
-            return runs
-
-        return self._select("layout, content", gather) or []
-
-    def _select(self, what: str, collect: Callable[[sqlite3.Cursor], T]) -> T | None:
+    def _snapshot(self) -> Snapshot:
         """Reading writes nothing, so it works on a full disk; what has expired is passed over."""
+        keys, layouts = np.empty(0, np.int64), []
+        with self._reading() as db:
+            if db:
+                moment = clock.now()
+                query = """
+                    SELECT total FROM boots CROSS JOIN examples ON boot = id
+                    WHERE uptime >= :cutoff - CASE name WHEN :boot THEN :start ELSE start END"""
+                values = {"boot": moment.boot, "start": _boot_start(db, moment)[1], "cutoff": _cutoff(db, moment)}
+                keys = np.sort(np.fromiter((key for (key,) in db.execute(query, values)), np.int64))
+                layouts = [fields for (fields,) in db.execute("SELECT fields FROM layouts")]
+        return Snapshot(keys, layouts, self._fetch)
+
+    def _fetch(self, keys: Array) -> list[tuple[str, bytes] | None]:
+        wanted = keys.tolist()
+        found: dict[int, tuple[str, bytes]] = {}
+        with self._reading() as db:
+            for start in range(0, len(wanted), _FETCHED_ROWS):
+                some = wanted[start : start + _FETCHED_ROWS]
+                query = f"""
+                    SELECT total, fields, content FROM examples CROSS JOIN layouts ON layout = id
+                    WHERE total IN ({",".join("?" * len(some))})"""
+                found |= {key: (fields, content) for key, fields, content in (db.execute(query, some) if db else ())}
+        return [found.get(key) for key in wanted]
+
+    @contextmanager
+    def _reading(self) -> Iterator[sqlite3.Connection | None]:
+        """None while there is no store."""
         if not self.path.exists():
-            return None
+            yield None
+            return
         with self._open() as db:
             db.execute("BEGIN")
-            if not _is_laid_out(db, self.path):
-                return None
-            moment = clock.now()
-            query = f"""
-                SELECT {what} FROM examples CROSS JOIN boots ON boot = id
-                WHERE uptime + CASE name WHEN :boot THEN :start ELSE start END >= :cutoff ORDER BY total"""
-            start = _boot_start(db, moment)[1]
-            return collect(db.execute(query, {"boot": moment.boot, "start": start, "cutoff": _cutoff(db, moment)}))
+            yield db if _is_laid_out(db, self.path) else None
 
     @contextmanager
     def _open(self) -> Iterator[sqlite3.Connection]:
@@ -230,8 +247,8 @@ def _one(db: sqlite3.Connection, query: str, *values: object) -> Any:
 
 def _is_laid_out(db: sqlite3.Connection, path: Path) -> bool:
     version = _one(db, "PRAGMA user_version")
-    if version not in (0, _VERSION):
-        raise StateError(f"{path} has format version {version}, and this edgefed reads {_VERSION}: upgrade edgefed")
+    if version not in (0, _NUMBERS_VERSION, _RAW_VERSION):
+        raise StateError(f"{path} has format version {version}, and this edgefed reads {_RAW_VERSION}: upgrade edgefed")
     return bool(version)
 
 
@@ -270,77 +287,3 @@ def _trim(db: sqlite3.Connection, moment: clock.Moment) -> None:
             AND total - length(content) - {_ROW_OVERHEAD} < ?""",
         (edge,),
     )
-
-
-def _row_type(fields: str) -> np.dtype[Any]:
-    return np.dtype([(name, kind, tuple(shape)) for name, kind, shape in json.loads(fields)])
-
-
-def _pack(columns: Mapping[str, Any]) -> Iterator[tuple[str, Array]]:
-    """Runs of rows that share a layout: its description, and the rows as one structured array."""
-    for name, column in columns.items():
-        if isinstance(column, str | bytes) or not hasattr(column, "__len__") or getattr(column, "ndim", 1) == 0:
-            raise DataError(f"{_title(name)} must be an array of rows, not {column!r:.60}; for one row, use [row]")
-    if len(counts := {len(column) for column in columns.values()}) > 1:
-        raise DataError(f"the arrays differ in their numbers of rows: {sorted(counts)}")
-    try:
-        runs = [(0, {name: np.asarray(column) for name, column in columns.items()})]
-        if any(array.dtype == object for array in runs[0][1].values()):
-            raise ValueError
-    except ValueError:
-        runs = [
-            (row, {name: _row(name, column, row) for name, column in columns.items()}) for row in range(min(counts))
-        ]
-    for first, arrays in runs if min(counts) else ():
-        arrays = {name: _numbers(name, array, first) for name, array in arrays.items()}
-        fields = json.dumps([(name, array.dtype.str, array.shape[1:]) for name, array in arrays.items()])
-        rows = np.empty(min(map(len, arrays.values())), _row_type(fields))
-        if not rows.itemsize:
-            raise DataError(f"row {first} holds no values")
-        for name, array in arrays.items():
-            rows[name] = array
-        yield fields, rows
-
-
-def _title(name: str) -> str:
-    return f"array {name}" if name.isdecimal() else name
-
-
-def _row(name: str, column: Any, row: int) -> Array:
-    try:
-        return np.asarray([column[row]])
-    except ValueError:
-        raise RowError(row, _title(name), "is not a rectangular array") from None
-
-
-def _numbers(name: str, array: Array, first: int) -> Array:
-    if array.dtype.kind not in "biuf":
-        raise RowError(first, _title(name), f"must hold numbers, not {array.tolist()[0]!r:.60}")
-    if array.dtype.kind == "f" and not (finite := np.abs(array) <= np.finfo(np.float32).max).all():
-        row, position = divmod(int(finite.argmin()), math.prod(array.shape[1:]))
-        value = array[row].flat[position]
-        raise RowError(first + row, _title(name), f"holds {value}, which is not a finite 32-bit number")
-    return array
-
-
-def _sift(model: Model, rows: Array, start: int) -> Iterator[tuple[int, int, tuple[Array, ...] | DataError]]:
-    """Each stretch of rows, with its checked arrays or its fault. Halving keeps the cost near that of one check."""
-    names = list(rows.dtype.names or ())
-    if not names[0].isdecimal():
-        wanted = [column.name for column in model.columns]
-        if not set(wanted) <= set(names):
-            yield start, len(rows), DataError(f"they have the columns {names}, and the model takes {wanted}")
-            return
-        names = wanted
-    try:
-        yield start, len(rows), check_examples(model, [rows[name].copy() for name in names])
-    except ScaleError as error:
-        yield start + error.row, int(error.rows.sum()), error
-        if not error.rows.all():
-            yield from _sift(model, rows[~error.rows], start)
-    except DataError as error:
-        if len(rows) == 1 or not isinstance(error, RowError) or error.position is None:
-            yield start, len(rows), error
-        else:
-            yield from _sift(model, rows[: len(rows) // 2], start)
-            yield from _sift(model, rows[len(rows) // 2 :], start + len(rows) // 2)

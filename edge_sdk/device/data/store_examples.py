@@ -1,0 +1,153 @@
+"""The store's rows as a plan's examples. A round reads, decodes and checks only those that it uses."""
+
+import hashlib
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from edge_sdk.arrays import Array
+from edge_sdk.device.data.names import find_all
+from edge_sdk.device.data.packing import Packed, is_raw, names_of, unpack
+from edge_sdk.device.data.source import GivenColumns
+from edge_sdk.device.data.stored import Fault, StoredExamples, renumbered, sift
+from edge_sdk.errors import DataError
+from edge_sdk.features.base import Raw, Side
+from edge_sdk.features.cells import plain_name
+from edge_sdk.plan import Plan
+from edge_sdk.plan.model import Model
+from edge_sdk.tasks.examples import Examples, Skipped
+from edge_sdk.training.examples import join_examples
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """The store's rows at one moment, oldest first. `fetch` gives None for one that has been erased since."""
+
+    keys: Array
+    layouts: list[str]
+    fetch: Callable[[Array], list[tuple[str, bytes] | None]]
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def runs(self, positions: Array) -> Iterator[tuple[Array, Packed]]:
+        """Consecutive rows that share a layout, and their indices in `positions`."""
+        found = enumerate(self.fetch(self.keys[positions]))
+        present = [(index, *row) for index, row in found if row]
+        for layout, run in itertools.groupby(present, lambda row: row[1]):
+            indices, _, rows = zip(*run, strict=True)
+            yield np.array(indices), Packed(layout, list(rows))
+
+    def own_names(self, names: Sequence[str]) -> frozenset[str]:
+        """Raises `MissingColumn` for a name that no row has."""
+        stored = {plain_name(name): name for layout in self.layouts for name in names_of(layout)}
+        own = list(stored.values())
+        return frozenset(own[place] for place in find_all(own, names)) if len(self) else frozenset()
+
+    def columns(self, positions: Array, names: Sequence[str]) -> tuple[Array, Raw]:
+        """The indices of the rows that are still there, and their cells. A column that a row lacks is missing in it."""
+        present = [positions[:0]]
+        raw: dict[str, list[Any]] = {name: [] for name in names}
+        for indices, packed in self.runs(positions):
+            stored = {plain_name(name): cells for name, cells in unpack(packed).items()}
+            present.append(indices)
+            for name, cells in raw.items():
+                cells.extend(stored.get(plain_name(name), [None] * len(indices)))
+        return np.concatenate(present), raw
+
+
+def examples_in(rows: Snapshot, plan: Plan, skipped: Skipped) -> Examples:
+    kind = type(plan.features).__name__
+    if plan.features and kind not in _KINDS:
+        return GivenColumns(rows.columns(np.arange(len(rows)), plan.features.reads)[1]).examples(plan)
+    examples = _KINDS[kind](rows, plan) if plan.features else _NumberRows(rows, plan.model)
+    examples.skipped = skipped
+    examples.check_any_usable()
+    return examples
+
+
+def sift_stored(rows: Snapshot, model: Model, positions: Array) -> tuple[Array, tuple[Array, ...], list[Fault]]:
+    """As `sift`, for stored rows and a model without features."""
+    usable, pieces, faults = [positions[:0]], [], []
+    wanted = [column.name for column in model.columns]
+    for indices, packed in rows.runs(positions):
+        stored = unpack(packed)
+        if not (next(iter(stored)).isdecimal() or set(wanted) <= set(stored)):
+            faults.append((indices, DataError(f"they have the columns {list(stored)}, and the model takes {wanted}")))
+            continue
+        arrays = [stored[name] for name in wanted] if set(wanted) <= set(stored) else list(stored.values())
+        for own, given in _each_row(indices, arrays) if is_raw(packed.layout) else [(indices, arrays)]:
+            fitting, checked, found = sift(model, given)
+            usable.append(own[fitting])
+            pieces += [checked] if len(fitting) else []
+            faults += [(own[faulty], error) for faulty, error in found]
+    return np.concatenate(usable), join_examples(model, pieces), faults
+
+
+def _each_row(indices: Array, columns: Sequence[Sequence[Any]]) -> Iterator[tuple[Array, list[Array]]]:
+    """Raw rows may differ in their types and shapes."""
+    for row, cells in enumerate(zip(*columns, strict=True)):
+        yield indices[row : row + 1], [np.asarray([np.nan if cell is None else cell]) for cell in cells]
+
+
+class _NumberRows(StoredExamples):
+    def __init__(self, rows: Snapshot, model: Model) -> None:
+        super().__init__(model)
+        self._rows = rows
+        stored = {name for layout in rows.layouts for name in names_of(layout)}
+        self.columns = frozenset(column.name for column in model.columns if column.name in stored)
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def read(self, positions: Array) -> tuple[Array, tuple[Array, ...]]:
+        usable, arrays, faults = sift_stored(self._rows, self.model, positions)
+        for indices, error in faults:
+            for row in positions[indices].tolist():
+                self.skipped.add(f"stored example {row} does not fit: {renumbered(error, row)}")
+        return usable, arrays
+
+
+class _RawRows(StoredExamples):
+    """For features that make one example of each row."""
+
+    def __init__(self, rows: Snapshot, plan: Plan) -> None:
+        super().__init__(plan.model, plan.features)
+        self._rows, self.columns = rows, rows.own_names(plan.manifest.reads)
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def read(self, positions: Array) -> tuple[Array, tuple[Array, ...]]:
+        assert self.features
+        present, raw = self._rows.columns(positions, self.features.reads)
+        arrays, faults = self.features.prepare(raw)
+        for row, problem in faults.items():
+            self.skipped.add(f"stored example {positions[present[row]]}: {problem}")
+        return np.delete(present, list(faults)), arrays
+
+
+class _MediaRows(_RawRows):
+    """Decoding is slow, so a hash of a row's bytes decides its side."""
+
+    def sides(self, positions: Array, share: float) -> Array:
+        sides = np.full(len(positions), Side.TRAINING, np.int8)
+        for indices, packed in self._rows.runs(positions) if share else ():
+            lots = np.frombuffer(b"".join(hashlib.sha256(row).digest()[:8] for row in packed.rows), "<u8") / 2.0**64
+            sides[indices[lots < share]] = Side.HELD_OUT
+        return sides
+
+    def check_any_usable(self) -> None:
+        newest_first = np.arange(len(self))[::-1, None]
+        if not any(len(self.read(row)[0]) for row in newest_first) and self.skipped.first:
+            raise DataError(f"{self.skipped.first}, and no other row can be used")
+
+
+_KINDS: dict[str, Callable[[Snapshot, Plan], StoredExamples]] = {
+    "Table": _RawRows,
+    "Images": _MediaRows,
+    "Audio": _MediaRows,
+}
