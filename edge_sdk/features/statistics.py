@@ -31,6 +31,11 @@ class KnownColumns:
     def has(self, kind: str, name: str) -> bool:
         return self._find(kind, name) is not None
 
+    def has_rare_values(self, name: str) -> bool:
+        """Whether some rows hold a category that is not shown."""
+        entry = self._find("categories", name)
+        return isinstance(entry, Mapping) and bool(entry.get("other"))
+
     def number(self, name: str) -> NumberColumn:
         entry = self._require("numbers", name, f"{{{name!r}: (MEAN, DEVIATION)}}")
         try:

@@ -116,8 +116,14 @@ class Examples(ABC):
         return np.concatenate(found) if found else positions
 
     def check_any_usable(self) -> None:
-        """A source of which every row is skipped is refused, with the first fault."""
-        if not len(self.sample(Side.TRAINING, 0.0, 1)) and self.skipped.first:
+        """A source of which every row is skipped is refused, with the first fault. Usually this reads one row."""
+        start = 0
+        while start < len(self):
+            end = min(2 * start + 1, start + self._piece_rows, len(self))
+            if len(self.prepared(np.arange(start, end))[0]):
+                return
+            start = end
+        if self.skipped.first:
             raise DataError(f"{self.skipped.first}, and no other row can be used")
 
     def take(self, positions: Array, rng: np.random.Generator | None = None) -> tuple[Array, ...]:

@@ -140,11 +140,6 @@ class _MediaRows(_RawRows):
             sides[indices[lots < share]] = Side.HELD_OUT
         return sides
 
-    def check_any_usable(self) -> None:
-        newest_first = np.arange(len(self))[::-1, None]
-        if not any(len(self.read(row)[0]) for row in newest_first) and self.skipped.first:
-            raise DataError(f"{self.skipped.first}, and no other row can be used")
-
 
 _KINDS: dict[str, Callable[[Snapshot, Plan], StoredExamples]] = {
     "Table": _RawRows,
