@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from edge_sdk.errors import StateError
 from edge_sdk.keystream import derive
-from edge_sdk.plan import Plan
+from edge_sdk.plan import Plan, Settings
 from edge_sdk.plan.gate import Gate, Limit
 from edge_sdk.privacy.invite import Invite
 from edge_sdk.privacy.terms import column_list
@@ -18,9 +18,10 @@ from edge_server.admin.invites import member_for, offered_terms
 from edge_server.admin.release_gate import choose_round
 from edge_server.rounds.activity import NO_PLAN, UNSERVED, Activity, Doing
 from edge_server.rounds.stalls import in_folder
-from edge_server.storage import Store, terms
+from edge_server.storage import Store, holders
 from edge_server.storage.fleet import invite_id
 from edge_server.storage.plans import State
+from edge_server.storage.publishing import Published
 from edge_server.storage.recovery import recover
 from edge_server.storage.settings_change import NEW_TERMS, differences, values
 
@@ -116,15 +117,23 @@ class Operator:
         devices will not work for it, if some will not.
         """
         published = self._store.publish(plan, named, serving=serving, name=name, replaces=replaces)
+        return self._added(published, plan.settings, named or {})
+
+    def change(self, plan: str, named: Data) -> Data:
+        """As `add`, for a plan that the server has, without its file."""
+        return self._added(self._store.change_settings(plan, named), None, named)
+
+    def _added(self, published: Published, file: Settings | None, named: Data) -> Data:
         manifest, changed, kept = self._store.plans.manifest(published.name), {}, {}
         if published.before:
-            was, now, in_file = values(published.before), values(manifest.settings), values(plan.settings)
+            was, now, in_file = values(published.before), values(manifest.settings), values(file or manifest.settings)
             changed = {name: {"now": now[name], "was": was[name]} for name in differences(was, now)}
-            others = [name for name in differences(in_file, now) if name not in changed | (named or {})]
+            others = [name for name in differences(in_file, now) if name not in changed | named]
             kept = {name: {"now": now[name], "file": in_file[name]} for name in others}
         with self._store.database.read() as connection:
-            held = terms.of_enrolled_devices(connection, self._store.plans.head(manifest.name).family)
-        refused = next(filter(None, (one.objection(manifest) for one in held)), None)
+            family = self._store.plans.head(manifest.name).family
+            held = holders.enrolled(connection, family, manifest.settings.rounds.members)
+        refused = next(filter(None, (one.terms.objection(manifest) for one in held)), None)
         news = {"changed": changed, "kept": kept, "inherited": list(published.inherited), "refused": refused}
         return self.status(manifest.name) | news
 

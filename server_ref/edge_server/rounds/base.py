@@ -202,6 +202,8 @@ class BaseCoordinator(ABC):
 
     @property
     def _able(self) -> int:
+        if self._orders.members:  # The fleet may have other devices, such as those of members that have left.
+            return self._spent.able_among(self._orders.members)
         return self._orders.enrolled - self._spent.exhausted
 
     @property

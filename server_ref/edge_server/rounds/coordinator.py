@@ -62,12 +62,13 @@ class Coordinator(BaseCoordinator):
 
     def _stall(self, now: float) -> str:
         orders, stalls, stall = self._orders, self._stalls, ""
+        enrolled = len(orders.members) or orders.enrolled
         if self.finished:
-            return "" if self._trained else stalls.of_spent_budget(orders.enrolled, self._spent.exhausted)
+            return "" if self._trained else stalls.of_spent_budget(enrolled, enrolled - self._able)
         if orders.paused or orders.draining:
             return ""
         if not self._attempt:
-            stall = stalls.of_waiting(now, orders.enrolled, self._spent.exhausted, orders.members)
+            stall = stalls.of_waiting(now, enrolled, enrolled - self._able, orders.members)
         elif away := self._attempt.held_up_by(now):
             stall = stalls.of_absent_members(away, orders.members)
         return stall or stalls.of_failures(self._failures)
@@ -153,6 +154,9 @@ class Coordinator(BaseCoordinator):
             return False
         attempt.seen.update(dict.fromkeys(attempt.seen.keys() & self._held.keys(), now))
         attempt.drop_silent(now)
+        if self._orders.draining:  # New settings, such as a quorum, must not wait a day for a member that is away.
+            for member in attempt.held_up_by(now):
+                attempt.drop(member, "away when the plan was changed")
         return attempt.has_room(now)
 
     def _advance(self, now: float) -> bool:

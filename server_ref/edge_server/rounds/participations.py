@@ -23,6 +23,9 @@ class Participations:
         """How many devices that are still enrolled have no budget left."""
         return len(self._exhausted)
 
+    def able_among(self, devices: Iterable[bytes]) -> int:
+        return len(set(devices) - self._exhausted)
+
     def __deepcopy__(self, memo: object) -> "Participations":
         """Keys and counts never change, and a fleet has many."""
         clone = copy.copy(self)

@@ -15,7 +15,7 @@ from edge_sdk.plan.manifest import Lineage
 from edge_sdk.wire.lines import ShufflerAddress, from_line
 from edge_server.limits import MAX_PLANS
 from edge_server.rounds import Checkpoint
-from edge_server.storage import checkpoint_format, contributions, terms
+from edge_server.storage import checkpoint_format, contributions, holders, terms
 from edge_server.storage.blobs import PARTS, Blobs
 from edge_server.storage.database import Database
 from edge_server.storage.history import History
@@ -27,6 +27,7 @@ from edge_server.storage.settings_change import (
     PlanFiles,
     Values,
     check_change,
+    check_kind,
     is_same_model,
     values,
 )
@@ -79,6 +80,16 @@ class Publishing:
                     self._note_progress(changed)
                 return published
 
+    def change_settings(self, name: str, named: Values) -> Published:
+        """As `publish`, for a plan that the server has, without its file."""
+        while True:
+            plan = self._plans.load(self._plans.head(name).name)
+            [row] = self._database.rows(select(plans).where(plans.c.name == name))
+            is_unchanged = row.manifest == plan.manifest.encoded
+            if is_unchanged and (published := self._revise(row, plan.with_settings(**named), PlanFiles(**row.files))):
+                self._note_progress(name)
+                return published
+
     def _to_replace(self, replaces: str, name: str, row: Row[Any] | None) -> Head | None:
         """None if that has been done already."""
         old = self._plans.head(replaces)
@@ -125,7 +136,10 @@ class Publishing:
         plan = Plan(stored, file.parts).with_settings(**files.edits(in_file, serving=serving) | named)
         if old:
             plan = _promoted(plan, seen, self._plans.manifest(old.name))
-        new, first = plan.manifest, None
+        return self._revise(seen, plan, files.after(in_file, serving=serving), old)
+
+    def _revise(self, seen: Row[Any], plan: Plan, files: PlanFiles, old: Head | None = None) -> Published | None:
+        stored, new, first = Manifest.from_bytes(seen.manifest), plan.manifest, None
         _check_shufflers(new)
         if new != stored and not seen.begun:  # The first checkpoint holds the first clip norm and weight cap.
             first = self._put_first_checkpoint(plan, self._history.checkpoint(plan.name, 0).weights(plan.model))
@@ -133,10 +147,14 @@ class Publishing:
             row = lock(connection, plan.name)
             if (row.manifest, row.files, row.begun) != (seen.manifest, seen.files, seen.begun):
                 return None
-            change(connection, plan.name, files=asdict(files.after(in_file, serving=serving)))
+            change(connection, plan.name, files=asdict(files))
             if new != stored:
-                enrolled = terms.of_enrolled_devices(connection, row.family)
-                check_change(stored, new, enrolled, terms.of_open_invites(connection, row.family), begun=row.begun)
+                if row.devices or terms.of_open_invites(connection, row.family):
+                    check_kind(stored, new)
+                members = new.settings.rounds.members
+                enrolled = holders.enrolled(connection, row.family, members)
+                invited = holders.invited(connection, row.family, members)
+                check_change(stored, new, enrolled, invited, begun=row.begun)
                 revise(connection, plan.name, manifest=new.encoded)
             if first:
                 connection.execute(update(checkpoints).where(checkpoints.c.plan == plan.name).values(blob=first))
@@ -178,9 +196,9 @@ def _promoted(plan: Plan, row: Row[Any], old: Manifest) -> Plan:
 
 def _replace(connection: Connection, old: Head, new: Manifest) -> None:
     before = Manifest.from_bytes(lock(connection, old.name).manifest)
-    for held in terms.of_enrolled_devices(connection, old.family):
-        if not held.objection(before) and (objection := held.objection(new)):
-            raise StateError(f"enrolled devices would refuse the new plan, because {objection}: {NEW_TERMS}")
+    for held in holders.enrolled(connection, old.family, new.settings.rounds.members):
+        if not held.terms.objection(before) and (objection := held.terms.objection(new)):
+            raise StateError(f"enrolled devices would refuse the new plan ({held}), because {objection}: {NEW_TERMS}")
     link_successors(connection)
     hand_over_newest(connection, old.name, new.name)
 

@@ -1,18 +1,22 @@
 """What it means to give a server a plan that it has already: which settings then hold, and which are refused."""
 
 import math
+import shlex
 from dataclasses import dataclass, replace
 from typing import Any
 
 from edge_sdk.errors import StateError
 from edge_sdk.plan import Manifest, Settings
-from edge_sdk.privacy.terms import Terms
+from edge_server.rounds.stalls import STATE
+from edge_server.storage.holders import Holders
 
 ANOTHER_PLAN = "give the plan another name, with `edgefed add PLAN --name NAME` or `--replaces NAME`"
 NEW_TERMS = (
     "their owners must accept new terms first: run `edgefed invite` with the new settings, "
     "and on each device `edgefed join INVITE --accept-terms`"
 )
+
+_KINDS_OF_TERMS = 3
 
 Values = dict[str, Any]
 
@@ -76,20 +80,42 @@ def _check_mid_run(old: Manifest, new: Manifest) -> None:
         raise StateError(f"privacy has been spent, and these settings change what an upload costs: {ANOTHER_PLAN}")
 
 
-def check_change(old: Manifest, new: Manifest, enrolled: list[Terms], invited: list[Terms], *, begun: bool) -> None:
-    """`enrolled` and `invited` are the terms that devices and open invites hold."""
+def check_change(old: Manifest, new: Manifest, enrolled: list[Holders], invited: list[Holders], *, begun: bool) -> None:
+    """`enrolled` and `invited` are the devices and open invites that would work under the new settings."""
     if begun:
         _check_mid_run(old, new)
-    enrolled, invited = ([terms for terms in held if not terms.objection(old)] for held in (enrolled, invited))
-    for terms in enrolled:
-        if objection := terms.objection(new):
-            raise StateError(f"enrolled devices would refuse these settings, because {objection}: {NEW_TERMS}")
-    for terms in invited:
-        if objection := terms.objection(new):
-            advice = "first close them, with `edgefed revoke --open-invites`"
-            raise StateError(f"devices with open invites would refuse these settings, because {objection}: {advice}")
-    before, after = set(old.settings.rounds.members), set(new.settings.rounds.members)
-    if (enrolled or invited) and (bool(before) != bool(after) or not before <= after):
+    if refusing := _refusing(enrolled, old, new):
+        why = refusing[0].terms.objection(new)
+        who = ", ".join(map(str, refusing[:_KINDS_OF_TERMS]))
+        consent = _consent(old, new, sum(holders.devices for holders in refusing))
+        raise StateError(f"enrolled devices would refuse these settings ({who}), because {why}: {consent}")
+    if refusing := _refusing(invited, old, new):
+        why = refusing[0].terms.objection(new)
+        advice = "first close them, with `edgefed revoke --open-invites`"
+        raise StateError(f"devices with open invites would refuse these settings, because {why}: {advice}")
+
+
+def check_kind(old: Manifest, new: Manifest) -> None:
+    """For a plan that has devices or invites."""
+    if bool(old.settings.rounds.members) != bool(new.settings.rounds.members):
         raise StateError(
-            f"once devices are enrolled or invited, members can only be added to those that a plan has: {ANOTHER_PLAN}"
+            f"once devices are enrolled or invited, a plan cannot start or cease to name its members: {ANOTHER_PLAN}"
         )
+
+
+def _refusing(held: list[Holders], old: Manifest, new: Manifest) -> list[Holders]:
+    return [holders for holders in held if holders.terms.objection(new) and not holders.terms.objection(old)]
+
+
+def _consent(old: Manifest, new: Manifest, devices: int) -> str:
+    """The commands by which owners accept the terms of the new settings."""
+    changes, whom = differences(values(old.settings), values(new.settings)), f"--devices {devices}"
+    if new.settings.rounds.members:
+        changes = {name: value for name, value in changes.items() if name not in ("cohort", "min_contributors")}
+        whom = "--member NAME"
+    written = {name: ",".join(value) if isinstance(value, list) else value for name, value in changes.items()}
+    options = " ".join(f"--set {shlex.quote(f'{name}={value}')}" for name, value in written.items())
+    return (
+        f"their owners must accept new terms first. Run `edgefed invite {STATE} {whom} {options}`, on each device "
+        "stop edgefed and run `edgefed join INVITE --accept-terms` with its other options, and then repeat this command"
+    )

@@ -1,9 +1,15 @@
 """A server's plans: `edgefed plans`, `add`, `pause`, `resume` and `finish`."""
 
+from pathlib import Path
 from textwrap import shorten
+from typing import TYPE_CHECKING, Any
 
+from edge_sdk.errors import StateError
 from edge_tools.commands import Commands, Options, add_plan, changed_settings, read_plan
 from edge_tools.operating import operating, print_rows, server_command
+
+if TYPE_CHECKING:
+    from edge_server.admin.operator import Operator
 
 
 def add_to(commands: Commands) -> None:
@@ -24,17 +30,27 @@ def plans(options: Options) -> None:
 def add(options: Options) -> None:
     """give the fleet another plan, a new model in place of one, or new settings"""
     from edge_server.admin.operator import describe_settings
+    from edge_server.rounds.stalls import in_folder
 
     with operating(options) as operator:
-        status = operator.add(
-            read_plan(options), changed_settings(options), name=options.name, replaces=options.replaces
-        )
+        try:
+            status = _add(operator, options)
+        except StateError as error:
+            raise StateError(in_folder(str(error), options.state)) from None
     for line in describe_settings(status):
         print(line)
     if options.replaces:
         taken = shorten(", ".join(status["inherited"]), 300) or "none of its weights"
         print(f"{status['plan']} replaces {options.replaces}, and takes over {taken}")
     print(f"{status['plan']} is at round {status['round']} of {status['rounds']}")
+
+
+def _add(operator: "Operator", options: Options) -> dict[str, Any]:
+    """PLAN is a file if there is one, and otherwise it may be the name of one of the server's plans."""
+    needs_file = Path(options.plan).is_file() or options.name or options.replaces
+    if not needs_file and options.plan in (status["plan"] for status in operator.plans()):
+        return operator.change(options.plan, changed_settings(options))
+    return operator.add(read_plan(options), changed_settings(options), name=options.name, replaces=options.replaces)
 
 
 def pause(options: Options) -> None:
