@@ -127,6 +127,7 @@ def export_plan(
     columns = describe_columns(training, lengths, padding, batch)
     if features:
         columns = tuple(dataclasses.replace(column, scale=None) for column in columns)  # The features set the scale.
+        features.check_inputs(columns[0].classes)
         _refuse(_class_problems(features, columns[job.inputs :]))
     variances = _variances(job, [training, reading])
     description = Model(

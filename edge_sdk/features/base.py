@@ -116,6 +116,10 @@ class Features(ABC):
         """Values for those of `export_plan`'s `targets`, `varying`, `padding` and `assets` that follow from these."""
         return {"varying": {}}
 
+    def check_inputs(self, classes: int | None) -> None:
+        """At export. `classes` is how many different values the model takes in its first input, if it looks them up."""
+        return
+
     @abstractmethod
     def example(self) -> tuple[Array, ...]:
         """A made-up batch of the model's inputs and targets, to export with."""

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, cast
 import numpy as np
 
 from edge_sdk.arrays import Array
-from edge_sdk.errors import DataError, MissingLibrary, PlanError
+from edge_sdk.errors import DataError, ExportError, MissingLibrary, PlanError
 from edge_sdk.features.base import Features, Prepared, Raw
 from edge_sdk.features.cells import is_missing
 from edge_sdk.features.media import check_classes, check_range, class_names, some, spelling
@@ -132,6 +132,10 @@ class Text(Features):
         if self.classes:
             return {"assets": assets, "varying": {}}
         return {"assets": assets, "varying": None, "padding": {"x": self.padding, "y": self.steps.ignored}}
+
+    def check_inputs(self, classes: int | None) -> None:
+        if classes is not None and classes < self.vocabulary_size:
+            raise ExportError(f"the model knows {classes:,} tokens, but the tokenizer has {self.vocabulary_size:,}")
 
     def example(self) -> tuple[Array, ...]:
         """It has a row of full length and the largest id, so that export finds a model that is too small."""

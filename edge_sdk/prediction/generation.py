@@ -46,6 +46,7 @@ class TextGenerator:
             raise PlanError(f"{plan.name!r} is not a language model: export it with Text features that have no label")
         self.text: Text = text
         self._logits = logits
+        self._shortest = max(plan.model.inputs[0].shortest, *plan.model.inputs[0].shape)
 
     def generate(self, prompt: str, decoding: Decoding) -> str:
         """What follows the prompt, up to the token that ends a text."""
@@ -87,7 +88,8 @@ class TextGenerator:
 
     def _next_logits(self, tokens: list[int]) -> Array:
         context, tokenizer = tokens[-self.text.steps.length :], self.text.tokenizer
-        output = self._logits(np.array([context]))
+        padding = [self.text.padding] * (self._shortest - len(context))
+        output = self._logits(np.array([context + padding]))
         if output.ndim != 3 or output.shape[1] < len(context) or output.shape[2] < tokenizer.size:
             raise PlanError(f"a language model gives logits [rows, length, {tokenizer.size}], not {output.shape}")
         # A model's table may be longer than the vocabulary.

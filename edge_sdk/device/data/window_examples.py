@@ -60,6 +60,7 @@ class LogWindows(StoredExamples):
     def __init__(self, rows: RowsByPosition, plan: Plan) -> None:
         super().__init__(plan.model, plan.features)
         self._rows, self._steps = rows, self.features.steps
+        self._faults_met = 0
 
     def __len__(self) -> int:
         """The last places give no window. They count, since under noise a device must not show how long its log is."""
@@ -84,6 +85,7 @@ class LogWindows(StoredExamples):
         for found in filter(None, self._rows.stream(rows)):
             chunk = self._rows.chunk(present := list(found.values()))
             part, faults = self.features.read(dict(zip(self.features.reads, chunk.columns, strict=True)))
+            self._faults_met += len(faults)
             for row, problem in (faults | chunk.faults).items():
                 self.skipped.add(self._rows.fault(present[row], problem))
             for whole, values in zip(readings, part, strict=True):
@@ -92,9 +94,9 @@ class LogWindows(StoredExamples):
 
     def check_any_usable(self) -> None:
         """By the newest rows alone, as a log that gives no window would otherwise be read whole."""
-        total = self._rows.total
+        total, self._faults_met = self._rows.total, 0
         times = self.readings(np.arange(max(total - _NEWEST_ROWS, 0), total)).times
-        if self.skipped.first and total > 1 and np.isnan(times).all():
+        if self._faults_met == len(times) > 1:
             raise DataError(f"{self.skipped.first}, and none of the newest rows can be used")
         with explained(self.source) if self.source else nullcontext():
             self._steps.check_pace(times)

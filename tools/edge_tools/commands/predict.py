@@ -58,7 +58,10 @@ def predict(options: Options) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     rows = _rows(answers, by_file=isinstance(model.plan.features, Media), named=not is_one_file)
-    csv.writer(sys.stdout, lineterminator="\n").writerows(rows)
+    for row in rows:
+        # Before Python 3.13, a carriage return in generated text would go unquoted.
+        quoting = csv.QUOTE_ALL if any("\r" in str(cell) for cell in row) else csv.QUOTE_MINIMAL
+        csv.writer(sys.stdout, lineterminator="\n", quoting=quoting).writerow(row)
 
 
 def _model(options: Options) -> "ReleasedModel":
