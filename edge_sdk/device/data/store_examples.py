@@ -4,14 +4,16 @@ import hashlib
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from edge_sdk.arrays import Array
+from edge_sdk.device.data.followed import RowsByPosition
+from edge_sdk.device.data.index import FoundRow
 from edge_sdk.device.data.names import find_all
 from edge_sdk.device.data.packing import Packed, is_raw, names_of, unpack
-from edge_sdk.device.data.source import GivenColumns
 from edge_sdk.device.data.stored import Fault, StoredExamples, renumbered, sift
 from edge_sdk.errors import DataError
 from edge_sdk.features.base import Raw, Side
@@ -61,8 +63,6 @@ class Snapshot:
 
 def examples_in(rows: Snapshot, plan: Plan, skipped: Skipped) -> Examples:
     kind = type(plan.features).__name__
-    if plan.features and kind not in _KINDS:
-        return GivenColumns(rows.columns(np.arange(len(rows)), plan.features.reads)[1]).examples(plan)
     examples = _KINDS[kind](rows, plan) if plan.features else _NumberRows(rows, plan.model)
     examples.skipped = skipped
     examples.check_any_usable()
@@ -141,7 +141,28 @@ class _MediaRows(_RawRows):
         return sides
 
 
-_KINDS: dict[str, Callable[[Snapshot, Plan], StoredExamples]] = {
+def _by_position(rows: Snapshot, plan: Plan) -> Examples:
+    """For features that read the store as they read a log. Only their plans pay for the imports."""
+    from edge_sdk.device.data.text_examples import TextRows
+    from edge_sdk.device.data.window_examples import LogWindows
+
+    kind = LogWindows if type(plan.features).__name__ == "Windows" else TextRows
+    names = plan.manifest.reads
+
+    def at(positions: Array) -> dict[int, FoundRow]:
+        positions = positions[positions < len(rows)]
+        present, raw = rows.columns(positions, names)
+        found = zip(positions[present].tolist(), zip(*raw.values(), strict=True), strict=True)
+        return {position: FoundRow(Path(), position, cells) for position, cells in found}
+
+    examples = kind(RowsByPosition(len(rows), at, fault=lambda row, why: f"stored example {row.line}: {why}"), plan)
+    examples.columns = rows.own_names(names)
+    return examples
+
+
+_KINDS: dict[str, Callable[[Snapshot, Plan], Examples]] = {
+    "Windows": _by_position,
+    "Text": _by_position,
     "Table": _RawRows,
     "Images": _MediaRows,
     "Audio": _MediaRows,

@@ -60,7 +60,7 @@ def predict(options: Options) -> None:
     rows = _rows(answers, by_file=isinstance(model.plan.features, Media), named=not is_one_file)
     for row in rows:
         # Before Python 3.13, a carriage return in generated text would go unquoted.
-        quoting = csv.QUOTE_ALL if any("\r" in str(cell) for cell in row) else csv.QUOTE_MINIMAL
+        quoting: Any = csv.QUOTE_ALL if any("\r" in str(cell) for cell in row) else csv.QUOTE_MINIMAL
         csv.writer(sys.stdout, lineterminator="\n", quoting=quoting).writerow(row)
 
 
