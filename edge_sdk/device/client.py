@@ -19,12 +19,13 @@ from edge_sdk.device.data.store import ExampleStore
 from edge_sdk.device.local_work import LocalWork
 from edge_sdk.device.net.pacing import Busy
 from edge_sdk.device.net.pinning import WrongServer
-from edge_sdk.device.net.transport import CONNECTION_OVERHEAD, REQUEST_OVERHEAD
+from edge_sdk.device.net.transport import CONNECTION_OVERHEAD, REQUEST_OVERHEAD, Transport
 from edge_sdk.device.outcome import MAX_RETRY, Outcome
 from edge_sdk.device.participant import read_offer
 from edge_sdk.device.state.enrolment import Enrolment, connect, enrol, stored_enrolment
 from edge_sdk.device.state.files import ENROLMENT, POLICY, has_opted_out
 from edge_sdk.device.state.folder import DeviceFolder
+from edge_sdk.device.state.parts import Stream
 from edge_sdk.device.visit import Errand, Stage, Visit
 from edge_sdk.errors import DataError, EdgefedError, InviteError, NetworkError, Refused, StateError
 from edge_sdk.files import write_record
@@ -174,6 +175,22 @@ class Client:
                 return
             self._sleep(outcome.retry_after)
 
+    def download(self, job: Callable[[Transport, Stream], T]) -> T | Outcome:
+        """Run `job` between visits, under the owner's rules and daily cap. An `Outcome` says why it did not end."""
+        state = self._open()
+        try:
+            if obstacle := self._unwilling() or self._owners_obstacle():
+                return obstacle
+            if self._errand and not self._errand.done.is_set():
+                return Outcome.declined("stopped")
+            errand = Errand(self._transport)
+            errand.stage = Stage.FETCHING
+            return self._watch(errand, lambda: job(self._transport, state.stream))
+        except (EdgefedError, OSError, MemoryError) as error:
+            return self._explain(error)
+        finally:
+            state.count_traffic()
+
     def stop(self) -> None:
         """End training, waiting and held requests within a second, and do nothing more until `resume`."""
         self._stopped = True  # A plain flag, so that a signal handler may set it.
@@ -226,7 +243,8 @@ class Client:
         if obstacle := self._obstacle():
             if not (participant.has_others and participant.manifest) or self._owners_obstacle():
                 return obstacle
-            participant.declined[participant.manifest.sha256] = obstacle  # Another plan may ask for less.
+            participant.addressed = participant.manifest.name
+            participant.pass_over(participant.manifest.sha256, obstacle)  # Another plan may ask for less.
         self._work = self._work or LocalWork(state, self.examples, self._runner)
         visit = Visit(state, self._work, self._obstacle)
         return self._watch(visit, visit.run)
@@ -282,7 +300,7 @@ class Client:
                 now, obstacle = time.monotonic(), self._unwilling()
                 period = _LOBBY_SENSE_SECONDS if errand.stage is Stage.WAITING else _SENSE_SECONDS
                 if not obstacle and now - sensed >= period:
-                    sensed, obstacle = now, self._unmet_conditions(finishing=errand.stage is Stage.SENDING)
+                    sensed, obstacle = now, self._unmet_at(errand.stage)
                 if obstacle:
                     errand.call_off(obstacle)
                     break
@@ -319,10 +337,18 @@ class Client:
 
     def _owners_obstacle(self) -> Outcome | None:
         """What keeps the device off the network, whatever it would do there."""
+        return self._unmet_for_network() or self._open().out_of_allowance()
+
+    def _unmet_at(self, stage: Stage) -> Outcome | None:
+        if stage is Stage.FETCHING:
+            return self._unmet_for_network()
+        return self._unmet_conditions(finishing=stage is Stage.SENDING)
+
+    def _unmet_for_network(self) -> Outcome | None:
         manifest = self._open().participant.manifest
         unmetered = bool(manifest and manifest.settings.conditions.require_unmetered) and not self._ignore_conditions
         policy = dataclasses.replace(self.policy, require_unmetered=self.policy.require_unmetered or unmetered)
-        return self._unmet([policy] if policy.has_conditions else []) or self._open().out_of_allowance()
+        return self._unmet([policy] if policy.has_conditions else [])
 
     def _unmet_conditions(self, *, finishing: bool = False) -> Outcome | None:
         rules: list[Conditions] = [self.policy] if self.policy.has_conditions else []

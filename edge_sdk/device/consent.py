@@ -24,7 +24,7 @@ def erase(folder: Path) -> None:
     """Erase what `forget` does, without opting out."""
     for home in {folder, Path(Journal(folder).entry.store or folder)}:
         ExampleStore(home).erase()
-    for name in (INDEXES, KEPT + OF_ANY_PLAN, LOCAL + OF_ANY_PLAN, LOCAL, PERSONAL):
+    for name in (INDEXES, KEPT + OF_ANY_PLAN, LOCAL + OF_ANY_PLAN, LOCAL, PERSONAL + OF_ANY_PLAN, PERSONAL):
         for path in (*folder.glob(name), *folder.glob(f".{name}.*{PARTIAL_SUFFIX}")):
             shred(path)
 

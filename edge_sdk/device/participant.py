@@ -136,6 +136,10 @@ class Participant:
         self.manifest = manifest
         return None
 
+    def pass_over(self, manifest_hash: bytes, why: Outcome) -> None:
+        """Decline the plan that is addressed, for as long as there are others."""
+        self.declined[manifest_hash] = dataclasses.replace(why, plan=self.addressed)
+
     def visit(self) -> Effects[Outcome]:
         """A device that is seldom on hands in its last update and makes the next in one visit."""
         self.declined = {plan: why for plan, why in self.declined.items() if self.has_others and why.excuse}
@@ -156,13 +160,13 @@ class Participant:
                 if earlier.retry_after:
                     return earlier
                 if earlier.status in ("kept", "paused"):  # Another plan wants the device meanwhile.
-                    self.declined[manifest.sha256] = dataclasses.replace(earlier, retry_after=_SOON)
+                    self.pass_over(manifest.sha256, dataclasses.replace(earlier, retry_after=_SOON))
             if manifest and manifest.sha256 not in self.declined:
                 obstacle = yield from self._obstacle(manifest)
                 if obstacle and obstacle.status == "conditions" and not self.has_others:
                     return obstacle
                 if obstacle:
-                    self.declined[manifest.sha256] = obstacle
+                    self.pass_over(manifest.sha256, obstacle)
             # Despite an obstacle it asks, under no plan: another may not have it, and training may be over.
             ready = manifest if manifest and manifest.sha256 not in self.declined else None
             check_in = self._check_in(ready)
@@ -187,15 +191,13 @@ class Participant:
     def _check_in(self, ready: Manifest | None) -> m.CheckIn:
         manifest = self.manifest
         uploads = self.ledger.uploads_for(manifest.name) if manifest else 0
-        exhausted = manifest is not None and not self._affords(manifest)
-        declined = b"".join(self.declined) or None
-        return m.CheckIn(ready.sha256 if ready else b"", uploads, declined=declined, exhausted=exhausted or None)
+        return m.CheckIn(ready.sha256 if ready else b"", uploads, declined=b"".join(self.declined) or None)
 
     def _consider(self, offer: m.Offer, obstacle: Outcome | None) -> Effects[Outcome | None]:
         """The visit's outcome, if the server has nothing that this device can do. Each plan is told why it is left."""
         offered = hashlib.sha256(offer.manifest).digest()
         if offered in self.declined:
-            self.addressed = read_offer(offer, self.identity.publisher).name
+            self.addressed = self.declined[offered].plan or ""
             return self.declined[offered]
         if obstacle and obstacle.excuse and offer.other_parts is not None:
             yield Send(m.Leave(obstacle.excuse))
@@ -204,7 +206,7 @@ class Participant:
         elif not self.has_others:
             return refusal
         else:
-            self.declined[offered] = refusal
+            self.pass_over(offered, refusal)
             yield Send(m.Leave("refused"))
         return None
 

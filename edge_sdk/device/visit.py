@@ -33,6 +33,7 @@ class Stage(StrEnum):
     WAITING = "waiting for a round"
     TRAINING = "training"
     SENDING = "sending its update"
+    FETCHING = "fetching a release"
 
 
 def lower_priority() -> None:

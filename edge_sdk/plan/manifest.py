@@ -9,6 +9,7 @@ from edge_sdk.errors import PlanError
 from edge_sdk.features import declared
 from edge_sdk.features.base import Declaration, Features
 from edge_sdk.features.cells import plain_name
+from edge_sdk.plan.gate import Gate
 from edge_sdk.plan.model import FEDERATED, Model
 from edge_sdk.plan.settings import Settings
 from edge_sdk.plan.survey import NO_MODEL, Survey
@@ -66,6 +67,8 @@ class Manifest:
             raise PlanError(f"the plan takes {size:,} bytes and the limit is {MAX_PLAN_BYTES:,}")
         if self.settings.training.algorithm == "fedsgd" and self.model.optimizer != "sgd":
             raise PlanError("fedsgd sends one gradient, so export with SGD; for Adam, set server_optimizer to adam")
+        if gate := self.settings.releasing.gate:
+            self.check_gate(gate)
         _ = self.encoding  # Refuses budgets that cannot be met.
         if self.features and not (self.model.inputs and _fits(self.features.shape, self.model.inputs[0].shape)):
             raise PlanError(f"the features give rows of shape {self.features.shape}, which the model does not take")
@@ -89,6 +92,23 @@ class Manifest:
     @property
     def is_survey(self) -> bool:
         return self.survey is not None
+
+    def check_gate(self, gate: Gate) -> None:
+        """Refuse a gate that no round of this plan could pass."""
+        formulas = self.model.metrics.formulas if self.model.metrics else {}
+        named = [name for name, formula in formulas.items() if formula.kind != "confusion"]
+        known = list(dict.fromkeys([*named, "accuracy", "loss"]))
+        for limit in gate.limits:
+            if limit.name not in known:
+                raise PlanError(
+                    f"a gate cannot take {limit.name!r:.60}: {self.name!r} has the figures {', '.join(known)}; "
+                    "`export_plan(metrics=...)` adds others"
+                )
+        if gate and not self.settings.training.holdout:
+            raise PlanError(
+                "a gate needs examples that no device has trained on: "
+                "serve a plan with --set holdout=0.1 from its first round, or drop the gate"
+            )
 
     def has_model_of(self, other: "Manifest") -> bool:
         """Whether they differ at most in name, settings and history."""

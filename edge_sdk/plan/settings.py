@@ -9,6 +9,7 @@ from typing import Any, Literal, TypeVar
 
 from edge_sdk.aggregate.tally import MAX_WEIGHT_CAP
 from edge_sdk.errors import PlanError
+from edge_sdk.plan.gate import Gate
 from edge_sdk.plan.soundness import check_combination, check_request
 from edge_sdk.plan.window import parse_window
 from edge_sdk.privacy.mechanisms import Noise
@@ -215,6 +216,24 @@ class Compression(Group):
 
 
 @dataclass(frozen=True)
+class Releasing(Group):
+    """When the server releases a round's model by itself."""
+
+    release_when: str = setting(default="", mid_run=True)
+    """A gate such as `auc>=0.9, loss<=0.5`, or `always`."""
+    release_interval: float = between(0, _DAYS_30, default=600.0, mid_run=True)
+    release_int8: bool = setting(default=False, mid_run=True)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _ = self.gate
+
+    @property
+    def gate(self) -> Gate:
+        return Gate() if self.release_when.strip().lower() == "always" else Gate.parse(self.release_when)
+
+
+@dataclass(frozen=True)
 class Settings:
     """All groups. No two settings share a name, so users give them flat, by keyword."""
 
@@ -225,6 +244,7 @@ class Settings:
     privacy: Privacy = dataclasses.field(default_factory=Privacy)
     aggregation: Aggregation = dataclasses.field(default_factory=Aggregation)
     compression: Compression = dataclasses.field(default_factory=Compression)
+    releasing: Releasing = dataclasses.field(default_factory=Releasing)
 
     def __post_init__(self) -> None:
         check_combination(self)

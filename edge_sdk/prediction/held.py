@@ -11,9 +11,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from edge_sdk.device.state.enrolment import Enrolment, stored_enrolment
-from edge_sdk.device.state.files import CURRENT, PARTS, RELEASE
+from edge_sdk.device.state.files import CURRENT, OF_ANY_PLAN, PARTS, RELEASE, of_plan
 from edge_sdk.device.state.parts import CachedParts, Stream
-from edge_sdk.errors import PlanError, ProtocolError, StateError, WireError
+from edge_sdk.errors import EdgefedError, PlanError, ProtocolError, StateError, WireError
 from edge_sdk.files import read_record, write_atomically, write_record
 from edge_sdk.release import Description, Order, Release, describe
 from edge_sdk.release.file import RELEASED_WEIGHTS
@@ -24,12 +24,18 @@ from edge_sdk.wire.part import Part
 class HeldRelease:
     """An enrolled device trusts its publisher alone. One that is not enrolled trusts the file that its owner gave."""
 
-    def __init__(self, state_dir: Path) -> None:
-        self._state, self._folder = state_dir, state_dir / RELEASE
+    def __init__(self, state_dir: Path, plan: str | None = None) -> None:
+        self._state, self._plan = state_dir, plan
+        self._folder = of_plan(state_dir, RELEASE, [plan]) if plan else state_dir / RELEASE
         self.record = self._folder / CURRENT
 
     def enrolment(self) -> Enrolment | None:
         return stored_enrolment(self._state)
+
+    def line(self) -> str:
+        """The name of the plan whose releases, or whose successors', are wanted. Empty for the fleet's first."""
+        enrolment = self.enrolment()
+        return self._plan or (enrolment.invite.plan if enrolment else "")
 
     def load(self) -> Release | None:
         while found := self._signed():
@@ -87,7 +93,7 @@ class HeldRelease:
     def _trusted(self, signed: SignedRelease) -> Description:
         enrolment = self.enrolment()
         description = describe(signed, enrolment.invite.publisher if enrolment else signed.publisher)
-        if enrolment and (own := enrolment.invite.plan) and own not in description.manifest.line:
+        if (own := self.line()) and own not in description.manifest.line:
             raise ProtocolError(f"the release is of plan {description.manifest.name!r}, and this device's is {own!r}")
         return description
 
@@ -117,6 +123,15 @@ class HeldRelease:
             yield
         finally:
             os.close(descriptor)
+
+
+def named_plans(state_dir: Path) -> Iterator[str]:
+    """The plans whose releases a device holds by name, beside its usual one."""
+    for folder in sorted(state_dir.glob(RELEASE + OF_ANY_PLAN)):
+        with suppress(EdgefedError):
+            if signed := read_record(folder / CURRENT, SignedRelease):
+                line = describe(signed, signed.publisher).manifest.line
+                yield from (name for name in line if of_plan(state_dir, RELEASE, [name]) == folder)
 
 
 def _stored(folder: Path, part: Part) -> bytes | None:

@@ -5,7 +5,7 @@ import logging
 import os
 import threading
 from collections.abc import Callable
-from contextlib import closing, suppress
+from contextlib import closing, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ from edge_sdk.arrays import Array, Weights
 from edge_sdk.device.data import Data, as_source
 from edge_sdk.device.data.store import ExampleStore
 from edge_sdk.device.net.transport import Transport
-from edge_sdk.device.state.files import ENROLMENT, LOCAL, PERSONAL, has_opted_out, shred
+from edge_sdk.device.state.files import ENROLMENT, LOCAL, PERSONAL, has_opted_out, of_plan, shred
 from edge_sdk.device.state.local import load_local, local_path
 from edge_sdk.device.state.parts import Stream
 from edge_sdk.errors import PlanError, StateError
@@ -40,19 +40,27 @@ _AHEAD = (
 class Predictor:
     """Predicts with the release in `state_dir`. Only `update` uses the network. Threads may share one.
 
+    It follows the fleet's first plan and its successors, unless `plan` names another.
+
     What other processes do to the folder, such as an update or `edgefed forget`, holds from the next call. A host
     without onnxruntime gives `runner`, a function that returns a new `Runner`: each loaded model needs its own.
     """
 
     def __init__(
-        self, state_dir: str | os.PathLike[str], *, threads: int = 1, runner: Callable[[], Runner] | None = None
+        self,
+        state_dir: str | os.PathLike[str],
+        *,
+        plan: str | None = None,
+        threads: int = 1,
+        runner: Callable[[], Runner] | None = None,
     ) -> None:
         if threads < 1:
             raise PlanError(f"threads must be at least 1, not {threads}")
         if not (runner is None or callable(runner)):
             raise PlanError("runner must be a function that returns a new Runner, such as its class")
         self.folder = Path(state_dir).absolute()
-        self._held, self._personal = HeldRelease(self.folder), self.folder / PERSONAL / "model"
+        personal = of_plan(self.folder, PERSONAL, [plan]) if plan else self.folder / PERSONAL
+        self._held, self._personal = HeldRelease(self.folder, plan), personal / "model"
         self._threads, self._new_runner = threads, runner or (lambda: OnnxRunner(threads))
         self._sources = (self._held.record, self._personal, self.folder / LOCAL, self.folder / ENROLMENT)
         self._stamps: list[object] = []
@@ -96,20 +104,20 @@ class Predictor:
     def evaluate(self, *arrays: Any) -> Evaluation:
         return self.require_model().evaluate(*arrays)
 
-    def update(self, transport: Transport | None = None) -> bool:
+    def update(self, transport: Transport | None = None, stream: Stream | None = None) -> bool:
         """Ask the server for a newer release. Returns whether there was one; after an error the old one still works.
 
-        A host that may have to abort the download passes its own `transport`.
+        A host that may have to abort the download passes its own `transport`, and one that rations it a `stream`.
         """
         if (enrolment := self._held.enrolment()) is None:
             raise StateError(f"{self.folder} is not enrolled with a server: run `edgefed join` first")
-        with closing(transport or enrolment.connect()) as transport:
+        with nullcontext(transport) if transport else closing(enrolment.connect()) as transport:
             held = self._held.order()
-            transport.address_plan(enrolment.invite.plan)
+            transport.address_plan(self._held.line())
             reply = transport.call(m.RELEASE_PATH, m.ReleaseQuery(held.sequence, held.issued), m.ReleaseReply)
             if isinstance(reply, m.NoNewRelease) and reply.ahead:
                 log.warning(_AHEAD, held.sequence)
-            return isinstance(reply, m.SignedRelease) and self._replace(reply, transport.stream)
+            return isinstance(reply, m.SignedRelease) and self._replace(reply, stream or transport.stream)
 
     def install(self, release: Release | str | os.PathLike[str]) -> bool:
         """Use a release or its file. An enrolled device takes only what `update` would. Returns whether it is new."""

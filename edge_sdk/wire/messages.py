@@ -84,8 +84,6 @@ class CheckIn:
     """Under the buffered schedule, that of the update which the device holds."""
     declined: bytes | None = None
     """The hashes of the manifests that it cannot work under now, back to back."""
-    exhausted: bool | None = None
-    """Its ledger, which other plans draw on too, has no room for another upload under this plan."""
 
 
 @root(14)

@@ -18,7 +18,7 @@ from tests.device.helpers import contribute, ledger_in, plan_with
 from tests.processes import wait_for
 
 DOOMED = (sys.executable, Path(__file__).with_name("doomed.py"))
-KEPT = {"enrolment", "examples.db", "examples.db-journal", "journal", "ledger", "local", "lock", "offer", "parts"}
+KEPT = {"enrolment", "examples.db", "examples.db-journal", "journal", "ledger", "granted", "lock", "offer", "parts"}
 POINTS = [
     "after CheckIn",
     "after download",
@@ -36,7 +36,7 @@ QUICK = {"silence": 1, "epsilon": 1000, "participations": 100}
 
 
 def assert_clean(folder, plan, examples):
-    assert {path.name for path in folder.iterdir()} <= KEPT
+    assert {path.name for path in set(folder.iterdir()) - set(folder.glob("local-*"))} <= KEPT
     allowed = {part.sha256.hex() for part in plan.manifest.parts if part.name != FEDERATED_WEIGHTS}
     assert {path.name for path in (folder / "parts").iterdir()} <= allowed
     for stored, given in zip(ExampleStore(folder).read(plan), examples, strict=True):

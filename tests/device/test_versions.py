@@ -24,8 +24,8 @@ records.TAGS[Newer] = records.TAGS[manifest.Manifest]
 def make_offer(known, publisher):
     encoded = codec.encode(Newer(known.name, known.model, known.settings, known.parts))
     return m.Offer(encoded, publisher.sign("plan", hashlib.sha256(encoded).digest()))
-import edge_server.http.routes
-edge_server.rounds.base.make_offer = edge_server.http.routes.make_offer = make_offer
+import edge_server.http.dispatch
+edge_server.rounds.base.make_offer = edge_server.http.dispatch.make_offer = make_offer
 """
 
 

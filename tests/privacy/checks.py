@@ -12,11 +12,13 @@ import pytest
 from edge_sdk.aggregate.path import UpdatePath
 from edge_sdk.device import local_work
 from edge_sdk.device.conditions import Policy
+from edge_sdk.device.outcome import Declined
 from edge_sdk.device.participant import Participant, read_offer
+from edge_sdk.device.permission import Permission
 from edge_sdk.device.state.files import LEDGER
 from edge_sdk.device.state.folder import DeviceFolder
 from edge_sdk.device.visit import Visit
-from edge_sdk.errors import ProtocolError
+from edge_sdk.errors import DataError, ProtocolError
 from edge_sdk.files import read_record
 from edge_sdk.identity import Signer, verify
 from edge_sdk.keystream import Keystream
@@ -30,6 +32,7 @@ from edge_sdk.secure_sum.pairwise.server import PairwiseCollector
 from edge_sdk.secure_sum.ring import Ring
 from edge_sdk.secure_sum.rules import Abandoned, Rules, exchange_key
 from edge_sdk.tasks import Announcement, task_of
+from edge_sdk.tasks.examples import ArrayExamples
 from edge_sdk.tasks.time_limit import TimeLimit
 from edge_sdk.tasks.training import TrainingTask
 from edge_sdk.wire import messages as m
@@ -44,6 +47,7 @@ RULES = Rules(b"attempt", b"context", PUBLISHER.public, Ring(64, 16, 1), capacit
 DEVICE, TERMS, PARTICIPANT = "pairwise/device.py", "privacy/terms.py", "participant.py"
 FRAGMENT_FILE, PATH = "secure_sum/fragments.py", "aggregate/path.py"
 ANNOUNCEMENT, MECHANISMS, EVALUATION = "tasks/announcement.py", "privacy/mechanisms.py", "tasks/evaluation.py"
+PERMISSION = "device/permission.py"
 NOISED_TALLY_NORM = 512
 
 
@@ -370,11 +374,42 @@ def masking_with_only_some_neighbours_is_refused_unless_the_terms_say_so():
         assert (stored_by_the_first_release.objection(bare_plan(cohort=later).manifest) is None) == accepted
 
 
-@guard(TERMS, "(accepted.model, accepted.parts) != (manifest.model, manifest.parts)", "False")
-def under_noise_another_model_is_refused():
-    device = Federation(bare_plan(100, epsilon=8), devices=1).devices[0]
-    assert device.accept(offer_of(size=100, epsilon=8, epochs=2)) is None
-    assert device.accept(offer_of(size=101, epsilon=8))
+def examples_for(plans, source, terms=None, **policy):
+    """What a new device makes of its data under each plan in turn: a number of examples, or an excuse."""
+    found = []
+    with tempfile.TemporaryDirectory() as path:
+        terms = terms or Terms.of(plans[0].settings)
+        folder = Mock(path=Path(path), participant=Mock(terms=terms), policy=Policy(**policy))
+        for plan in plans:
+            try:
+                found.append(len(Permission(folder).examples(source(plan), plan)))
+            except Declined as declined:
+                found.append(declined.outcome.status)
+            except DataError:
+                found.append("bad_examples")
+    return found
+
+
+@guard(PERMISSION, "self._terms.epsilon is None or self._is_first(manifest)")
+def under_noise_only_the_first_model_learns_whether_examples_fit():
+    plans = [bare_plan(100, epsilon=8), bare_plan(100, epsilon=8, epochs=2), bare_plan(101, epsilon=8)]
+    unfit = Mock(examples=Mock(side_effect=DataError("a value is too large")))
+    assert examples_for(plans, lambda plan: unfit) == ["bad_examples", "bad_examples", 0]
+
+
+@guard(PERMISSION, "others and EVERY_COLUMN not in allowed", "False")
+def a_later_plan_reads_no_other_column():
+    def source(plan):
+        examples = ArrayExamples(plan.model, [np.zeros(5)])
+        examples.columns = frozenset({"age", "salary"} if plan.model.size("shared") == 102 else {"Age"})
+        return Mock(examples=lambda plan: examples)
+
+    plans = [bare_plan(size) for size in (100, 101, 102)]
+    assert examples_for(plans, source) == [5, 5, "no_consent"]
+    assert examples_for(plans, source, allow_columns=("age", "salary")) == [5, 5, 5]
+    assert examples_for(plans, source, allow_columns=("salary",)) == ["no_consent"] * 3
+    only_age = dataclasses.replace(Terms.of(plans[0].settings), columns=("age",))
+    assert examples_for(plans[::-1], source, only_age) == ["no_consent", 5, 5]
 
 
 @guard(TERMS, "plan.collusion < self.collusion", "False")
@@ -458,10 +493,11 @@ def under_noise_local_parameters_that_cannot_be_kept_are_no_excuse():
     federation = Federation(bare_plan(extra=[Tensor("own", (2,), role="local")], cohort=3, epsilon=8))
     published, folder = federation.begin(), Mock(participant=federation.devices[0])
     for failing in ("load_local", "save_local"):
-        work = local_work.LocalWork(folder, (), None)
+        with patch.object(local_work, "Permission"):
+            work = local_work.LocalWork(folder, (), None)
         work._trainer = Mock(plan=federation.plan)
         with (
-            patch.multiple(local_work, load_local=Mock(), save_local=Mock()),
+            patch.multiple(local_work, load_local=Mock(return_value={}), save_local=Mock()),
             patch.object(local_work, failing, side_effect=AssertionError("a tensor has another shape")) as failed,
             patch.object(TrainingTask, "compute", return_value=update(np.ones(100))),
         ):

@@ -43,7 +43,8 @@ def train(folder, rounds=1, memory=None, contributors=(), plan=None, **figures):
         for _ in range(rounds):
             number = store.plans.head(plan).round + 1
             report = dataclasses.replace(RoundReport(number, None, 0.0, 1.0, 3, 3, 3), **figures)
-            checkpoint = Checkpoint(number, np.full(100, number, np.float32), {}, 1.0, 1.0, memory or {})
+            size = store.manifest(plan).model.size("shared")
+            checkpoint = Checkpoint(number, np.full(size, number, np.float32), {}, 1.0, 1.0, memory or {})
             result = Result(report, checkpoint if report.committed else None, frozenset(contributors))
             store.history.commit(lease, os.urandom(16), result, 100)
 

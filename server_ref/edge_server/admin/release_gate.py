@@ -12,24 +12,6 @@ from edge_server.rounds.report import TOO_LARGE, shown_accuracy
 from edge_server.storage.history import Figures
 
 
-def check_gate(manifest: Manifest, gate: Gate) -> None:
-    """Refuse a gate that no round of this plan could pass."""
-    formulas = manifest.model.metrics.formulas if manifest.model.metrics else {}
-    named = [name for name, formula in formulas.items() if formula.kind != "confusion"]
-    known = list(dict.fromkeys([*named, "accuracy", "loss"]))
-    for limit in gate.limits:
-        if limit.name not in known:
-            raise StateError(
-                f"a gate cannot take {limit.name!r:.60}: {manifest.name!r} has the figures {', '.join(known)}; "
-                "`export_plan(metrics=...)` adds others"
-            )
-    if gate and not manifest.settings.training.holdout:
-        raise StateError(
-            "a gate needs examples that no device has trained on: "
-            "serve a plan with --set holdout=0.1 from its first round, or drop the gate"
-        )
-
-
 def choose_round(
     manifest: Manifest, evaluations: Mapping[int, Figures | None], asked: int | None, live: int, gate: Gate
 ) -> int:
@@ -42,7 +24,7 @@ def choose_round(
         raise StateError("no round has been committed yet, so there is nothing to release")
     if not gate:
         return max(evaluations) if asked is None else asked
-    check_gate(manifest, gate)
+    manifest.check_gate(gate)
     if asked is None:
         asked = max(evaluations)
         if not evaluations[asked] and evaluations.get(asked - 1) and asked > max(live, 1):

@@ -48,9 +48,11 @@ class Dispatch:
     async def divert(self, message: m.Request, hosted: ServedPlan) -> m.Reply | None:
         """The answer to a check-in that comes in another plan's turn."""
         self._message = message
-        if not isinstance(message, m.CheckIn) or message.card:
+        if not isinstance(message, m.CheckIn):
             return None
-        if hosted.run and hosted.run.coordinator.has_selected(self._key):
+        if self._named not in ("", hosted.head.name):  # What it says of itself is about a plan that is gone.
+            return self.offer(hosted)
+        if message.card or (hosted.run and hosted.run.coordinator.has_selected(self._key)):
             return None
         if len(wanting_work(self.plans)) > 1:
             await self._supervisor.refresh()  # Every replica must see a turn end at once.
@@ -58,7 +60,7 @@ class Dispatch:
         if due is hosted:
             return None
         if hosted.run:
-            hosted.run.tell(Diverted(self._key))
+            hosted.run.tell(Diverted(self._key, message.participations))
         return self.offer(due) if due else self.idle()
 
     def offer(self, plan: ServedPlan) -> m.Offer:

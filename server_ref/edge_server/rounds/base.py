@@ -222,7 +222,8 @@ class BaseCoordinator(ABC):
             case HungUp(device, ticket) if device in self._held and self._held[device].ticket == ticket:
                 del self._held[device]
                 self._hung_up(device)
-            case Diverted(device):
+            case Diverted(device, participations):
+                self._spent.report(device, participations)
                 self._answer(device, m.Wait(), effects)
                 self._hung_up(device)
             case Revoked(device):
@@ -246,6 +247,8 @@ class BaseCoordinator(ABC):
             return
         self._answer(device, m.Wait(), effects)  # A device has one request held at a time.
         if isinstance(request, m.Leave):
+            if request.reason == "budget_spent":  # Other plans draw on the same ledger.
+                self._spent.exhaust(device)
             self._lobby.leave(device)
             self._leave(device, request.reason)
             farewell = m.Dismissed("finished" if self.finished else "not_needed", 0.0, self.finished or "")
@@ -271,8 +274,8 @@ class BaseCoordinator(ABC):
     def _turn_back(self, device: bytes, request: m.CheckIn) -> m.Dismissed | m.Offer | None:
         """The answer to a check-in that cannot lead to work."""
         has_budget = self._spent.report(device, request.participations)
-        if request.exhausted:
-            self._spent.exhaust(device)
+        if has_budget and request.manifest == self.manifest.sha256:
+            self._spent.restore(device)
         if self.finished:
             return m.Dismissed("finished", MAX_RETRY, self.finished)
         if request.manifest != self.manifest.sha256:

@@ -42,6 +42,7 @@ class Diverted:
     """A device that may have been waiting here has been sent to another plan."""
 
     device: bytes
+    participations: int
 
 
 @dataclass(frozen=True, slots=True)

@@ -47,6 +47,10 @@ class Participations:
         if self._mechanism.noised and device not in self._revoked:
             self._exhausted.add(device)
 
+    def restore(self, device: bytes) -> None:
+        """It is ready again, as after its owner has accepted a larger budget."""
+        self._exhausted.discard(device)
+
     def select(self, device: bytes) -> None:
         """A device that restarts after its upload reports that upload itself, and it must not count twice."""
         self._selected[device] = self._counts.get(device, 0)

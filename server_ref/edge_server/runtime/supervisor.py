@@ -22,6 +22,7 @@ from edge_server.rounds.activity import Activity, Doing
 from edge_server.rounds.events import Orders, Revoked
 from edge_server.runtime.plan_runner import PlanRunner, first_of
 from edge_server.runtime.presence import Presence
+from edge_server.runtime.self_release import keep_releasing
 from edge_server.storage import Store
 from edge_server.storage.fleet import REVOCATIONS, Device
 from edge_server.storage.plans import Head, Lease
@@ -244,7 +245,7 @@ class Supervisor:
             with suppress(StorageError):
                 await asyncio.to_thread(self.store.plans.note_activity, lease, Activity.held_up(error))
             raise
-        await hosted.serve(run)
+        await first_of(hosted.serve(run), keep_releasing(self.store, run.coordinator))
 
     async def _renew(self, hosted: ServedPlan, lease: Lease) -> None:
         loop, seconds = asyncio.get_running_loop(), self._lease_seconds

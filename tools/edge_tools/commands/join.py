@@ -5,6 +5,7 @@ import dataclasses
 import json
 import logging
 import signal
+from collections.abc import Callable
 from pathlib import Path
 from textwrap import shorten
 from typing import TYPE_CHECKING, Any
@@ -14,6 +15,7 @@ from edge_tools.commands import Commands, Options, add_columns, add_state, comma
 
 if TYPE_CHECKING:
     from edge_sdk.device.client import Client
+    from edge_sdk.device.outcome import Outcome
 
 log = logging.getLogger("edgefed.device")
 
@@ -51,9 +53,7 @@ def add_to(commands: Commands) -> None:
     parser.add_argument("--accept-terms", action="store_true", help="take this invite's terms in place of earlier ones")
     parser.add_argument("--opt-in", action="store_true", help="take part again after `edgefed forget`")
     parser.add_argument("--once", action="store_true", help="visit the server once; exit with 3 unless it contributed")
-    parser.add_argument(
-        "--stay", action="store_true", help="keep running when training is finished, in case it resumes"
-    )
+    parser.add_argument("--stay", action="store_true", help="keep running for later plans, and keep releases current")
     rules = parser.add_argument_group("the owner's rules", "They add to the plan's, and the folder remembers them.")
     for name, text in _SWITCHES.items():
         rules.add_argument(f"--{name.replace('_', '-')}", action=argparse.BooleanOptionalAction, help=text)
@@ -104,6 +104,7 @@ def join(options: Options) -> int:
 def _take_part(client: "Client", options: Options) -> int:
     """A file that is wrong from the start ends the command. Later it may be half written, so the device waits."""
     once, said, has_read, plan = options.once, None, False, None
+    fetch_releases = _release_fetcher(client) if options.stay else None
     for outcome in [client.run_once()] if once else client.run(stay=options.stay):
         if outcome.status in ("unreachable", "failed") and (once or not client.enrolled):
             raise EdgefedError(outcome.detail)
@@ -116,7 +117,15 @@ def _take_part(client: "Client", options: Options) -> int:
         if str(outcome) != said:
             said = str(outcome)
             log.info("%s", f"{said}; {outcome.advice}" if outcome.advice else said)
+        if fetch_releases:
+            fetch_releases(outcome)
     return 3 if once and outcome.status not in ("contributed", "kept") else 0
+
+
+def _release_fetcher(client: "Client") -> Callable[["Outcome"], None]:
+    from edge_sdk.prediction.current import ReleaseFetcher
+
+    return ReleaseFetcher(client).after
 
 
 def forget(options: Options) -> None:

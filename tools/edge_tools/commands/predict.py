@@ -73,7 +73,7 @@ def _model(options: Options) -> "ReleasedModel":
     if (options.state / "tls.pem").exists():
         with operating(options) as operator:
             return load_model(operator.newest_release(options.plan))
-    predictor = Predictor(options.state)
+    predictor = Predictor(options.state, plan=options.plan)
     if options.update or (predictor.enrolled and not has_opted_out(options.state) and predictor.model is None):
         predictor.update()
     if (model := predictor.model) is None:

@@ -44,4 +44,5 @@ def visit(enrolment: Enrolment, predictor: Predictor, sensors: Sensors, stop: An
     finally:
         halt()
         client.close()
+        download.close()
         runners.clear()

@@ -1,0 +1,110 @@
+"""One plan in the place of another, on a stored server."""
+
+import numpy as np
+import pytest
+from torch import nn
+
+from edge_sdk.errors import PlanError, StateError
+from edge_sdk.privacy.invite import Invite
+from edge_sdk.wire.lines import from_line
+from edge_server.admin.weights import state_dict
+from edge_server.storage import Store
+from tests import toy
+from tests.parties import bare_plan
+from tests.server import stored
+from tests.server.helpers import operating, renamed, status
+
+
+@pytest.fixture
+def folder(tmp_path):
+    stored.start(tmp_path, toy.plan(cohort=3))
+    stored.enrol(tmp_path)
+    stored.train(tmp_path, 2)
+    return tmp_path
+
+
+def deeper(**keywords):
+    layers = nn.Linear(toy.FEATURES, 16), nn.ReLU(), nn.Linear(16, 8), nn.ReLU(), nn.Linear(8, toy.CLASSES)
+    return toy.export(nn.Sequential(*layers), cohort=3, **keywords)
+
+
+@pytest.mark.parametrize("frozen", [(), ["0"]])
+def test_a_successor_starts_from_the_weights_whose_names_and_shapes_match(folder, frozen):
+    file = deeper(frozen=frozen)
+    with operating(folder) as operator:
+        added = operator.add(file, replaces="toy")
+        assert (added["plan"], added["replaces"], added["inherited"]) == ("toy-2", "toy", ["0.weight", "0.bias"])
+        again = operator.add(file, {"rounds": 7}, serving=True)
+        assert (again["plan"], again["rounds"]) == ("toy-2", 7)
+        assert operator.add(file, replaces="toy")["plan"] == "toy-2"
+        weights = state_dict(Store(folder), None, 0)
+    for name, exported in file.weights().items():
+        np.testing.assert_array_equal(weights[name], 2 if name.startswith("0.") else exported)
+    assert (status(folder)["plan"], status(folder)["devices"]) == ("toy-2", 1)
+    assert "replaced by toy-2" in status(folder, "toy")["activity"]
+
+
+def test_releases_go_on_across_a_change_of_model_and_can_be_rolled_back_over_it(folder):
+    with operating(folder) as operator:
+        operator.release()
+        operator.add(deeper(), name="deep", replaces="toy")
+        assert operator.newest_release().plan.name == "toy"
+        stored.train(folder)
+        assert operator.release()["sequence"] == 2
+        assert operator.newest_release().plan.manifest.line == ("toy", "deep")
+        assert operator.rollback()["sequence"] == 3
+        assert operator.newest_release().plan.name == "toy"
+
+
+def test_a_variant_stands_beside_its_plan_until_it_replaces_it_with_its_own_weights(folder):
+    with operating(folder) as operator:
+        assert operator.add(toy.plan(cohort=3), {"epochs": 3}, name="long")["inherited"] == []
+        with pytest.raises(StateError, match="name one with --plan"):
+            operator.status()
+        stored.train(folder, 1, plan="long")
+        promoted = operator.add(toy.plan(cohort=3), name="long", replaces="toy")
+    assert (promoted["plan"], promoted["round"], promoted["replaces"]) == ("long", 1, "toy")
+    assert status(folder)["plan"] == "long"
+
+
+def test_a_replacement_that_cannot_work_changes_nothing(folder):
+    with operating(folder) as operator:
+        for plan, replaces, cause in [
+            (deeper(aggregation="plain"), "toy", "enrolled devices would refuse the new plan"),
+            (deeper(), "nothing", "there is no plan 'nothing'"),
+            (deeper(), None, "another model"),
+        ]:
+            with pytest.raises(StateError, match=cause):
+                operator.add(plan, replaces=replaces)
+        with pytest.raises(PlanError, match="holdout"):
+            operator.add(deeper(), {"release_when": "accuracy>=0.5"}, replaces="toy")
+        assert [(plan["plan"], plan["successor"]) for plan in operator.plans()] == [("toy", None)]
+        operator.add(deeper(), name="deep", replaces="toy")
+        with pytest.raises(StateError, match="replaced already"):
+            operator.add(deeper(), name="deeper", replaces="toy")
+        with pytest.raises(StateError, match="replaced by 'deep'"):
+            operator.resume("toy")
+
+
+@pytest.mark.parametrize("first", [None, 4])
+def test_a_successors_epsilon_covers_the_weights_that_it_starts_from(tmp_path, first):
+    old, new = bare_plan(epsilon=first, rounds=10), renamed(bare_plan(epsilon=4, rounds=10), "next")
+    stored.start(tmp_path, old)
+    stored.train(tmp_path)
+    Store(tmp_path).history.spend("bare", {b"device": 5})
+    with operating(tmp_path) as operator:
+        added = operator.add(new, replaces="bare")
+    assert added["epsilon"] == old.manifest.encoding.mechanism.epsilon_after(5)
+    assert added["unaccounted"] == (first is None)
+
+
+def test_an_invite_admits_every_plan_unless_it_is_limited_to_one(folder):
+    with operating(folder) as operator:
+        operator.add(renamed(toy.plan(cohort=10, epsilon=4), "private"))
+        wide, narrow = (from_line(operator.invite(plan)["invite"], Invite) for plan in (None, "private"))
+        roomy = from_line(operator.invite("private", settings={"epsilon": 9}, columns="Age, sex")["invite"], Invite)
+        with pytest.raises(StateError, match="would refuse 'private', because it costs more"):
+            operator.invite("private", settings={"epsilon": 1})
+    assert (wide.plan, wide.terms.minimum, wide.terms.epsilon) == ("", 3, None)
+    assert (narrow.plan, narrow.terms.minimum, narrow.terms.epsilon) == ("private", 7, 4)
+    assert (roomy.terms.epsilon, roomy.terms.columns) == (9, ("age", "sex"))
