@@ -87,8 +87,12 @@ def categories(cells: Cells) -> list[str | None]:
 
 
 def category(cell: Any) -> str | None:
-    """One spelling for each category, or None for a missing one: `1.0` is `1`, and case and outer spaces are lost."""
+    """One spelling for each category, or None for a missing one: `1.0` is `1`.
+
+    Case, outer spaces and a full stop at the end do not count.
+    """
     text = normalised(cell)
+    text = text.rstrip(". ") or text
     if text in _MISSING:
         return None
     if _DECIMAL.fullmatch(text):

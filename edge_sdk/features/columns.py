@@ -1,5 +1,6 @@
 """The kinds of column in a table: what each keeps of its raw cells, and the model's inputs that this becomes."""
 
+import logging
 import math
 from dataclasses import dataclass
 from functools import cached_property
@@ -18,6 +19,10 @@ _DAY = 86_400.0
 _YEAR = 365.2425 * _DAY
 _YEAR_2020 = 50 * _YEAR
 _EARLIEST_COUNT = 1e8  # As seconds, a smaller number would be before 1974. It is more likely a spreadsheet's day.
+_NAMED_UNSEEN = 3
+_LISTED = 8
+
+log = logging.getLogger("edgefed.device")
 
 Faults = dict[int, str]
 
@@ -83,6 +88,26 @@ class CategoryColumn:
     def read(self, raw: Cells) -> tuple[Array, Faults]:
         codes = [math.nan if name is None else self._codes.get(name, UNSEEN) for name in cells.categories(raw)]
         return np.array(codes, np.float64), {}
+
+    @property
+    def listed(self) -> str:
+        rest = f" and {len(self.values) - _LISTED:,} more" if len(self.values) > _LISTED else ""
+        return ", ".join(f"{value!r:.40}" for value in self.values[:_LISTED]) + rest
+
+    def unseen_classes(self, raw: Cells, codes: Array) -> Faults:
+        rows = np.flatnonzero(codes == UNSEEN).tolist()
+        return {row: f"holds {str(raw[row])!r:.40}, which is not one of {self.listed}" for row in rows}
+
+    def note_unseen(self, raw: Cells, codes: Array) -> None:
+        """Another spelling than the plan's would otherwise go unnoticed."""
+        for row in np.flatnonzero(codes == UNSEEN)[:_NAMED_UNSEEN].tolist():
+            if len(self._named) < _NAMED_UNSEEN and (value := str(raw[row]).strip()) not in self._named:
+                self._named.add(value)
+                log.warning("column %r holds %.40r, which is none of the plan's categories", self.name, value)
+
+    @cached_property
+    def _named(self) -> set[str]:
+        return set()
 
     def write(self, codes: Array, inputs: Array) -> None:
         known = np.flatnonzero(codes >= 0)

@@ -11,7 +11,7 @@ from edge_sdk.arrays import Array
 from edge_sdk.errors import PlanError
 from edge_sdk.features.base import Features, Prepared, Raw
 from edge_sdk.features.cells import plain_name
-from edge_sdk.features.columns import UNSEEN, CategoryColumn, DateColumn, Faults, NumberColumn
+from edge_sdk.features.columns import CategoryColumn, DateColumn, Faults, NumberColumn
 from edge_sdk.features.statistics import GivenStatistics, KnownColumns
 from edge_sdk.wire.records import root
 
@@ -19,7 +19,6 @@ MAX_COLUMNS = 10_000
 MAX_WIDTH = 100_000
 
 _EXAMPLE_ROWS = 8
-_LISTED = 8
 
 Names = str | Iterable[str]
 Scaled = Names | Mapping[str, tuple[float, float] | None]
@@ -149,13 +148,9 @@ class Table(Features):
         return Prepared(tuple(arrays), dict(sorted(faults.items())))
 
     def _answers(self, raw: Raw, faults: Faults) -> Array:
-        values = side_by_side(self.steps.answers, raw, faults)
+        values = side_by_side(self.steps.answers, raw, faults, answers=True)
         for row, index in np.argwhere(np.isnan(values)).tolist():
             faults.setdefault(row, f"column {self.steps.answers[index].name!r} is empty")
-        if label := self.steps.label:
-            for row in np.flatnonzero(values == UNSEEN).tolist():
-                problem = f"holds {str(raw[label.name][row])!r:.40}, which is not one of {_listed(label.values)}"
-                faults.setdefault(row, f"column {label.name!r} {problem}")
         return values
 
     def tensors(self, prepared: Sequence[Array], rng: np.random.Generator | None = None) -> tuple[Array, ...]:
@@ -193,11 +188,17 @@ class Table(Features):
         return {title: text for title, text in lines.items() if text}
 
 
-def side_by_side(columns: Sequence[NumberColumn | CategoryColumn | DateColumn], raw: Raw, faults: Faults) -> Array:
-    """These columns side by side. A row's first fault is added to `faults`."""
+def side_by_side(
+    columns: Sequence[NumberColumn | CategoryColumn | DateColumn], raw: Raw, faults: Faults, *, answers: bool = False
+) -> Array:
+    """These columns side by side. A row's first fault is added to `faults`. Among `answers`, an unseen class is one."""
     values = np.empty((len(raw[columns[0].name]), len(columns)))
     for index, column in enumerate(columns):
         values[:, index], problems = column.read(raw[column.name])
+        if isinstance(column, CategoryColumn) and answers:
+            problems = column.unseen_classes(raw[column.name], values[:, index])
+        elif isinstance(column, CategoryColumn):
+            column.note_unseen(raw[column.name], values[:, index])
         for row, problem in problems.items():
             faults.setdefault(row, f"column {column.name!r} {problem}")
     return values
@@ -233,9 +234,4 @@ def _with_scale(column: NumberColumn) -> str:
 
 
 def _with_values(column: CategoryColumn) -> str:
-    return f"{column.name} ({_listed(column.values)})"
-
-
-def _listed(values: Sequence[str]) -> str:
-    rest = f" and {len(values) - _LISTED:,} more" if len(values) > _LISTED else ""
-    return ", ".join(f"{value!r:.40}" for value in values[:_LISTED]) + rest
+    return f"{column.name} ({column.listed})"

@@ -11,7 +11,7 @@ from edge_sdk.arrays import Array
 from edge_sdk.errors import PlanError
 from edge_sdk.features import cells
 from edge_sdk.features.base import Features, Prepared, Raw
-from edge_sdk.features.columns import UNSEEN, Faults, NumberColumn
+from edge_sdk.features.columns import Faults, NumberColumn
 from edge_sdk.features.media import some
 from edge_sdk.features.statistics import GivenStatistics
 from edge_sdk.features.table import Names, Scaled, Table, side_by_side
@@ -147,11 +147,7 @@ class Windows(Features):
         times[list(faults)] = np.nan
         if not (labelled and steps.answers):
             return Readings(times, inputs, np.empty((len(times), 0))), faults
-        answers = side_by_side(steps.answers, raw, faults)
-        if label := steps.label:
-            for row in np.flatnonzero(answers == UNSEEN).tolist():
-                problem = f"holds {str(raw[label.name][row])!r:.40}, which is not one of {some(label.values)}"
-                faults.setdefault(row, f"column {label.name!r} {problem}")
+        answers = side_by_side(steps.answers, raw, faults, answers=True)
         answers[list(faults)] = np.nan
         return Readings(times, inputs, answers), faults
 

@@ -45,10 +45,12 @@ class RowsByPosition(NamedTuple):
 class FollowedTable(TableFile):
     """A log and its rotated siblings are one table, so all of them show how its numbers and dates are spelt."""
 
+    index_kind = LineIndex
+
     def __init__(self, path: Path, wanted: Wanted, *, once: bool, cache: Path | None) -> None:
         with explained(path):
             super().__init__(path, wanted)
-        self._index = LineIndex(path, self.rows, once=once, cache=cache, purpose=self.purpose)
+        self._index = self.index_kind(path, self.rows, once=once, cache=cache, purpose=self.purpose)
         self._rows: IndexedRows | None = None
 
     def refresh(self) -> RowsByPosition:

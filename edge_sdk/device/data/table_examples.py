@@ -1,20 +1,20 @@
 """A file for a plan with a `Table`."""
 
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from edge_sdk.arrays import Array
-from edge_sdk.device.data.files import PARQUET, explained, file_format
+from edge_sdk.device.data.files import explained
+from edge_sdk.device.data.followed import FollowedTable
 from edge_sdk.device.data.index import LineIndex
 from edge_sdk.device.data.rereading import Rereading
 from edge_sdk.device.data.stored import StoredExamples
 from edge_sdk.device.data.table_file import Chunk, TableFile, named, whole_words
-from edge_sdk.device.data.tables import Row
-from edge_sdk.device.data.writing import Ending, HalfWritten
+from edge_sdk.device.data.tables import Wanted
+from edge_sdk.device.data.writing import Ending
 from edge_sdk.errors import DataError
 from edge_sdk.features.cells import category
 from edge_sdk.features.table import Table
@@ -32,74 +32,57 @@ class TableReader:
         self.path, self.model, self.features, self._columns = path, plan.model, plan.features, columns
         self._samples = bool(plan.settings.training.max_examples) and not once
         self._rereading = Rereading(path, plan.model, self._read, once=once)
-        self._indexed: tuple[TableFile, LineIndex] | None = None
+        self._followed: _FollowedFile | None = None
         self._cache, self.skipped = cache, Skipped()
 
     def examples(self) -> Examples:
         with explained(self.path):
-            is_followed = self._is_large() and file_format(self.path) != PARQUET
-        if not is_followed:
+            is_large = self._samples and self.path.stat().st_size > LARGE_BYTES
+        if not is_large:
             return self._rereading.examples()
-        if self._indexed is None:
-            table = self._table()
-            self._indexed = table, _OneFileIndex(self.path, table.rows, cache=self._cache, purpose=table.purpose)
-        table, index = self._indexed
-        rows = index.refresh()
-
-        def at(positions: Array) -> dict[int, Row]:
-            return {position: (found.line, found.cells) for position, found in rows.at(positions).items()}
-
-        examples = _SampledRows(self, table, len(rows), at)
+        self._followed = self._followed or _FollowedFile(self.path, self._wanted(), once=False, cache=self._cache)
+        examples = _SampledRows(self, self._followed)
         examples.check_any_usable()
         return examples
 
-    def prepare(self, table: TableFile, chunk: Chunk, skipped: Skipped) -> tuple[Array, tuple[Array, ...]]:
+    def prepare(self, table: TableFile, chunk: Chunk) -> tuple[Array, tuple[Array, ...]]:
         """The chunk's usable rows, and their arrays."""
         arrays, faults = self.features.prepare(dict(zip(self.features.reads, chunk.columns, strict=False)))
         for row, problem in (faults | chunk.faults).items():
-            skipped.add(table.fault(chunk.lines[row], problem))
+            self.skipped.add(table.fault(chunk.lines[row], problem))
         return np.delete(np.arange(len(chunk.lines)), list(faults)), arrays
 
     def owners(self, column: str) -> Array:
         owners = []
         with explained(self.path):
-            table = self._table(column)
+            table = TableFile(self.path, self._wanted(column))
             for chunk in table.chunks(Ending(self.path, patience=0)):
-                usable, _ = self.prepare(table, chunk, self.skipped)
+                usable, _ = self.prepare(table, chunk)
                 for row in usable.tolist():
                     if (owner := category(chunk.columns[-1][row])) is None:
                         raise DataError(table.where(chunk.lines[row], f"column {column!r} is empty"))
                     owners.append(owner)
         return np.array(owners)
 
-    def _is_large(self) -> bool:
-        return self._samples and self.path.stat().st_size > LARGE_BYTES
-
-    def _table(self, *more: str) -> TableFile:
-        features = self.features
-        wanted = named([*features.reads, *more], self._columns, features.header)
-        return TableFile(self.path, wanted if more else replace(wanted, last_words=whole_words(features.classes)))
+    def _wanted(self, *more: str) -> Wanted:
+        wanted = named([*self.features.reads, *more], self._columns, self.features.header)
+        return wanted if more else replace(wanted, last_words=whole_words(self.features.classes))
 
     def _read(self, ending: Ending) -> Examples:
-        table, self.skipped = self._table(), Skipped()
-        if self._is_large() and file_format(self.path) == PARQUET:
-            file = table.open_parquet(ending)
-
-            def at(positions: Array) -> dict[int, Row]:
-                with suppress(HalfWritten):
-                    return {row[0] - 1: row for row in file.read(table.picked, np.unique(positions))}
-                return {}
-
-            return _SampledRows(self, table, len(file), at)
-        pieces = [self.prepare(table, chunk, self.skipped)[1] for chunk in table.chunks(ending)]
+        table, self.skipped = TableFile(self.path, self._wanted()), Skipped()
+        pieces = [self.prepare(table, chunk)[1] for chunk in table.chunks(ending)]
         return _AllRows(self, table, pieces or [self.features.prepare(dict.fromkeys(self.features.reads, ())).arrays])
 
 
 class _OneFileIndex(LineIndex):
-    """A table is not a log, so files with similar names are not part of it."""
-
     def paths(self) -> list[Path]:
         return [self.path]
+
+
+class _FollowedFile(FollowedTable):
+    """A table is not a log, so files with similar names are not part of it."""
+
+    index_kind = _OneFileIndex
 
 
 class _AllRows(ArrayExamples):
@@ -112,23 +95,19 @@ class _AllRows(ArrayExamples):
 
 
 class _SampledRows(StoredExamples):
-    """`at` gives the rows at some positions, but for those that the file no longer holds."""
-
-    def __init__(
-        self, reader: TableReader, table: TableFile, count: int, at: Callable[[Array], dict[int, Row]]
-    ) -> None:
+    def __init__(self, reader: TableReader, table: FollowedTable) -> None:
         super().__init__(reader.model, reader.features)
-        self._reader, self._table, self._count, self._at = reader, table, count, at
+        self._reader, self._table, self._rows = reader, table, table.refresh()
         self.columns, self.skipped = frozenset(table.names), reader.skipped
 
     def __len__(self) -> int:
-        return self._count
+        return self._rows.total
 
     def read(self, positions: Array) -> tuple[Array, tuple[Array, ...]]:
         with explained(self._table.path):
-            found = self._at(positions)
+            found = {position: (row.line, row.cells) for position, row in self._rows.at(positions).items()}
             present = np.flatnonzero(np.isin(positions, list(found)))
             rows = [found[position] for position in positions[present].tolist()]
-            chunk = self._table.chunk(rows, last=found.get(self._count - 1))
-        usable, arrays = self._reader.prepare(self._table, chunk, self.skipped)
+            chunk = self._table.chunk(rows, last=found.get(len(self) - 1))
+        usable, arrays = self._reader.prepare(self._table, chunk)
         return present[usable], arrays

@@ -175,8 +175,11 @@ def named(names: Sequence[str], columns: str = "", header: Sequence[str] = ()) -
     renamed, own_header = parse_columns(columns)
     if any(len(sources) > 1 for sources in renamed.values()):
         raise DataError(f"columns must be like 'age=Alter;ward=Station', with one name for each, not {columns!r:.80}")
-    own = [renamed.get(plain_name(name), [name])[0] for name in names]
-    return Wanted(lambda found: find_all(found, own), own_header or tuple(header))
+
+    def own(plans_names: Sequence[str]) -> tuple[str, ...]:
+        return tuple(renamed.get(plain_name(name), [name])[0] for name in plans_names)
+
+    return Wanted(lambda found: find_all(found, own(names)), own_header or own(header))
 
 
 def whole_words(classes: Sequence[str]) -> frozenset[str]:
