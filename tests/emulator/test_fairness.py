@@ -79,3 +79,13 @@ def test_masks_and_resuming_change_nothing_when_devices_stop_early(tmp_path):
     begun = [next(first) for _ in range(3)]
     first.close()
     assert_same([*begun, *run(**settings, state=tmp_path)], run(**settings))
+
+
+def test_members_with_a_quorum_do_not_wait_a_day_for_one_that_vanishes():
+    class Vanishes(Conduct):
+        def messages(self, round):
+            return 0
+
+    members = {"members": list("abcd"), "quorum": 3, "rounds": 3}
+    counts, committed = watch(UNEVEN[::-1], conduct={0: Vanishes()}, **members)
+    assert counts == {1: 3, 2: 3, 3: 3} and seconds(committed) < 3 * 300

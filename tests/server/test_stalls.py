@@ -41,7 +41,8 @@ def test_of_three_devices_one_is_off_and_the_words_stay_while_the_others_come_an
     dismissals = [federation.check_in(index) for index in (0, 1)]
     assert {(reply.reason, reply.detail) for reply in dismissals} == {("too_few", stall)}
     federation.wait(dismissals[0].retry_after)
-    assert federation.coordinator.activity(federation.now).stall == stall
+    activity = federation.coordinator.activity(federation.now)
+    assert activity.stall == stall and "2 of the 3 needed" in activity.text
     federation.begin()
     assert not federation.coordinator.activity(federation.now).stall
 
@@ -63,7 +64,7 @@ def test_devices_that_decline_are_counted_once_each(excuse, mend):
     for index in (4, 5, 4, 5, 3, 3):
         federation.send(index, m.Leave(excuse))
     stall = stall_after_waiting(federation, range(4))
-    assert "there are 2 " in stall and mend in stall and "offline" not in stall and "--cohort 4`" in stall
+    assert "Missing: 2 " in stall and mend in stall and "offline" not in stall and "--cohort 4`" in stall
 
 
 def test_a_spent_budget_says_how_many_devices_have_spent_theirs():

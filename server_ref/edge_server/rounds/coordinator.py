@@ -57,7 +57,9 @@ class Coordinator(BaseCoordinator):
         if self.finished or self._orders.paused:
             return Activity.finished(self.finished) if self.finished else PAUSED
         present = {name for device, name in members.items() if device in self._lobby}
-        missing = schedule_of(self._settings).missing(self._settings, len(self._lobby), present)
+        expected = len(self._stalls.expected(now))  # Too few are sent away between their meetings.
+        here = expected if expected < self._settings.rounds.minimum else len(self._lobby)
+        missing = schedule_of(self._settings).missing(self._settings, here, present)
         return Activity.waiting(missing, self._stalls.excuses, number if self._trained else None)
 
     def _stall(self, now: float) -> str:

@@ -17,7 +17,7 @@ _SMALLEST_SUM = 3
 _NAMED = 3
 _REPEATED = 3  # The first round may be repeated twice to find its scale.
 _MENDS = {
-    "conditions": "relax require_power, require_idle, require_unmetered and the other conditions, or the owners' rules",
+    "conditions": "relax require_power, require_idle, require_unmetered or the owners' rules",
     "no_examples": "give them `join --data FILE`, or fill their stores",
     "bad_examples": "`edgefed status` on each says what does not fit the plan",
     "refused": "their terms forbid this plan, until their owners accept a new invite",
@@ -76,6 +76,10 @@ class Stalls:
     def excuses(self) -> Counter[str]:
         return Counter(self._excuses.values())
 
+    def expected(self, now: float) -> set[bytes]:
+        """Those that wait here, or have been told when to come back."""
+        return {device for device, due in self._due.items() if due >= now}
+
     def willing(self, device: bytes, back_at: float) -> None:
         self._due[device] = back_at + self._rounds.silence
         self._excuses.pop(device, None)
@@ -105,7 +109,7 @@ class Stalls:
     def of_waiting(self, now: float, enrolled: int, exhausted: int, members: Mapping[bytes, str]) -> str:
         """Why no round can begin, or nothing if one may yet."""
         needed = self._rounds.minimum
-        willing = {device for device, due in self._due.items() if due >= now}
+        willing = self.expected(now)
         too_soon = now - self._idle_since <= self._rounds.silence
         if len(willing) >= needed or (too_soon and enrolled >= needed):
             return ""
@@ -117,10 +121,10 @@ class Stalls:
         excuses["budget_spent"] = max(excuses["budget_spent"], exhausted)
         causes = [f"{count} {_DECLINED[excuse]} ({_MENDS[excuse]})" for excuse, count in (+excuses).most_common()]
         if (unheard := enrolled - len(willing) - excuses.total()) > 0:
-            causes.insert(0, f"{unheard} off, offline or waiting for better conditions")
-        mend = self._smaller_cohort(len(willing)) or "with more enrolled than that, some can be away"
+            causes.insert(0, f"{unheard} off, offline or waiting for conditions such as require_idle")
+        mend = self._smaller_cohort(len(willing)) or f"`edgefed invite {STATE}` enrols a spare"
         return (
-            f"A round needs {needed} devices, and of the {enrolled} enrolled there are {', '.join(causes[:_NAMED])}. "
+            f"A round needs {needed} devices of the {enrolled} enrolled. Missing: {', '.join(causes[: _NAMED + 1])}. "
             f"`edgefed devices` shows which; {mend}"
         )
 
