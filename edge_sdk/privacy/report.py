@@ -70,7 +70,7 @@ def _sent(manifest: "Manifest") -> list[str]:
         f"In the same sum go {_listed(figures)}.",
         smallest if layout.marked else "",
         _scores_shown(manifest),
-        "In the clear, the server learns the device's public key and network address, when it is ready,",
+        "In the clear, the server learns the device's public key, network address and version, when it is ready,",
         "how long it trains (a hint at how much data it has), and a one-word reason when it declines.",
         f"{_listed(kept)} are never sent.",
     ]
