@@ -13,13 +13,14 @@ from pathlib import Path
 from typing import Self, TypeVar, cast
 
 from edge_sdk.device import consent
-from edge_sdk.device.conditions import METERED, Policy, Sensors, stored_policy, unmet
+from edge_sdk.device.conditions import Policy, Sensors, stored_policy
 from edge_sdk.device.data import Data
 from edge_sdk.device.data.store import ExampleStore
 from edge_sdk.device.local_work import LocalWork
 from edge_sdk.device.net.pacing import Busy
 from edge_sdk.device.net.pinning import WrongServer
 from edge_sdk.device.net.transport import CONNECTION_OVERHEAD, REQUEST_OVERHEAD, Transport
+from edge_sdk.device.obstacles import Obstacles
 from edge_sdk.device.outcome import MAX_RETRY, Outcome
 from edge_sdk.device.participant import read_offer
 from edge_sdk.device.state.enrolment import Enrolment, connect, enrol, stored_enrolment
@@ -30,7 +31,6 @@ from edge_sdk.device.visit import Errand, Stage, Visit
 from edge_sdk.errors import DataError, EdgefedError, InviteError, NetworkError, Refused, StateError
 from edge_sdk.files import write_record
 from edge_sdk.identity import Signer
-from edge_sdk.plan.settings import Conditions
 from edge_sdk.privacy.invite import Invite
 from edge_sdk.training.runner import Runner
 from edge_sdk.wire import messages as m
@@ -56,12 +56,11 @@ _MAX_BACKOFF = 300.0
 class Client:
     """Works for a fleet's plans in turn. `stop`, `resume` and `forget` are for any thread, the rest for one at a time.
 
-    `invite` may be None for a folder that is enrolled. `examples` is an `ExampleStore` (by default the folder's own),
-    a path or an `ExampleFile`, raw columns by name, or one array for each of the model's inputs and targets. `policy`
-    replaces the stored one.
-    `ignore_conditions` waives the plan's conditions, never the owner's. With `accept_terms`, an enrolled device takes
-    the terms of `invite` in place of those that it holds. A host with sensors or an ONNX runtime of its
-    own passes `sensors` and `runner`, a function that makes an empty `Runner` for each plan.
+    `invite` may be None for a folder that is enrolled; with `accept_terms`, such a folder takes the invite's terms.
+    `examples` is an `ExampleStore` (by default the folder's own), a path or an `ExampleFile`, raw columns by name, or
+    one array for each of the model's inputs and targets. `policy` replaces the stored one. `ignore_conditions` waives
+    the plan's conditions, never the owner's. A host with sensors or an ONNX runtime of its own passes `sensors` and
+    `runner`, a function that makes an empty `Runner` for each plan.
     """
 
     def __init__(
@@ -165,7 +164,7 @@ class Client:
     def run(self, *, stay: bool = False) -> Iterator[Outcome]:
         """Each visit's outcome, with the right wait between them, until one is final or `stop` is called.
 
-        With `stay` it outlasts the end of training, in case the operator adds rounds.
+        With `stay` it outlasts the end of training, in case the operator adds rounds or plans.
         """
         if self._enrolment and not has_opted_out(self.folder):
             self._sleep(self._open().journal.entry.pause)
@@ -179,7 +178,7 @@ class Client:
         """Run `job` between visits, under the owner's rules and daily cap. An `Outcome` says why it did not end."""
         state = self._open()
         try:
-            if obstacle := self._unwilling() or self._owners_obstacle():
+            if obstacle := self._unwilling() or self._obstacles.to_a_request():
                 return obstacle
             if self._errand and not self._errand.done.is_set():
                 return Outcome.declined("stopped")
@@ -240,13 +239,13 @@ class Client:
         if time.monotonic() >= self._next_reconsidering:
             self._next_reconsidering = time.monotonic() + _RECONSIDER_SECONDS
             participant.declined.clear()
-        if obstacle := self._obstacle():
-            if not (participant.has_others and participant.manifest) or self._owners_obstacle():
+        if obstacle := self._obstacles.to_a_round():
+            if not (participant.has_others and participant.manifest) or self._obstacles.to_a_request():
                 return obstacle
             participant.addressed = participant.manifest.name
             participant.pass_over(participant.manifest.sha256, obstacle)  # Another plan may ask for less.
         self._work = self._work or LocalWork(state, self.examples, self._runner)
-        visit = Visit(state, self._work, self._obstacle)
+        visit = Visit(state, self._work, self._obstacles.to_a_round)
         return self._watch(visit, visit.run)
 
     def _enrol(self) -> Outcome | None:
@@ -285,7 +284,7 @@ class Client:
             write_record(self.folder / POLICY, self.policy)
         if isinstance(self.examples, ExampleStore) and self.examples.folder != self.folder:
             state.journal.note(state.journal.entry.activity, store=str(self.examples.folder))
-        self._state = state
+        self._state, self._obstacles = state, Obstacles(state, self._sensors, ignore_plans=self._ignore_conditions)
         weakref.finalize(self, state.lock.close)  # For a client that is dropped without `close`.
         return state
 
@@ -300,7 +299,7 @@ class Client:
                 now, obstacle = time.monotonic(), self._unwilling()
                 period = _LOBBY_SENSE_SECONDS if errand.stage is Stage.WAITING else _SENSE_SECONDS
                 if not obstacle and now - sensed >= period:
-                    sensed, obstacle = now, self._unmet_at(errand.stage)
+                    sensed, obstacle = now, self._obstacle_at(errand.stage)
                 if obstacle:
                     errand.call_off(obstacle)
                     break
@@ -332,43 +331,11 @@ class Client:
             return Outcome("opted_out", MAX_RETRY)
         return Outcome.declined("stopped") if self._stopped else None
 
-    def _obstacle(self) -> Outcome | None:
-        return self._unmet_conditions() or self._open().over_daily_cap()
-
-    def _owners_obstacle(self) -> Outcome | None:
-        """What keeps the device off the network, whatever it would do there."""
-        return self._unmet_for_network() or self._open().out_of_allowance()
-
-    def _unmet_at(self, stage: Stage) -> Outcome | None:
-        if stage is Stage.FETCHING:
-            return self._unmet_for_network()
-        return self._unmet_conditions(finishing=stage is Stage.SENDING)
-
-    def _unmet_for_network(self) -> Outcome | None:
-        manifest = self._open().participant.manifest
-        unmetered = bool(manifest and manifest.settings.conditions.require_unmetered) and not self._ignore_conditions
-        policy = dataclasses.replace(self.policy, require_unmetered=self.policy.require_unmetered or unmetered)
-        return self._unmet([policy] if policy.has_conditions else [])
-
-    def _unmet_conditions(self, *, finishing: bool = False) -> Outcome | None:
-        rules: list[Conditions] = [self.policy] if self.policy.has_conditions else []
-        participant = self._state.participant if self._state and not self._ignore_conditions else None
-        if participant and (manifest := participant.manifest) and manifest.sha256 not in participant.declined:
-            rules.append(manifest.settings.conditions)
-        return self._unmet(rules, finishing=finishing)
-
-    def _unmet(self, rules: list[Conditions], *, finishing: bool = False) -> Outcome | None:
-        """Once training is done, leaving would waste it and save little, so only a metered network stops the rest."""
-        if not (rules and self._state):
+    def _obstacle_at(self, stage: Stage) -> Outcome | None:
+        if not self._state:
             return None
-        if self._sensors is None:
-            from edge_sdk.device.sensors import SystemSensors  # It needs psutil, which a host may lack.
-
-            self._sensors = SystemSensors(self.folder)
-        readings, local = self._sensors(), time.localtime()
-        found = (problem for asked in rules for problem in unmet(asked, readings, 60 * local.tm_hour + local.tm_min))
-        problems = [problem for problem in dict.fromkeys(found) if problem == METERED or not finishing]
-        return Outcome.declined("conditions", ", ".join(problems)) if problems else None
+        checks = {Stage.FETCHING: self._obstacles.to_downloading, Stage.SENDING: self._obstacles.to_sending}
+        return checks.get(stage, self._obstacles.to_training)()
 
     def _explain(self, error: Exception) -> Outcome:
         if isinstance(error, DataError):
