@@ -10,7 +10,7 @@ COMMANDS = [
     command
     for page in PAGES
     for block in blocks(page, "sh")
-    for command in re.findall(r"^edgefed ([^|>&#\n]*)", block.replace("\\\n", " "), re.MULTILINE)
+    for command in re.findall(r"^edgefed ((?:'[^'\n]*'|[^|>&#\n])*)", block.replace("\\\n", " "), re.MULTILINE)
 ]
 
 
