@@ -14,6 +14,7 @@ from edge_sdk.device.state.files import INDEXES, PARTS
 from edge_sdk.device.state.folder import DeviceFolder
 from edge_sdk.device.state.local import load_local, save_local
 from edge_sdk.device.state.parts import CachedParts
+from edge_sdk.device.survey_work import SurveyWork
 from edge_sdk.features.base import Side
 from edge_sdk.plan import Manifest, Plan
 from edge_sdk.plan.file import LOCAL_WEIGHTS
@@ -43,6 +44,7 @@ class LocalWork:
         self.interrupted = False
         self.warning: str | None = None
         """What was wrong with the last training, or an empty text. The server is never told."""
+        self.survey = SurveyWork(self._source, self._permission, self._check_interrupted)
 
     def prepare(self, manifest: Manifest) -> Examples:
         """This visit's examples. Once it returns, a task needs nothing more than the round's model."""

@@ -8,7 +8,7 @@ from edge_sdk.wire.messages import Dismissed, Excuse, Farewell, printable
 Status = Excuse | Farewell | Literal["unreachable", "opted_out"]
 
 MAX_RETRY = 86_400.0
-_RETRIES = {"conditions": 15.0, "stopped": 0.0}
+_RETRIES = {"conditions": 15.0, "missing_column": 5.0, "stopped": 0.0}
 _USUAL_RETRY = 60.0
 
 _MEANINGS: dict[Status, str] = {
@@ -24,6 +24,7 @@ _MEANINGS: dict[Status, str] = {
     "conditions": "waiting for better conditions",
     "no_examples": "there are no examples to train on",
     "bad_examples": "the examples do not fit the plan",
+    "missing_column": "the data lacks a column that statistics ask for",
     "no_consent": "the owner has not allowed the data that the plan reads",
     "no_plan": "the fleet has no work yet",
     "refused": "refused",

@@ -138,6 +138,11 @@ class Visit(Errand):
                 return self._send(request)
             case Fetch(announcement):
                 return self._fetch(announcement)
+            case Compute(announcement, question) if self._manifest.is_survey:
+                identity = self._folder.participant.identity
+                self._steps = self._work.survey.contribute(self._manifest, announcement, question, identity)
+                self.stage = Stage.SENDING
+                return next(self._steps)
             case Compute(announcement, model):
                 assert self._examples is not None
                 self._training_since = time.monotonic()
@@ -175,14 +180,18 @@ class Visit(Errand):
         self._checked = manifest
         self.transport.reconnect_within(manifest.settings.rounds.silence)
         try:
-            self._examples = self._work.prepare(manifest)
+            if manifest.is_survey:
+                self._work.survey.prepare(manifest)
+            else:
+                self._examples = self._work.prepare(manifest)
+                self._folder.rows = len(self._examples)
         except Declined as declined:
             return declined.outcome
         except DataError as error:
             return Outcome.declined("bad_examples", str(error))
         except Refused as error:  # The parts of a plan that has been replaced are gone.
             return Outcome.declined("failed", str(error))
-        self._folder.rows, self.stage = len(self._examples), Stage.WAITING
+        self.stage = Stage.WAITING
         return self._folder.over_daily_cap()
 
     def _send(self, request: m.Request) -> m.Reply:

@@ -90,6 +90,11 @@ class Manifest:
         return encoding
 
     @property
+    def fewest(self) -> int:
+        """How many devices a round needs."""
+        return self.survey.fewest if self.survey else self.settings.rounds.minimum
+
+    @property
     def is_survey(self) -> bool:
         return self.survey is not None
 

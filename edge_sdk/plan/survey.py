@@ -1,12 +1,15 @@
 """A survey: a plan with no model, which asks the fleet for statistics of the columns that it declares."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Literal
 
 from edge_sdk.aggregate.budget import Encoding
 from edge_sdk.aggregate.tally import ExactTally
 from edge_sdk.errors import PlanError
-from edge_sdk.features.cells import plain_name
+from edge_sdk.features.cells import categories, plain_name
+from edge_sdk.features.words import sentences
 from edge_sdk.plan.model import Model
 from edge_sdk.plan.settings import Settings
 from edge_sdk.privacy.accounting import rho_for
@@ -38,6 +41,14 @@ class SurveyColumn:
     known: tuple[str, ...] = ()
     """Strings that the operator has named, which are counted however few hold them."""
 
+    @classmethod
+    def knowing(cls, name: str, kind: Kind, values: Sequence[str]) -> "SurveyColumn":
+        """With the values spelt as devices will spell them."""
+        if kind == "numbers":
+            return cls(name, kind)
+        spelt = categories(values) if kind == "categories" else list(chain.from_iterable(sentences(values)))
+        return cls(name, kind, tuple(dict.fromkeys(value for value in spelt if value)))
+
 
 @dataclass(frozen=True)
 class Survey:
@@ -55,6 +66,8 @@ class Survey:
             raise PlanError("the threshold and the size of a sum are numbers of devices, so at least 1")
         if sum(len(column.known) for column in self.columns) > MAX_STRINGS:
             raise PlanError(f"at most {MAX_STRINGS:,} values can be named")
+        if any(len(value.encode()) > MAX_STRING_BYTES for column in self.columns for value in column.known):
+            raise PlanError(f"a named value takes at most {MAX_STRING_BYTES} bytes")
         seen = set()
         for column in self.columns:
             if not (column.name.strip() and column.name.isprintable() and len(column.name) <= _MAX_NAME_LENGTH):
@@ -67,13 +80,23 @@ class Survey:
     def reads(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(column.name for column in self.columns))
 
+    @property
+    def texts(self) -> tuple[str, ...]:
+        return tuple(column.name for column in self.columns if column.kind == "strings")
+
     def encoding(self, settings: Settings) -> Encoding:
         """The largest upload, and what each costs. A sum's own ring and noise follow from its question."""
         slots = 1 + _OTHER_SLOTS * len(self.columns)
         slots += sum(2 * MAX_EDGES for column in self.columns if column.kind == "numbers")
         has_strings = any(column.kind != "numbers" for column in self.columns)
-        ring = Ring(MAX_PREFIXES * BRANCHES, 32, slots + MAX_STRINGS) if has_strings else Ring(0, 32, slots)
+        bits = branch_bits(settings, settings.group_size)
+        ring = Ring(MAX_PREFIXES * BRANCHES, bits, slots + MAX_STRINGS) if has_strings else Ring(0, bits, slots)
         return Encoding(ring, 0.0, ExactTally(0, settings.group_size, self.fewest), _mechanism(settings))
+
+
+def branch_bits(settings: Settings, devices: int) -> int:
+    """Without noise, a device adds 0 or 1 to each branch."""
+    return 32 if settings.noised else devices.bit_length() + 1
 
 
 def _mechanism(settings: Settings) -> Mechanism:

@@ -63,8 +63,8 @@ class Terms:
     def objection(self, manifest: "Manifest") -> str | None:
         """Why the plan is weaker than these terms, if it is."""
         plan = Terms.of(manifest.settings)
-        if plan.minimum < self.minimum:
-            return f"it opens sums of {plan.minimum} devices, and the terms say at least {self.minimum}"
+        if (minimum := min(plan.minimum, manifest.fewest)) < self.minimum:
+            return f"it opens sums of {minimum} devices, and the terms say at least {self.minimum}"
         if self.aggregation not in ("plain", plan.aggregation) or not set(self.shufflers) <= set(plan.shufflers):
             return "it changes who must be honest for an update to stay hidden"
         if plan.sparse and not self._allows_sparse(plan):

@@ -23,7 +23,15 @@ RELEASE_PATH = "/v1/release"
 FRAGMENTS_PATH = "/v1/fragments"
 
 Excuse = Literal[
-    "conditions", "no_examples", "bad_examples", "no_consent", "refused", "budget_spent", "stopped", "failed"
+    "conditions",
+    "no_examples",
+    "bad_examples",
+    "missing_column",
+    "no_consent",
+    "refused",
+    "budget_spent",
+    "stopped",
+    "failed",
 ]
 Farewell = Literal[
     "contributed", "abandoned", "late", "not_needed", "too_few", "paused", "budget_spent", "finished", "kept", "no_plan"

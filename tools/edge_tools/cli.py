@@ -16,7 +16,7 @@ from edge_tools import commands
 
 GROUPS = {
     "try it on this machine": ("demo", "inspect", "simulate", "report", "audit", "keyboard"),
-    "run a server": ("serve", "invite", "status", "dashboard"),
+    "run a server": ("serve", "invite", "stats", "status", "dashboard"),
     "on a device": ("join", "unit", "forget"),
     "use the trained model": ("release", "predict", "rollback", "releases", "weights"),
     "manage a server": ("plans", "add", "pause", "resume", "finish", "devices", "invites", "revoke", "token"),

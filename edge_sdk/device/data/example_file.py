@@ -2,14 +2,15 @@
 
 import itertools
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 from typing import NamedTuple, cast
 
 from edge_sdk.arrays import Array
-from edge_sdk.device.data.files import ARRAYS, PARQUET, explained, file_format, read_lines
+from edge_sdk.device.data.files import ARRAYS, LOG, PARQUET, PROSE, explained, file_format, read_lines
 from edge_sdk.device.data.names import Request
 from edge_sdk.device.data.npz import open_archive, read_arrays
 from edge_sdk.device.data.plain import PlainTable
@@ -18,7 +19,7 @@ from edge_sdk.device.data.rereading import Rereading
 from edge_sdk.device.data.source import PathReader, Source
 from edge_sdk.device.data.table_file import TableFile, named
 from edge_sdk.device.data.writing import Ending, HalfWritten, Watch
-from edge_sdk.errors import DataError
+from edge_sdk.errors import DataError, MissingColumn
 from edge_sdk.features.base import Features, Raw
 from edge_sdk.features.words import VOCABULARY_ASSET
 from edge_sdk.plan import Plan
@@ -44,7 +45,7 @@ class ExampleFile(Source):
 
     def __init__(self, path: str | os.PathLike[str], *, columns: str = "", once: bool = False) -> None:
         self.path, self._columns, self._once = Path(path), columns, once
-        self._watch = Watch(self.path)
+        self._watch, self._skipped = Watch(self.path), Skipped()
         self._readers: dict[bytes, PathReader] = {}
         if not self.path.is_dir():
             with suppress(HalfWritten), explained(self.path):
@@ -85,20 +86,48 @@ class ExampleFile(Source):
             raise DataError(examples.skipped.first)
         return arrays
 
-    def chunks(self, names: Sequence[str], features: Features | None = None) -> Iterator[Raw]:
+    def names(self) -> Sequence[str]:
+        """Those of a table's columns: the first line that is about as wide as the widest of those that follow."""
+        candidates: list[Sequence[str]] = []
+
+        def note(names: Sequence[str]) -> list[int]:
+            candidates.append([name.strip() for name in names if name.strip()])
+            raise MissingColumn
+
+        with explained(self.path), suppress(MissingColumn):
+            next(TableFile(self.path, replace(named([], self._columns), pick=note)).read(self._ending()), None)
+        widest = max(map(len, candidates), default=0)
+        return next((names for names in candidates if 2 * len(names) > widest), [])
+
+    def check_columns(self, names: Sequence[str]) -> None:
+        """A reading would take for the header any early row that holds these names, and so tell of its values."""
+        if list(names) == ["text"] and not self._columns and file_format(self.path) in (*PROSE, LOG):
+            return
+        own = self.names()
+        with explained(self.path):
+            named(names, self._columns).pick(own)
+
+    def chunks_with_text(self, names: Sequence[str], texts: Collection[str]) -> Iterator[Raw]:
+        return self.chunks(names, texts=texts)
+
+    def chunks(
+        self, names: Sequence[str], features: Features | None = None, texts: Collection[str] = ()
+    ) -> Iterator[Raw]:
         """For predicting with `features`, a row that cannot be read keeps its place, and all its cells are missing."""
-        skipped = Skipped()
         with explained(self.path):
             is_text = list(names) == ["text"] or (features is not None and features.declaration.kind == "Text")
             if is_text and not (self._columns or (features and features.header)) and is_prose(self.path, names[0]):
                 rows = prose_rows(self.path, prose_reader(whole_lines=True), self._ending())
-                while texts := [cells[0] for _, cells in itertools.islice(rows, _TEXT_LINES)]:
-                    yield {names[0]: texts}
+                while prose := [cells[0] for _, cells in itertools.islice(rows, _TEXT_LINES)]:
+                    yield {names[0]: prose}
                 return
-            table = TableFile(self.path, named(names, self._columns, features.header if features else ()))
+            wanted = named(names, self._columns, features.header if features else ())
+            if verbatim := [index for index, name in enumerate(names) if name in texts]:
+                wanted = replace(wanted, free_text=True, verbatim=lambda _: verbatim)
+            table = TableFile(self.path, wanted)
             for lines, columns, faults in table.chunks(self._ending()):
                 for row, problem in faults.items():
-                    skipped.add(table.fault(lines[row], problem))
+                    self._skipped.add(table.fault(lines[row], problem))
                 kept = [bool(features) or row not in faults for row in range(len(lines))]
                 yield {name: list(itertools.compress(cells, kept)) for name, cells in zip(names, columns, strict=True)}
 

@@ -1,7 +1,7 @@
 """Where a device's data is, before any plan says what to make of it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -29,6 +29,14 @@ class Source(ABC):
     @abstractmethod
     def chunks(self, names: Sequence[str]) -> Iterator[Raw]:
         """The raw cells of these columns under these names, some thousands of rows at a time."""
+
+    def check_columns(self, names: Sequence[str]) -> None:
+        """Raise `MissingColumn` for one that the source lacks, whatever its values are."""
+        next(self.chunks(names), None)
+
+    def chunks_with_text(self, names: Sequence[str], texts: Collection[str]) -> Iterator[Raw]:
+        """As `chunks`, where the columns in `texts` may hold any text."""
+        return self.chunks(names)
 
 
 class PathReader(Protocol):

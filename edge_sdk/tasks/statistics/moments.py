@@ -4,6 +4,7 @@ A fleet's mean and deviation then lose nothing to cancellation, however small th
 """
 
 import math
+import sys
 from dataclasses import dataclass
 from fractions import Fraction
 
@@ -12,6 +13,7 @@ import numpy as np
 from edge_sdk.arrays import Array
 
 LIMB_BITS = 40  # A slot then holds the sum of 8,192 devices exactly, even as a float64.
+_LARGEST = Fraction(sys.float_info.max)
 _POINT = 1080  # Bits after the point of a sum, and half as many as after that of the squares.
 _SUM_LIMBS, _SQUARE_LIMBS = 54, 107
 LIMBS = _SUM_LIMBS + _SQUARE_LIMBS
@@ -44,11 +46,18 @@ class Moments:
         """Of one device, or added over many."""
         return cls(Fraction(_join(limbs[:_SUM_LIMBS]), 2**_POINT), Fraction(_join(limbs[_SUM_LIMBS:]), 4**_POINT))
 
+    def mean(self, count: int) -> float:
+        return nearest_float(self.total / count)
+
     def deviation(self, count: int) -> float:
         """The sample's, with `count` - 1 degrees of freedom."""
         variance = max(self.squares - self.total**2 / count, Fraction(0)) / max(count - 1, 1)
-        root = Fraction(math.isqrt(round(variance * 4**_POINT)), 2**_POINT)
-        return float(min(root, Fraction(np.finfo(np.float64).max)))
+        return nearest_float(Fraction(math.isqrt(round(variance * 4**_POINT)), 2**_POINT))
+
+
+def nearest_float(value: Fraction) -> float:
+    """Never infinite."""
+    return float(min(max(value, -_LARGEST), _LARGEST))
 
 
 def _split(number: int, count: int) -> list[int]:

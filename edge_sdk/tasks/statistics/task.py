@@ -15,7 +15,7 @@ from edge_sdk.arrays import Array
 from edge_sdk.features.base import Raw
 from edge_sdk.keystream import Keystream, derive
 from edge_sdk.plan import Manifest
-from edge_sdk.plan.survey import BRANCHES
+from edge_sdk.plan.survey import BRANCHES, branch_bits
 from edge_sdk.privacy.mechanisms import MIN_SIGMA
 from edge_sdk.secure_sum.ring import Ring, Vector
 from edge_sdk.secure_sum.rules import Rules
@@ -64,12 +64,10 @@ class StatisticsTask(BaseTask):
             for index, asked in enumerate(self._asked)
             if asked.prefixes
         }
-        bits = inquiry.size.bit_length() + 1
         if self._mechanism.noised:
             self._calibrate(len(list(self._form.sizes())) + len(self._branches))
-            bits = 32
         self._layout = Layout(self._form.fields(self._unit), unit=1)
-        self.ring = Ring(sum(self._branches.values()), bits, self._layout.slots)
+        self.ring = Ring(sum(self._branches.values()), branch_bits(manifest.settings, inquiry.size), self._layout.slots)
 
     def _calibrate(self, fields: int) -> None:
         privacy, honest = self.manifest.settings.privacy, 1

@@ -12,6 +12,7 @@ Format = Callable[[float], str]
 MAX_POINTS = 400
 _WIDTH, _HEIGHT = 440, 230
 _LEFT, _RIGHT, _TOP, _BOTTOM = 50, 424, 12, 204
+_LETTER = 7  # The width of one.
 
 
 def number(value: float) -> str:
@@ -108,6 +109,24 @@ def bar_chart(bars: Mapping[str, float], label: str, show: Format = number) -> M
         left, title = _LEFT + pitch * index, f"{name}: {show(value)}"
         marks += [bar.format(left + 3, y(value), pitch - 6, _BOTTOM - y(value), title), _below(left + pitch / 2, name)]
     return _svg(label, ticks, show, marks) + legend([label])
+
+
+def histogram(edges: Sequence[str], counts: Sequence[float], label: str) -> Markup:
+    """Bars of one width between these edges, of which as many are named as there is room for."""
+    ticks = _ticks(0, max(counts), 1)
+    y, x = _scale(ticks[0], ticks[-1], _BOTTOM, _TOP), _scale(0, len(counts), _LEFT, _RIGHT)
+    bar = Markup('<rect class="s0" x="{}" y="{}" width="{:.1f}" height="{:.1f}"><title>{} to {}: {}</title></rect>')
+    marks = [
+        bar.format(
+            x(index + 0.05), y(count), x(0.9) - _LEFT, _BOTTOM - y(count), *edges[index : index + 2], f"{count:,}"
+        )
+        for index, count in enumerate(counts)
+    ]
+    room = _LETTER * (max(map(len, edges)) + 2)
+    named = range(1, len(counts)) if len(counts) > 2 else range(len(edges))  # The outer bins may be wider.
+    fitting = [index for index in named if room / 2 <= x(index) <= _WIDTH - len(edges[index]) * _LETTER / 2]
+    marks += [_below(x(index), edges[index]) for index in fitting[:: math.ceil(room / (x(1) - _LEFT))]]
+    return _svg(f"histogram of {label}", ticks, number, marks)
 
 
 def meter(parts: Mapping[str, float], whole: float) -> Markup:

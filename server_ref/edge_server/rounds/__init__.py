@@ -1,15 +1,18 @@
 """Rounds, with no I/O: events and the time go in, and effects come out. Start with `base` and `coordinator`."""
 
-from edge_sdk.plan import Settings
+from edge_sdk.plan import Manifest
 from edge_server.rounds.base import BaseCoordinator
 from edge_server.rounds.buffered import BufferedCoordinator
 from edge_server.rounds.checkpoint import Checkpoint
 from edge_server.rounds.closing import Close
 from edge_server.rounds.coordinator import Coordinator
 from edge_server.rounds.report import Result, RoundReport
+from edge_server.rounds.survey.coordinator import SurveyCoordinator
 
 __all__ = ["Checkpoint", "Close", "Coordinator", "Result", "RoundReport", "coordinator_of"]
 
 
-def coordinator_of(settings: Settings) -> type[BaseCoordinator]:
-    return BufferedCoordinator if settings.rounds.buffered else Coordinator
+def coordinator_of(manifest: Manifest) -> type[BaseCoordinator]:
+    if manifest.is_survey:
+        return SurveyCoordinator
+    return BufferedCoordinator if manifest.settings.rounds.buffered else Coordinator

@@ -35,7 +35,7 @@ class Checkpoint:
         buffers = {tensor.name: weights[tensor.name] for tensor in plan.model.having("statistic", "counter")}
         shared = flatten(plan.model.having("shared"), weights)
         clip_norm = privacy.clip_norm
-        if plan.settings.noised:
+        if plan.settings.noised and not plan.manifest.is_survey:
             clip_norm = noised_clip_norm(plan.manifest, 1, clip_norm, 0.0, weight_scale(shared))
         return cls(0, shared, buffers, clip_norm, privacy.weight_cap or 1)
 

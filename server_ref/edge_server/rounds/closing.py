@@ -12,6 +12,7 @@ from edge_sdk.keystream import Keystream, derive
 from edge_sdk.plan import Manifest
 from edge_sdk.secure_sum.plain import Collector
 from edge_sdk.secure_sum.rules import Abandoned
+from edge_sdk.tasks import Task
 from edge_server.rounds.checkpoint import Checkpoint
 from edge_server.rounds.publication import Publication
 from edge_server.rounds.report import Result, RoundReport
@@ -63,11 +64,13 @@ class Close:
     def _means(self) -> tuple[list[Mean], frozenset[bytes]]:
         failure, minimum = Abandoned(self.failure) if self.failure else None, self.manifest.settings.rounds.minimum
         noise = Keystream(derive(self.publication.secret, b"central noise"))
+        task = self.publication.task
+        assert isinstance(task, Task)
         means: list[Mean] = []
         contributors: set[bytes] = set()
         for collector in self.sums:
             try:
-                means.append(self.publication.task.decode(collector.open(), len(collector.contributors), noise))
+                means.append(task.decode(collector.open(), len(collector.contributors), noise))
                 contributors |= collector.contributors
             except Abandoned as error:
                 failure = error

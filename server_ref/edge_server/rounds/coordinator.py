@@ -18,7 +18,7 @@ from edge_server.rounds.activity import PAUSED, Activity
 from edge_server.rounds.base import BaseCoordinator
 from edge_server.rounds.closing import Close
 from edge_server.rounds.events import Requested, Transferred
-from edge_server.rounds.publication import publish
+from edge_server.rounds.publication import Publication, publish
 from edge_server.rounds.report import Result
 from edge_server.rounds.schedules import LATE, Schedule, schedule_of
 from edge_server.rounds.stalls import Stalls, explain_dropouts
@@ -171,10 +171,12 @@ class Coordinator(BaseCoordinator):
             self._begin(now)
         return ready
 
+    def _publish(self, secret: bytes) -> Publication:
+        return publish(self.manifest, self._checkpoint, self._publisher, secret, evaluation=bool(self._trained))
+
     def _begin(self, now: float) -> None:
         secret, settings = self._next_secret(), self._settings
-        evaluation = bool(self._trained)
-        self._publication = publish(self.manifest, self._checkpoint, self._publisher, secret, evaluation=evaluation)
+        self._publication = self._publish(secret)
         rules = self._publication.task.rules(self._publisher.public)
         sums = Sums(partial(self._scheme.collector, rules, self._publisher), settings.rounds, derive(secret, b"places"))
         self._attempt = schedule_of(settings)(settings, sums, now, self._lobby.turns)

@@ -6,9 +6,10 @@ from edge_sdk.arrays import Array
 from edge_sdk.identity import Signer
 from edge_sdk.keystream import derive
 from edge_sdk.plan import Manifest
-from edge_sdk.tasks import Announcement, Task, task_of
+from edge_sdk.tasks import Announcement, task_of
 from edge_sdk.tasks.announcement import version_hash
 from edge_sdk.tasks.download import write_model
+from edge_sdk.tasks.task import BaseTask
 from edge_sdk.wire import messages as m
 from edge_sdk.wire.part import Part
 from edge_server.rounds.bounds import Bounds
@@ -21,7 +22,7 @@ class Publication:
     announcement: Announcement
     model: bytes
     selection: Array | None
-    task: Task
+    task: BaseTask
     secret: bytes
     """All that is random about the attempt follows from it."""
     bounds: Bounds

@@ -71,7 +71,7 @@ class PlanRunner:
         self._history.sweep(lease)
         checkpoint, self._rounds = self._history.checkpoint(name), manifest.settings.rounds
         self._strategy = strategy_for(store.folder, manifest, checkpoint)
-        self.coordinator = coordinator_of(manifest.settings)(
+        self.coordinator = coordinator_of(manifest)(
             manifest,
             checkpoint,
             store.keys.publisher,
@@ -261,6 +261,8 @@ class PlanRunner:
             metrics = f"; round {number - 1}'s model has {brief} over {which_rows(found, held_out=report.held_out)}"
         if report.abandoned:
             event("abandoned", f"{plan}: round {number} abandoned: {report.abandoned}", logging.WARNING, **figures)
+        elif self.coordinator.manifest.is_survey:
+            event("surveyed", f"{plan}: sum {number}: {report.contributors} devices answered", **figures)
         elif report.evaluation_only:
             event(
                 "evaluated",

@@ -41,7 +41,7 @@ def is_ready(plan: ServedPlan) -> bool:
 
 
 def _lacks_devices(plan: ServedPlan) -> bool:
-    return plan.head.devices < plan.facts.manifest.settings.rounds.minimum
+    return plan.head.devices < plan.facts.manifest.fewest
 
 
 def idle_rest(now: float, idle_seconds: float, devices: int) -> float:

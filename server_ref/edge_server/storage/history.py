@@ -85,7 +85,8 @@ class History:
             connection.execute(insert(attempts).values(plan=plan, **record))
             totals = dict(Counter(row.totals) + report.totals())
             change(connection, plan, totals=totals, round=row.round + report.committed, begun=True)
-            change(connection, plan, turn=self._database.now(connection))
+            if row.trains or report.abandoned:  # A survey needs the same devices again, so it keeps its turn.
+                change(connection, plan, turn=self._database.now(connection))
             if not (report.abandoned or report.staleness):
                 started_from = of_plan & (checkpoints.c.round == row.round)
                 connection.execute(update(checkpoints).where(started_from).values(evaluation=figures))

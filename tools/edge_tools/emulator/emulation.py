@@ -81,7 +81,7 @@ class Emulation:
         self.state = state
         self._find_able()
         spent = {_signer(self.seed, n).public: int(state.uploads[n]) for n in np.flatnonzero(state.uploads).tolist()}
-        self.coordinator = coordinator_of(self.plan.settings)(
+        self.coordinator = coordinator_of(self.plan.manifest)(
             self.plan.manifest,
             state.checkpoint,
             self._scheme.publisher,
