@@ -23,9 +23,10 @@ from edge_sdk.device.net.transport import CONNECTION_OVERHEAD, REQUEST_OVERHEAD,
 from edge_sdk.device.obstacles import Obstacles
 from edge_sdk.device.outcome import MAX_RETRY, Outcome
 from edge_sdk.device.participant import read_offer
-from edge_sdk.device.state.enrolment import Enrolment, connect, enrol, stored_enrolment
+from edge_sdk.device.state.enrolment import Enrolment, enrol, stored_enrolment
 from edge_sdk.device.state.files import ENROLMENT, POLICY, has_opted_out
 from edge_sdk.device.state.folder import DeviceFolder
+from edge_sdk.device.state.link import Link, ShutOut
 from edge_sdk.device.state.parts import Stream
 from edge_sdk.device.visit import Errand, Stage, Visit
 from edge_sdk.errors import DataError, EdgefedError, InviteError, NetworkError, Refused, StateError
@@ -89,8 +90,10 @@ class Client:
         self.policy = policy or stored_policy(self.folder)
         self.examples = ExampleStore(self.folder) if examples is None else examples
         self._signer = Signer(self._enrolment.secret) if self._enrolment else Signer()
-        self._transport = connect(known, self._signer.secret)
-        self._transport.introduce(self.policy.name)
+        self._transport = self._connect(known, self._enrolment.certificate if self._enrolment else b"")
+        self._spare_invite = given if self._enrolment else None
+        self._accepts_terms, self._has_worked = accept_terms, False
+        self._former: tuple[Signer, ShutOut] | None = None
         self._moved = self._enrolment != stored_enrolment(self.folder)
         self._ignore_conditions, self._sensors, self._runner = ignore_conditions, sensors, runner
         self._state: DeviceFolder | None = None
@@ -116,7 +119,10 @@ class Client:
 
         For an enrolled device, it keeps the invite's new address once the server has answered there.
         """
-        if not (self._to_accept or self._moved):
+        self._under_a_valid_key(self._enrol_now)
+
+    def _enrol_now(self) -> None:
+        if not (self._to_accept or self._moved or self._spare_invite):
             return
         if stopped := self._unwilling() or self._enrol():
             raise InviteError(str(stopped))
@@ -133,6 +139,33 @@ class Client:
         It raises only what waiting cannot mend: `InviteError` for an invite or device that the server does not accept
         or when either needs an upgrade, and `StateError` for a folder that is in use or whose ledger is damaged.
         """
+        return self._under_a_valid_key(self._run_once)
+
+    def _under_a_valid_key(self, job: Callable[[], T]) -> T:
+        """A folder that is shut out enrols afresh if it was given an invite, unless it is revoked while it works."""
+        try:
+            return job()
+        except ShutOut as error:
+            invite, enrolment, shut_out = self._spare_invite, self._enrolment, error
+        if self._state:
+            self._state.journal.note(str(shut_out))
+        if not (invite and enrolment) or (self._has_worked and shut_out.standing == "revoked"):
+            raise InviteError(str(shut_out))
+        if invite.terms != enrolment.invite.terms and not self._accepts_terms:
+            raise InviteError(f"{shut_out.reason}, and this invite has other terms: add --accept-terms to take them")
+        self._open().drop_kept_updates()
+        self._transport.close()
+        self._former, self._signer = (self._signer, shut_out), Signer()
+        self._to_accept, self._spare_invite, self._work = invite, None, None
+        self._transport = self._connect(invite, b"")
+        return self._under_a_valid_key(job)
+
+    def _connect(self, invite: Invite, certificate: bytes) -> Link:
+        link = Link(self.folder, invite, self._signer, certificate, working=True)
+        link.introduce(self.policy.name)
+        return link
+
+    def _run_once(self) -> Outcome:
         transport = self._transport
         sent, received, earlier = transport.sent, transport.received, self._errand
         try:
@@ -146,6 +179,7 @@ class Client:
             self._leave(errand, outcome)
         self._failures = self._failures + 1 if outcome.status in ("unreachable", "failed") else 0
         self._too_few = outcome.status == "too_few"
+        self._has_worked |= transport.received > received and not self._failures
         outcome = dataclasses.replace(
             outcome,
             round=errand.round if errand else None,
@@ -185,6 +219,8 @@ class Client:
             errand = Errand(self._transport)
             errand.stage = Stage.FETCHING
             return self._watch(errand, lambda: job(self._transport, state.stream))
+        except ShutOut:
+            return Outcome.declined("stopped")  # The next visit deals with it.
         except (EdgefedError, OSError, MemoryError) as error:
             return self._explain(error)
         finally:
@@ -254,7 +290,7 @@ class Client:
             return None
         known = self._enrolment
         state = self._open() if known else None  # No invite is used up for a folder that another process holds.
-        answer = self._watch(Errand(self._transport), lambda: enrol(self._transport, invite, self._signer))
+        answer = self._watch(Errand(self._transport), lambda: self._ask_to_enrol(invite))
         if isinstance(answer, Outcome):
             return answer
         enrolment, offer = answer
@@ -274,6 +310,18 @@ class Client:
         if offer and not refusal:
             state.persist(offer)
         return None if state.participant.has_others else refusal
+
+    def _ask_to_enrol(self, invite: Invite) -> tuple[Enrolment, m.Offer | None]:
+        if not self._former:
+            return enrol(self._transport, invite, self._signer)
+        former, shut_out = self._former
+        try:
+            answer = enrol(self._transport, invite, self._signer, former)
+        except InviteError as error:
+            raise InviteError(f"{shut_out.reason}, and enrols again only with a new invite; {error}") from None
+        log.warning("%s, so it has enrolled under a new key, with its examples and its ledger", shut_out.reason)
+        self._former = None
+        return answer
 
     def _open(self) -> DeviceFolder:
         assert self._enrolment
@@ -343,7 +391,7 @@ class Client:
         backoff = random.uniform(0.5, 1) * min(2.0 ** min(self._failures, 10), _MAX_BACKOFF)
         if isinstance(error, NetworkError) or (isinstance(error, WrongServer) and self._state and not self._moved):
             return Outcome("unreachable", backoff + (error.retry_after if isinstance(error, Busy) else 0), str(error))
-        if isinstance(error, InviteError) or (isinstance(error, StateError) and not self._state):
+        if isinstance(error, InviteError | ShutOut) or (isinstance(error, StateError) and not self._state):
             raise error
         if isinstance(error, Refused) and error.status in (401, 403):
             raise InviteError(str(error)) from None
@@ -357,7 +405,8 @@ class Client:
                 write_record(self.folder / ENROLMENT, self._enrolment)
                 self._moved = False
         if outcome.excuse:
-            words = self._enrolment, self._open().participant.addressed, m.Leave(outcome.excuse)
+            aside = self._transport.aside(timeout=_LEAVE_SECONDS, tries=1)
+            words = aside, self._open().participant.addressed, m.Leave(outcome.excuse)
             farewell = threading.Thread(target=_say, args=words, daemon=True)
             self._transport.overhead += CONNECTION_OVERHEAD + REQUEST_OVERHEAD
             farewell.start()
@@ -376,8 +425,8 @@ class Client:
                 self.examples.expire()
 
 
-def _say(enrolment: Enrolment, plan: str, leave: m.Leave) -> None:
-    with suppress(EdgefedError), closing(enrolment.connect(timeout=_LEAVE_SECONDS, tries=1)) as transport:
+def _say(transport: Transport, plan: str, leave: m.Leave) -> None:
+    with suppress(EdgefedError), closing(transport):
         transport.address_plan(plan)
         transport.call(m.ROUND_PATH, leave, m.Dismissed)
 

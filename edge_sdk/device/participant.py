@@ -245,6 +245,8 @@ class Participant:
         del model
         while True:
             if isinstance(step, m.Upload):
+                if not self._affords(manifest):  # The server's count may have raised the ledger since the check-in.
+                    return Outcome.declined("budget_spent")
                 yield from self._debit(manifest)
             reply = yield from _ask(step, m.Poll(attempt))
             if not isinstance(reply, m.Instruction):
@@ -277,6 +279,8 @@ class Participant:
             seat = Seat.read(m.expect(reply, m.Call), kept.card, self.identity, manifest)
         except (ProtocolError, WireError) as error:  # Offering the same card again would only bring the same call.
             return Outcome.declined("failed", str(error))
+        if not self._affords(manifest):
+            return Outcome.declined("budget_spent")
         upload: m.Upload = yield Mask(seat, kept)
         yield from self._debit(manifest)
         yield Keep(upload)

@@ -10,13 +10,15 @@ from edge_sdk.device.data.store import ExampleStore
 from edge_sdk.device.nickname import nickname
 from edge_sdk.device.permission import granted_columns
 from edge_sdk.device.state import files as names
-from edge_sdk.device.state.enrolment import stored_enrolment
+from edge_sdk.device.state.enrolment import Enrolment, stored_enrolment
 from edge_sdk.device.state.journal import Journal
+from edge_sdk.device.state.link import latest_whereabouts, stored_contact
 from edge_sdk.errors import EdgefedError, StateError
 from edge_sdk.files import lock_folder, read_record
 from edge_sdk.plan import Manifest
 from edge_sdk.privacy.accounting import epsilon_for
 from edge_sdk.privacy.ledger import Ledger
+from edge_sdk.release import describe
 from edge_sdk.wire import messages as m
 
 
@@ -29,7 +31,7 @@ def device_status(folder: Path) -> dict[str, Any]:
         "name": enrolment and (policy.name or nickname(enrolment.identity.signer.public)),
         "id": enrolment and enrolment.identity.signer.public[:8].hex(),
         "plan": enrolment and (_accepted_plan(folder) or enrolment.invite.plan or None),
-        "server": enrolment and enrolment.invite.address,
+        "server": enrolment and _address(folder, enrolment),
         "running": _is_running(folder),
         "opted_out": names.has_opted_out(folder),
         "activity": "opted out" if names.has_opted_out(folder) else entry.activity or "no visit yet",
@@ -56,6 +58,11 @@ def device_status(folder: Path) -> dict[str, Any]:
     }
 
 
+def _address(folder: Path, enrolment: Enrolment) -> str:
+    contact = stored_contact(folder, enrolment.identity.signer.public)
+    return latest_whereabouts(enrolment.invite, contact).addresses[0]
+
+
 def _accepted_plan(folder: Path) -> str | None:
     with suppress(EdgefedError):
         if offer := read_record(folder / names.OFFER, m.Offer):
@@ -65,9 +72,9 @@ def _accepted_plan(folder: Path) -> str | None:
 
 
 def _release_number(folder: Path) -> int | None:
-    with suppress(StateError):
+    with suppress(EdgefedError):
         if signed := read_record(folder / names.RELEASE / names.CURRENT, m.SignedRelease):
-            return signed.sequence
+            return None if describe(signed, signed.publisher).withdrawn else signed.sequence
     return None
 
 

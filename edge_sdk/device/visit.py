@@ -160,6 +160,8 @@ class Visit(Errand):
                 self._folder.persist(record)
             case Recall():
                 self.stage = Stage.SENDING
+                self._folder.transport.greet()
+                self._folder.catch_up()
                 return load_kept(self._folder.path, self._manifest)
             case Train(announcement, model):
                 assert self._examples is not None
@@ -197,6 +199,7 @@ class Visit(Errand):
     def _send(self, request: m.Request) -> m.Reply:
         self._held = True  # A request that is arriving or being held shows life well enough.
         reply: m.Reply = self.transport.call(m.ROUND_PATH, request, m.Reply)
+        self._folder.catch_up()
         self._held, self._heard = False, time.monotonic()
         self.stall = m.printable(reply.detail) if isinstance(reply, m.Wait) else ""
         return reply

@@ -38,7 +38,7 @@ class HeldRelease:
         return self._plan or (enrolment.invite.plan if enrolment else "")
 
     def load(self) -> Release | None:
-        while found := self._signed():
+        while (found := self._signed()) and not found[1].withdrawn:
             signed, description = found
             contents = {part: _stored(self._folder, part) for part in description.manifest.parts}
             parts = {part.name: content for part, content in contents.items() if content is not None}
@@ -70,7 +70,8 @@ class HeldRelease:
                     )
             incoming = CachedParts(description.manifest, self._folder / "incoming", stream)  # These resume.
             parts = {part.name: self._keep(part, incoming) for part in description.manifest.parts}
-            check(Release(signed, description, parts))
+            if not description.withdrawn:
+                check(Release(signed, description, parts))
             write_record(self.record, signed)
             wanted = {self.record.name, *(part.sha256.hex() for part in description.manifest.parts)}
             for path in self._folder.iterdir():

@@ -73,7 +73,7 @@ class Predictor:
 
     @property
     def model(self) -> ReleasedModel | None:
-        """The model in use, or None before the first release."""
+        """The model in use, or None before the first release and after a withdrawal."""
         with self._lock:
             while (stamps := self._current_stamps()) != self._stamps:
                 self._model, self._stamps = self._load(), stamps
@@ -111,7 +111,7 @@ class Predictor:
         """
         if (enrolment := self._held.enrolment()) is None:
             raise StateError(f"{self.folder} is not enrolled with a server: run `edgefed join` first")
-        with nullcontext(transport) if transport else closing(enrolment.connect()) as transport:
+        with nullcontext(transport) if transport else closing(enrolment.connect(self.folder)) as transport:
             held = self._held.order()
             transport.address_plan(self._held.line())
             reply = transport.call(m.RELEASE_PATH, m.ReleaseQuery(held.sequence, held.issued), m.ReleaseReply)
@@ -180,7 +180,7 @@ class Predictor:
         replaced = self._held.replace(signed, stream, check)
         if replaced:
             self._stamps = []
-            if self._tuned(self.require_model().release) is None:
+            if (model := self.model) is None or self._tuned(model.release) is None:
                 self.reset()
         return replaced
 

@@ -19,3 +19,5 @@ class Invite:
     """The plan that the device is limited to, with its variants and successors. Empty for all of the fleet's."""
     terms: Terms
     token: bytes
+    issued: int | None = None
+    """That of the server's `Whereabouts` which it was made from."""

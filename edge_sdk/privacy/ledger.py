@@ -30,5 +30,5 @@ class Ledger:
         others = tuple(entry for entry in self.plans if entry.plan != plan)
         return dataclasses.replace(self, plans=(*others, PlanUploads(plan, self.uploads_for(plan))))
 
-    def debited(self, plan: str, rho: float) -> "Ledger":
-        return Ledger(self.uploads + 1, self.rho + rho, self.plans).booked_to(plan)
+    def debited(self, plan: str, rho: float, uploads: int = 1) -> "Ledger":
+        return Ledger(self.uploads + uploads, self.rho + uploads * rho, self.plans).booked_to(plan)

@@ -23,6 +23,8 @@ class Description:
     int8: bool
     issued: int = 0
     """When a server signed it, in milliseconds of Unix time. 0 is before any that has a time."""
+    withdrawn: bool | None = None
+    """It has no parts, and only ends the use of all earlier releases."""
 
 
 class Order(NamedTuple):

@@ -1,4 +1,4 @@
-"""Records as one line of text that people copy: invites and shufflers' addresses."""
+"""Records as one line of text that people copy: invites, shufflers' addresses and notices."""
 
 import base64
 import zlib
@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from edge_sdk.errors import InviteError, WireError
 from edge_sdk.wire.codec import decode, encode
+from edge_sdk.wire.contact import Notice
 from edge_sdk.wire.records import root
 
 T = TypeVar("T")
@@ -23,6 +24,9 @@ class ShufflerAddress:
     sealing_key: bytes
 
 
+_TITLES: dict[type, str] = {ShufflerAddress: "shuffler's line", Notice: "notice"}
+
+
 def to_line(record: object) -> str:
     # zlib shortens the line, and its checksum catches typing errors.
     return _PREFIX + base64.urlsafe_b64encode(zlib.compress(encode(record), 9)).decode().rstrip("=")
@@ -30,7 +34,7 @@ def to_line(record: object) -> str:
 
 def from_line(line: str, kind: type[T]) -> T:
     """Spaces and line breaks, which mail and terminals add, are ignored."""
-    title = "shuffler's line" if kind is ShufflerAddress else "invite"
+    title = _TITLES.get(kind, "invite")
     text = "".join(line.split()).strip("\"'")
     if not text.lower().startswith(_PREFIX):
         raise InviteError(f"this is not an edgefed {title}: it must start with {_PREFIX!r}")

@@ -14,7 +14,7 @@ from edge_sdk.files import read_record, write_atomically, write_record
 from edge_sdk.identity import KEY_BYTES, Signer
 from edge_sdk.wire.records import root
 
-FILES = ("tls.pem", "secret.key")
+CERTIFICATE, SECRET = FILES = "tls.pem", "secret.key"
 
 
 @root(7)
@@ -27,19 +27,28 @@ class ServiceKeys:
     def __init__(self, folder: Path, *, create: bool) -> None:
         self.tls_file, secret_file = (folder / name for name in FILES)
         if create and not secret_file.exists():
-            write_atomically(self.tls_file, _new_certificate())
+            write_atomically(self.tls_file, new_certificate())
             write_record(secret_file, Secret(os.urandom(KEY_BYTES)))
         secret = read_record(secret_file, Secret)
         if secret is None:
             raise StateError(f"{secret_file} is missing, and devices trust no other key: restore it from a backup")
         self.seed, self.publisher = secret.seed, Signer(secret.seed)
+        self.read_certificate()
+
+    def replace_certificate(self, content: bytes) -> None:
+        write_atomically(self.tls_file, content)
+        self.read_certificate()
+
+    def read_certificate(self) -> None:
         try:
-            self.pin = x509.load_pem_x509_certificate(self.tls_file.read_bytes()).fingerprint(hashes.SHA256())
+            certificate = x509.load_pem_x509_certificate(self.tls_file.read_bytes())
         except ValueError:
             raise StateError(f"{self.tls_file} is damaged: restore it from a backup") from None
+        self.pin = certificate.fingerprint(hashes.SHA256())
+        self.certificate = certificate.public_bytes(serialization.Encoding.PEM).decode()
 
 
-def _new_certificate() -> bytes:
+def new_certificate() -> bytes:
     """A self-signed certificate and its key. It never expires, since devices know it by its hash."""
     key = ec.generate_private_key(ec.SECP256R1())
     name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "edgefed")])

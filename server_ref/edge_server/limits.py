@@ -5,6 +5,7 @@ MAX_CONNECTIONS = 30_000
 MAX_HEAD_BYTES = 16 << 10
 SMALL_BODY_BYTES = 16 << 10
 """All that an enrolment, a release query or an operator's command may take."""
+HELLO_BYTES = 64 << 10
 SHARES_BYTES = 1 << 19
 """What a round's message may take beyond the plan's upload: room for the shares of the largest complete group."""
 BODIES_IN_MEMORY_BYTES = 64 << 20
@@ -13,6 +14,7 @@ STALL_SECONDS = 30.0
 HOLD_SECONDS = 25.0
 """After this a request that has no answer yet is told to ask again; sooner under a plan with a short `silence`."""
 DEVICE_REQUESTS_A_SECOND = 100
+HELLOS_A_SECOND = 20
 DEVICE_REQUESTS_AT_ONCE = 8
 BAD_CREDENTIALS_A_SECOND = 50
 """From one address."""

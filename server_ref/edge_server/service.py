@@ -3,6 +3,7 @@
 import asyncio
 import dataclasses
 import gc
+import logging
 import signal
 import socket
 from concurrent.futures import ThreadPoolExecutor
@@ -14,9 +15,11 @@ from edge_sdk.errors import StateError
 from edge_sdk.files import lock_folder, read_record, write_record
 from edge_sdk.plan import Plan
 from edge_sdk.wire.records import root
+from edge_server.addresses import https_address
 from edge_server.admin.operator import Data, Operator, describe_settings
 from edge_server.http.access import Access
 from edge_server.http.api import OperatorRoutes
+from edge_server.http.contact import ContactRoutes
 from edge_server.http.listener import TlsServer, public_address
 from edge_server.http.metrics import Metrics
 from edge_server.http.routes import DeviceRoutes
@@ -26,7 +29,7 @@ from edge_server.runtime.plan_runner import first_of
 from edge_server.runtime.strategy_choice import BUILT_IN, choose_strategy, strategy_for
 from edge_server.runtime.supervisor import Supervisor
 from edge_server.serving import listen
-from edge_server.storage import Services, Store
+from edge_server.storage import Services, Store, whereabouts
 from edge_server.storage.store import refuse_other_use
 from edge_server.strategies import load_strategy
 
@@ -69,6 +72,8 @@ def serve(
         raise StateError(f"a lease lasts from 1 to 3,600 seconds, not {lease_seconds:g}")
     if strategy not in (None, BUILT_IN):
         load_strategy(strategy)
+    for typed in filter(None, (network.get("address"), network.get("replica_address"))):
+        https_address(str(typed), Network.port)
     refuse_other_use(folder)
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     with lock_folder(folder), closing(Store(folder, create=True, services=services)) as store:
@@ -89,7 +94,9 @@ def serve(
             if plan:  # Damage, or a strategy that is missing, is better found now than in a log.
                 strategy_for(folder, store.manifest(name), store.checkpoint(name))
             write_record(folder / "network", dataclasses.replace(place, port=listener.getsockname()[1]))
-            store.remember(address=url)
+            if (left := whereabouts.settle(store, url)) and store.fleet.size():
+                advice = "they follow while that still leads here, or if `edgefed signpost` runs there"
+                event("moved", f"devices know this server at {left}: {advice}", logging.WARNING)
             own = public_address(listener, place.replica_address)
             if store.database.shared:
                 text = f"listening on {own}, as a replica behind {url}"
@@ -123,9 +130,16 @@ async def _serve(supervisor: Supervisor, listener: socket.socket, exit_when_done
             relay = Relay(supervisor.store.keys.pin)
             stack.push_async_callback(relay.close)
         access, metrics = Access(supervisor), Metrics(supervisor)
-        routes = DeviceRoutes(supervisor, access, relay).routes + OperatorRoutes(supervisor, access, metrics).routes
+        contact = ContactRoutes(supervisor, access)
+        routes = DeviceRoutes(supervisor, access, contact, relay).routes + contact.routes
+        routes += OperatorRoutes(supervisor, access, metrics).routes
         server = TlsServer(metrics.counting(application(routes)), supervisor.store.keys)
         metrics.connections = lambda: len(server.server_state.connections)
+
+        def show_certificate() -> None:
+            server.show_certificate(supervisor.store.keys)
+            if relay:
+                relay.trust(supervisor.store.keys.pin)
 
         async def until_done() -> None:
             while not (exit_when_done and supervisor.finished):
@@ -139,4 +153,4 @@ async def _serve(supervisor: Supervisor, listener: socket.socket, exit_when_done
         # Thousands of held requests are many objects and little garbage: look at them seldom, and at the code never.
         gc.freeze()
         gc.set_threshold(5000, 2, 200)
-        await first_of(server.serve([listener]), supervisor.serve(), until_done())
+        await first_of(server.serve([listener]), supervisor.serve(), contact.follow(show_certificate), until_done())

@@ -39,11 +39,17 @@ def rounds_logged(process):
 
 def assert_each_round_applied_once(state, rounds, servers, devices):
     with closing(Store(state)) as store:
-        checkpoint, attempts = store.checkpoint(), store.history.latest("toy", ENDLESS)
+        attempts = store.history.latest("toy", ENDLESS)
     assert [one["round"] for one in reversed(attempts) if not one["abandoned"]] == list(range(1, rounds + 1))
     # A round that anyone was told of, and that was then lost, would have been run and told of again.
     for told in ([n for server in servers for n in rounds_logged(server)], *map(rounds_logged, devices)):
         assert told and len(told) == len(set(told))
+    assert_weights_of_round(state, rounds)
+
+
+def assert_weights_of_round(state, rounds):
+    with closing(Store(state)) as store:
+        checkpoint = store.checkpoint()
     *_, expected, following = trajectory(rounds + 1)
     error = np.linalg.norm(checkpoint.shared - expected) / np.linalg.norm(following - expected)
     print(f"{rounds} rounds; the weights are within {error:.4f} of one round's step from PyTorch's")

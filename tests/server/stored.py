@@ -87,7 +87,7 @@ def _bind_devices_to_plans(connection):
     fleet_columns = {
         "plans": ("family", "trains", "successor", "added", "turn"),
         "invites": ("family",),
-        "devices": ("family", "name", "version", "seen", "reason"),
+        "devices": ("family", "name", "version", "seen", "reason", "revoked_at", "sessions", "copied"),
     }
     for table, columns in fleet_columns.items():
         for column in columns:
@@ -97,3 +97,9 @@ def _bind_devices_to_plans(connection):
 def copy(source, target):
     shutil.rmtree(target, ignore_errors=True)
     return shutil.copytree(source, target)
+
+
+def copy_running(source, target):
+    """Of a device's folder, without the files that are just being written."""
+    shutil.rmtree(target, ignore_errors=True)
+    return shutil.copytree(source, target, ignore=shutil.ignore_patterns(".*"))

@@ -20,7 +20,7 @@ GROUPS = {
     "on a device": ("join", "unit", "forget"),
     "use the trained model": ("release", "predict", "rollback", "releases", "weights"),
     "manage a server": ("plans", "add", "pause", "resume", "finish", "devices", "invites", "revoke", "token"),
-    "after a lost database": ("recover",),
+    "back up, go back and move": ("backup", "restore", "rewind", "recover", "address", "certificate", "signpost"),
     "run a shuffler": ("publisher", "shuffler"),
 }
 

@@ -2,18 +2,21 @@
 
 import argparse
 import json
+import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
+from edge_sdk.errors import StateError
 from edge_sdk.metrics.words import aligned
 from edge_tools.commands import Commands, Options, add_state, command
 
 if TYPE_CHECKING:
     from edge_server.admin.operator import Operator
+    from edge_server.storage import Services
 
-_TIMES = ("created", "expires", "enrolled", "seen")
+_TIMES = ("created", "copied", "expires", "enrolled", "seen")
 
 
 def server_command(
@@ -26,6 +29,22 @@ def server_command(
     if as_json:
         parser.add_argument("--json", action="store_true", help="print one JSON object a line")
     return parser
+
+
+def add_services(group: "argparse._ArgumentGroup") -> None:
+    group.add_argument("--database", metavar="URL", help="PostgreSQL; or set EDGEFED_DATABASE")
+    group.add_argument("--blobs", metavar="URL", help="an S3-compatible bucket; or set EDGEFED_BLOBS")
+
+
+def services_of(options: Options) -> "Services | None":
+    from edge_server.storage import Services
+
+    database, blobs = (
+        getattr(options, name) or os.environ.get(f"EDGEFED_{name.upper()}") for name in ("database", "blobs")
+    )
+    if bool(database) != bool(blobs):
+        raise StateError("replicas share a database and a blob store: give both --database and --blobs")
+    return Services(database, blobs) if database and blobs else None
 
 
 @contextmanager

@@ -35,9 +35,10 @@ WantedBy=multi-user.target
 
 
 def device_unit(folder: Path, arguments: Sequence[str]) -> str:
-    """It runs as the folder's owner, with this Python."""
+    """It runs as the owner of the folder, or of the place for it, with this Python."""
     words = [sys.executable, "-P", "-m", "edge_tools", "join", "--stay", "--state", str(folder), *arguments]
-    return _UNIT.format(user=folder.stat().st_uid, command=" ".join(map(_quoted, words)))
+    user = next(path for path in (folder, *folder.parents) if path.exists()).stat().st_uid
+    return _UNIT.format(user=user, command=" ".join(map(_quoted, words)))
 
 
 def _quoted(word: str) -> str:

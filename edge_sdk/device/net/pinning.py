@@ -50,11 +50,11 @@ class Sockets:
 class PinnedAdapter(HTTPAdapter):
     """Used without a session, so there are no redirects, cookies or `.netrc`, and the environment is read once.
 
-    The pin replaces the usual checks. It needs no authority, no host name and no clock.
+    The pin replaces the usual checks. It needs no authority, no host name and no clock. With None, anyone may answer.
     """
 
-    def __init__(self, address: str, pin: bytes, sockets: Sockets) -> None:
-        if len(pin) != 32:  # urllib3 takes an empty one for no pin at all.
+    def __init__(self, address: str, pin: bytes | None, sockets: Sockets) -> None:
+        if pin is not None and len(pin) != 32:  # urllib3 takes an empty one for no pin at all.
             raise InviteError(f"the pin of a certificate has 32 bytes, not {len(pin)}")
         super().__init__()
         self.proxy = get_environ_proxies(address).get("https")
@@ -81,7 +81,7 @@ class PinnedAdapter(HTTPAdapter):
         host, options = super().build_connection_pool_key_attributes(request, verify, cert)
         # With a context of its own, urllib3 does not load the system's authorities for every connection.
         context = urllib3.util.create_urllib3_context(cert_reqs=ssl.CERT_NONE)
-        return host, {**options, "assert_fingerprint": self._pin.hex(), "ssl_context": context}
+        return host, {**options, "assert_fingerprint": self._pin and self._pin.hex(), "ssl_context": context}
 
     def request_url(self, request: Any, proxies: Any) -> str:
         return str(request.path_url)  # Also inside a tunnel, so no proxy has to be looked up.
@@ -117,6 +117,7 @@ class _PinnedConnection(HTTPSConnection):
             host, port = self._tunnel_host or self.host, self._tunnel_port or self.port
             raise WrongServer(f"the server at {host} port {port} is not the one that the invite is for") from None
         self._sockets.uncounted += 1
+        self.is_verified = True  # Without a pin urllib3 would warn, though only a signed notice is read then.
 
     def close(self) -> None:
         super().close()

@@ -54,18 +54,21 @@ class Transport:
     def __init__(
         self,
         address: str,
-        pin: bytes,
+        pin: bytes | None,
         secret: bytes | None = None,
         *,
         timeout: float = _USUAL_TIMEOUT,
         tries: int = 4,
         versioned: bool = True,
+        sockets: Sockets | None = None,
     ) -> None:
+        if secret and pin is None:
+            raise ValueError("a secret goes only to a pinned server")
         self.address, self._timeout, self._tries, self._versioned = address, timeout, tries, versioned
         self.patience = 0.0
         self.sent = self.received = self.overhead = 0
         self._origin = _origin(address)
-        self._sockets = Sockets()
+        self._sockets = sockets or Sockets()
         self._adapter = PinnedAdapter(self._origin, pin, self._sockets)
         self._headers = {**_UNWANTED_HEADERS, m.PROTOCOL_HEADER: str(m.PROTOCOL)}
         if secret:
@@ -86,6 +89,16 @@ class Transport:
     def reconnect_within(self, silence: float) -> None:
         """Notice a dead link in time for a server that waits `silence` seconds, and holds answers for half of that."""
         self._timeout = min(max(2 / 3 * silence, _SHORTEST_TIMEOUT), _USUAL_TIMEOUT)
+
+    def point_at(self, address: str, pin: bytes) -> None:
+        origin, before = _origin(address), self._adapter
+        self.address, self._origin, self._adapter = address, origin, PinnedAdapter(origin, pin, self._sockets)
+        before.close()
+
+    def get(self, path: str, expected: Any, limit: int) -> Any:
+        """A record that needs no message, at one try."""
+        with self._exchange("GET", path, b"", {}, limit, self._timeout / 2, Retries(1, 0.0)) as answer:
+            return decode(b"".join(self._body(answer)), expected)
 
     def call(self, path: str, request: object, expected: Any, limit: int = MAX_REPLY_BYTES) -> Any:
         body, retries = encode(request), Retries(self._tries, self.patience)

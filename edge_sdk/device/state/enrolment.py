@@ -6,14 +6,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from edge_sdk.device.net.transport import Transport
 from edge_sdk.device.state.files import ENROLMENT
+from edge_sdk.device.state.link import Link, ShutOut, access_secret
 from edge_sdk.errors import InviteError, Refused, StateError
 from edge_sdk.files import read_record
 from edge_sdk.identity import Identity, Signer, verify_enrolment
-from edge_sdk.keystream import derive
 from edge_sdk.privacy.invite import Invite
 from edge_sdk.wire import messages as m
+from edge_sdk.wire.contact import EnrolAgain
 from edge_sdk.wire.records import root
 
 
@@ -29,16 +29,8 @@ class Enrolment:
     def identity(self) -> Identity:
         return Identity(Signer(self.secret), self.certificate, self.invite.publisher)
 
-    def connect(self, **options: Any) -> Transport:
-        return connect(self.invite, self.secret, **options)
-
-
-def connect(invite: Invite, secret: bytes, **options: Any) -> Transport:
-    return Transport(invite.address, invite.pin, _access_secret(secret), **options)
-
-
-def _access_secret(secret: bytes) -> bytes:
-    return derive(secret, b"access")
+    def connect(self, folder: Path, **options: Any) -> Link:
+        return Link(folder, self.invite, Signer(self.secret), self.certificate, **options)
 
 
 def stored_enrolment(folder: Path, invite: Invite | None = None) -> Enrolment | None:
@@ -48,19 +40,27 @@ def stored_enrolment(folder: Path, invite: Invite | None = None) -> Enrolment | 
         return enrolment
     if enrolment.invite.publisher != invite.publisher:
         raise StateError(f"{folder} is enrolled for another server: give this invite a folder of its own")
-    moved = dataclasses.replace(enrolment.invite, address=invite.address, pin=invite.pin)
+    if (invite.issued or 0) < (enrolment.invite.issued or 0):
+        return enrolment
+    moved = dataclasses.replace(enrolment.invite, address=invite.address, pin=invite.pin, issued=invite.issued)
     return dataclasses.replace(enrolment, invite=moved)
 
 
-def enrol(transport: Transport, invite: Invite, signer: Signer) -> tuple[Enrolment, m.Offer | None]:
-    """Ask the server for a certificate and its plan. Nothing is stored."""
-    access_hash = hashlib.sha256(_access_secret(signer.secret)).digest()
+def enrol(
+    transport: Link, invite: Invite, signer: Signer, former: Signer | None = None
+) -> tuple[Enrolment, m.Offer | None]:
+    """Ask the server for a certificate and its plan. Nothing is stored. `former` is a key that was shut out."""
+    access_hash = hashlib.sha256(access_secret(signer.secret)).digest()
     request = m.Enrol(
         invite.token, signer.public, access_hash, signer.sign("request to enrol", invite.token, access_hash)
     )
+    again = former and EnrolAgain(request, former.public, former.sign("new key", signer.public))
     try:
-        enrolled: m.Enrolled = transport.call("/v1/enrol", request, m.Enrolled)
+        enrolled: m.Enrolled = transport.call("/v1/enrol", again or request, m.Enrolled)
+    except ShutOut:
+        raise
     except Refused as error:
         raise InviteError(str(error)) from None
     verify_enrolment(invite.publisher, signer.public, enrolled.certificate)
+    transport.certificate = enrolled.certificate
     return Enrolment(dataclasses.replace(invite, token=b""), signer.secret, enrolled.certificate), enrolled.offer

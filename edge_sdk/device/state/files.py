@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import IO
 
 ENROLMENT = "enrolment"
+CONTACT = "contact"
+MARKS = "marks"
 LEDGER = "ledger"
 POLICY = "policy"
 JOURNAL = "journal"

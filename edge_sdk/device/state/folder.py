@@ -1,5 +1,6 @@
 """An enrolled device's state folder while a client holds it, and the count of its traffic."""
 
+import math
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -8,12 +9,13 @@ from typing import IO
 
 from edge_sdk.device.conditions import Policy
 from edge_sdk.device.net.pacing import SMALLEST_PIECE
-from edge_sdk.device.net.transport import CONNECTION_OVERHEAD, REQUEST_OVERHEAD, Transport
+from edge_sdk.device.net.transport import CONNECTION_OVERHEAD, REQUEST_OVERHEAD
 from edge_sdk.device.outcome import Declined, Outcome
 from edge_sdk.device.participant import Participant
 from edge_sdk.device.state import files as names
 from edge_sdk.device.state.enrolment import Enrolment
 from edge_sdk.device.state.journal import Journal
+from edge_sdk.device.state.link import Link
 from edge_sdk.device.state.parts import keep_only
 from edge_sdk.errors import EdgefedError, StateError
 from edge_sdk.files import PARTIAL_SUFFIX, lock_folder, read_record, write_record
@@ -25,7 +27,16 @@ from edge_sdk.wire.part import Part
 
 _BYTES_FOR_EACH_PEER = 500
 _WRITTEN = (
-    *(names.ENROLMENT, names.LEDGER, names.POLICY, names.JOURNAL, names.OFFER, names.GRANTED),
+    *(
+        names.ENROLMENT,
+        names.CONTACT,
+        names.MARKS,
+        names.LEDGER,
+        names.POLICY,
+        names.JOURNAL,
+        names.OFFER,
+        names.GRANTED,
+    ),
     *(f"{names.LOCAL}*", f"{names.KEPT}*"),
 )
 
@@ -33,7 +44,7 @@ _WRITTEN = (
 class DeviceFolder:
     """Only one exists for a folder at a time, so its participant's ledger is the one on disk."""
 
-    def __init__(self, path: Path, enrolment: Enrolment, policy: Policy, transport: Transport) -> None:
+    def __init__(self, path: Path, enrolment: Enrolment, policy: Policy, transport: Link) -> None:
         self.path, self.policy, self.transport = path, policy, transport
         self.lock = _lock(path)
         for name in _WRITTEN:
@@ -60,6 +71,24 @@ class DeviceFolder:
             keep_only(
                 self.path / names.PARTS, [*(part.sha256 for part in manifest.parts), *m.hashes(record.other_parts)]
             )
+
+    def catch_up(self) -> None:
+        """Book what was spent under this key before the folder was restored, or by a copy of it."""
+        if self.transport.is_behind:
+            self.drop_kept_updates()
+            self.transport.is_behind = False
+        ledger = self.participant.ledger
+        for spent in self.transport.spent:
+            if (lacking := spent.uploads - ledger.uploads_for(spent.plan)) > 0 and 0 < spent.cost < math.inf:
+                ledger = ledger.debited(spent.plan, spent.cost, lacking)
+        if ledger != self.participant.ledger:
+            self.persist(ledger)
+            self.participant.ledger = ledger
+
+    def drop_kept_updates(self) -> None:
+        """Another folder may have handed them in, and no update may be in two sums."""
+        for path in self.path.glob(names.KEPT + names.OF_ANY_PLAN):
+            names.shred(path)
 
     def count_traffic(self) -> None:
         totals = self.transport.sent, self.transport.received, self.transport.overhead

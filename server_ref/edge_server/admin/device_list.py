@@ -29,6 +29,7 @@ def listed_devices(store: Store, page: Sequence[Row[Any]], plan: str | None) -> 
             "contributions": contributed.get(row.identity, 0),
             "version": row.version,
             "reason": row.reason,
+            "copied": row.copied,
             "participations": noised.get(row.identity, 0),
             "plan": row.family,
             "invite": short_id(row.invite),

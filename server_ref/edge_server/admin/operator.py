@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, Literal
 
 from edge_sdk.errors import StateError
@@ -18,11 +19,12 @@ from edge_server.admin.invites import member_for, offered_terms
 from edge_server.admin.release_gate import choose_round
 from edge_server.rounds.activity import NO_PLAN, UNSERVED, Activity, Doing
 from edge_server.rounds.stalls import in_folder
-from edge_server.storage import Store, holders
-from edge_server.storage.fleet import invite_id
+from edge_server.storage import Store, holders, whereabouts
+from edge_server.storage.fleet import invite_id, short_id
 from edge_server.storage.plans import State
 from edge_server.storage.publishing import Published
 from edge_server.storage.recovery import recover
+from edge_server.storage.rewind import cut_at, cuts_without, rewind
 from edge_server.storage.settings_change import NEW_TERMS, differences, values
 
 INVITE_SECONDS = 7 * 86400.0
@@ -57,6 +59,11 @@ class Operator:
             self._store.remember(**{f"{role} salt": os.urandom(16).hex()})
         salt = self._store.setting(f"{role} salt") or ""
         return derive(self._store.keys.seed, b"token", role.encode(), salt.encode()).hex()
+
+    def renew_tokens(self) -> None:
+        """For a database that may have lost a renewal."""
+        self.token("operator", renew=True)
+        self.token("metrics", renew=True)
 
     def plans(self) -> list[Data]:
         return [self.status(head.name) for head in self._store.plans.heads() if head.trains]
@@ -98,7 +105,7 @@ class Operator:
             "evaluation": evaluation(evaluations),
             "totals": head.totals,
             "checkpoints": list(evaluations),
-            "release": releases[0] if releases else None,
+            "release": releases[0] if releases and not releases[0]["withdrawn"] else None,
         }
 
     def add(
@@ -140,9 +147,25 @@ class Operator:
     def recover(self, file: Plan | None = None) -> Iterator[Data]:
         """The status of each plan that has been brought up to its checkpoints. The store must be `recovering`."""
         for name in recover(self._store, file):
-            self.token("operator", renew=True)  # A renewal may have been lost.
-            self.token("metrics", renew=True)
+            self.renew_tokens()
             yield self.status(name)
+
+    def rewind(
+        self, plan: str | None = None, round: int | None = None, without: str | None = None, dry_run: bool = False
+    ) -> Data:
+        """Take a plan back to a `round`, or all plans to before a device, which is revoked."""
+        store, device = self._store, None
+        if round is not None and without is None:
+            find_cuts = partial(cut_at, store, store.plans.head(plan).name, round)
+        elif without is not None and (round, plan) == (None, None):
+            find_cuts = partial(cuts_without, store, device := store.fleet.find(without))
+        else:
+            raise StateError("go back either to a round of one plan, or in all plans to before one device")
+        if device and not dry_run:
+            store.fleet.revoke_device(device.hex())
+        cuts, withdrawn = (find_cuts(), {}) if dry_run else rewind(store, find_cuts, device)
+        listed = [cut.summary for cut in cuts.values()]
+        return {"device": device and short_id(device), "plans": listed, "withdrawn": withdrawn}
 
     def pause(self, plan: str | None = None) -> Data:
         return self._set_state(plan, "paused")
@@ -171,9 +194,7 @@ class Operator:
 
         It is for all of the fleet's plans, unless `plan` limits it. Its terms are theirs, with other `settings`.
         """
-        store, address, keys = self._store, self._store.setting("address"), self._store.keys
-        if address is None:
-            raise StateError("the server has no address yet: wait until `edgefed serve` says that it is listening")
+        store, place = self._store, whereabouts.required(self._store)
         heads = [store.plans.head(plan)] if plan else [head for head in store.plans.heads() if head.current]
         heads = [head for head in heads if head.doing != Doing.FINISHED] or heads
         manifests = [store.plans.manifest(head.name) for head in heads]
@@ -190,7 +211,8 @@ class Operator:
             raise StateError("give either --devices, for an invite each, or --uses, for one that devices share")
         family, limit = (heads[0].family, manifests[0].line[0]) if plan else (None, "")
         tokens = store.fleet.new_invites(offered, seconds, family=family, count=devices, uses=uses, member=named)
-        lines = [to_line(Invite(address, keys.pin, keys.publisher.public, limit, offered, token)) for token in tokens]
+        server = place.addresses[0], place.pin, store.keys.publisher.public
+        lines = [to_line(Invite(*server, limit, offered, token, place.issued)) for token in tokens]
         ids = [invite_id(token) for token in tokens]
         return {"invite": lines[0], "id": ids[0], "invites": lines, "ids": ids, "seconds": seconds, "uses": uses}
 

@@ -170,6 +170,12 @@ def _privacy(view: View) -> Markup:
     return card("Privacy report", Markup("<dl>{}</dl>").format(Markup().join(answers)), note)
 
 
+def _release_remark(release: Figures) -> str:
+    if release["withdrawn"]:
+        return "withdrawn"
+    return f"rollback to {release['restores']}" if release["restores"] else ""
+
+
 def _releases(releases: Sequence[Figures]) -> Markup:
     has_metrics = any(release["evaluation_metrics"] for release in releases)
     lines = [
@@ -180,7 +186,7 @@ def _releases(releases: Sequence[Figures]) -> Markup:
             "" if release["accuracy"] is None else charts.percent(release["accuracy"]),
             *([in_brief(release["evaluation_metrics"])] if has_metrics else []),
             datetime.fromtimestamp(release["created"], UTC).strftime("%Y-%m-%d %H:%M"),
-            f"rollback to {release['restores']}" if release["restores"] else "",
+            _release_remark(release),
         ]
         for index, release in enumerate(releases)
     ]

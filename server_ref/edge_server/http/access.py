@@ -18,7 +18,7 @@ from edge_server.http.web import RELAYED
 from edge_server.runtime.supervisor import Supervisor
 from edge_server.storage.fleet import Device
 
-_REMEMBERED_DEVICES = 200_000
+REMEMBERED_DEVICES = 200_000
 
 
 class Rate:
@@ -45,7 +45,7 @@ class Access:
     async def device(self, request: Request) -> Device:
         """Who calls. Nothing in a request's body can change that."""
         check_protocol(request)
-        access_hash = hashlib.sha256(from_hex(_token(request))).digest()
+        access_hash = access_hash_of(request)
         if self._revoked is not self._supervisor.revoked:
             self._known, self._revoked = {}, self._supervisor.revoked
         device = self._known.get(access_hash) or await self._look_up(request, access_hash)
@@ -73,7 +73,7 @@ class Access:
             raise HTTPException(401, "this device is not enrolled here")
         if not device.arrived:
             await asyncio.to_thread(fleet.arrive, device)
-        if len(self._known) >= _REMEMBERED_DEVICES:
+        if len(self._known) >= REMEMBERED_DEVICES:
             self._known.clear()
         self._known[access_hash] = device
         return device
@@ -115,6 +115,10 @@ def check_protocol(request: Request) -> None:
     if version < m.PROTOCOL:
         raise HTTPException(403, f"this device is too old ({versions}): upgrade edgefed on this device")
     raise HTTPException(403, f"this device is newer than its server ({versions}): upgrade edgefed on the server")
+
+
+def access_hash_of(request: Request) -> bytes:
+    return hashlib.sha256(from_hex(_token(request))).digest()
 
 
 def _token(request: Request) -> str:

@@ -43,7 +43,10 @@ class Dispatch:
     def released(self) -> ServedPlan | None:
         """The plan whose releases the device asks for: the successor of the one that it names, or else the oldest."""
         with_release = (plan for plan in self.plans if plan.facts.release)
-        return next((plan for plan in with_release if not self._named or self._named in plan.facts.release_line), None)
+        fitting = [plan for plan in with_release if not self._named or self._named in plan.facts.release_line]
+        if fitting and fitting[0].facts.withdrawn:  # A withdrawal must not hide what was released after it.
+            return max(fitting, key=lambda plan: plan.facts.release_order)
+        return next(iter(fitting), None)
 
     async def divert(self, message: m.Request, hosted: ServedPlan) -> m.Reply | None:
         """The answer to a check-in that comes in another plan's turn."""

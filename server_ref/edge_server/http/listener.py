@@ -16,6 +16,7 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from edge_sdk.wire.messages import Refusal
 from edge_server import limits
+from edge_server.addresses import https_address
 from edge_server.http.web import CHUNK_BYTES, reply
 from edge_server.keys import ServiceKeys
 from edge_server.serving import QUIET_HTTP
@@ -28,8 +29,7 @@ def public_address(listener: socket.socket, name: str | None, port: int | None =
     """The address that callers use: `name` (a host, with or without a port), or else this machine's own."""
     host, port = listener.getsockname()[0], port or listener.getsockname()[1]
     if name:
-        name = name.removeprefix("https://").rstrip("/")
-        return f"https://{name}" if name.rpartition(":")[2].isdecimal() and ":" in name else f"https://{name}:{port}"
+        return https_address(name, port)
     if host in ("0.0.0.0", "::"):
         up = {link for link, state in psutil.net_if_stats().items() if state.isup and "running" in state.flags}
         found = [
@@ -134,6 +134,11 @@ class TlsServer(uvicorn.Server):
         assert config.ssl
         config.ssl.num_tickets = 0  # Devices resume no sessions, and tickets cost every handshake time and bytes.
         super().__init__(config)
+
+    def show_certificate(self, keys: ServiceKeys) -> None:
+        """On connections from now on."""
+        assert self.config.ssl
+        self.config.ssl.load_cert_chain(keys.tls_file)
 
     async def on_tick(self, counter: int) -> bool:
         if counter % _TICKS_A_SWEEP == 0:

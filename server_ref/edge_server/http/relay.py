@@ -16,6 +16,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from edge_sdk.wire import messages as m
+from edge_sdk.wire.contact import SESSION_HEADER
 from edge_sdk.wire.transfer import PIECE_HEADER
 from edge_server.http.parts import PartCache
 from edge_server.http.web import PROTOCOL, RELAYED
@@ -27,10 +28,14 @@ _KEPT_HEADERS = ("Retry-After", m.PROTOCOL_HEADER)
 
 class Relay:
     def __init__(self, pin: bytes) -> None:
-        connector = aiohttp.TCPConnector(limit=0, ssl=aiohttp.Fingerprint(pin), keepalive_timeout=20)
+        self.trust(pin)
+        connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=20)
         timeout = aiohttp.ClientTimeout(sock_connect=5, sock_read=60)
         self._session = aiohttp.ClientSession(connector=connector, timeout=timeout, cookie_jar=aiohttp.DummyCookieJar())
         self._models: defaultdict[str, PartCache] = defaultdict(lambda: PartCache(0))
+
+    def trust(self, pin: bytes) -> None:
+        self._pin = aiohttp.Fingerprint(pin)
 
     async def close(self) -> None:
         await self._session.close()
@@ -49,8 +54,7 @@ class Relay:
             await request.receive()
 
         headers = {"Content-Length": str(length)}
-        if PIECE_HEADER in request.headers:
-            headers[PIECE_HEADER] = request.headers[PIECE_HEADER]
+        headers |= {name: request.headers[name] for name in (PIECE_HEADER, SESSION_HEADER) if name in request.headers}
         call = self._call(request, hosted, "POST", request.scope["path"], body(), headers)
         answer = await _unless(call, hosted, hang_up())
         if m.PROTOCOL_HEADER not in answer.headers:
@@ -80,7 +84,8 @@ class Relay:
         headers[m.PLAN_HEADER] = quote(hosted.head.name)
         try:
             url = f"{hosted.head.owner}{path}"
-            async with self._session.request(method, url, data=body, headers=headers, allow_redirects=False) as answer:
+            call = self._session.request(method, url, data=body, headers=headers, allow_redirects=False, ssl=self._pin)
+            async with call as answer:
                 kept = {name: answer.headers[name] for name in _KEPT_HEADERS if name in answer.headers}
                 return Response(await answer.read(), answer.status, kept)
         except (aiohttp.ClientError, TimeoutError):

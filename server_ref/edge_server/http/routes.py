@@ -17,10 +17,12 @@ from edge_sdk.errors import EdgefedError
 from edge_sdk.identity import certify, verify
 from edge_sdk.plan import Manifest
 from edge_sdk.wire import messages as m
+from edge_sdk.wire.contact import EnrolAgain
 from edge_server import limits
 from edge_server.errors import StorageError
 from edge_server.http.access import Access, check_protocol, from_hex
 from edge_server.http.arrival import Arrival
+from edge_server.http.contact import ContactRoutes
 from edge_server.http.dispatch import Dispatch
 from edge_server.http.parts import PartCache
 from edge_server.http.web import RELAYED, download, read_message, reply, stated_length
@@ -44,7 +46,8 @@ def message_limit(manifest: Manifest) -> int:
 
 
 class DeviceRoutes:
-    def __init__(self, supervisor: Supervisor, access: Access, relay: "Relay | None") -> None:
+    def __init__(self, supervisor: Supervisor, access: Access, contact: ContactRoutes, relay: "Relay | None") -> None:
+        self._contact = contact
         self._supervisor, self._store, self._access, self._relay = supervisor, supervisor.store, access, relay
         self._spool, self._parts = Spool(supervisor.store.folder), PartCache(_CACHED_PARTS_BYTES)
         self._sending: Counter[bytes] = Counter()
@@ -60,12 +63,15 @@ class DeviceRoutes:
         check_protocol(request)
         self._access.check_failures(request)
         try:
-            message = await read_message(request, m.Enrol, limits.SMALL_BODY_BYTES)
+            message, former = await read_message(request, m.Enrol | EnrolAgain, limits.SMALL_BODY_BYTES), None
+            if isinstance(again := message, EnrolAgain):
+                verify(again.former, again.signature, "new key", again.request.identity)
+                message, former = again.request, again.former
             token, identity, access_hash = message.token, message.identity, message.access_hash
             verify(identity, message.signature, "request to enrol", token, access_hash)
             if len(access_hash) != 32:
                 raise HTTPException(400, "the hash of a device's secret has 32 bytes")
-            device = await asyncio.to_thread(self._store.fleet.enrol, token, identity, access_hash)
+            device = await asyncio.to_thread(self._store.fleet.enrol, token, identity, access_hash, former)
         except EdgefedError as error:
             if not isinstance(error, StorageError):
                 self._access.count_failure(request)
@@ -77,8 +83,9 @@ class DeviceRoutes:
         return reply(m.Enrolled(certify(self._store.keys.publisher, identity), dispatch.offer(due) if due else None))
 
     async def release(self, request: Request) -> Response:
-        dispatch = Dispatch(self._supervisor, await self._access.device(request), request)
+        dispatch = Dispatch(self._supervisor, caller := await self._access.device(request), request)
         query = await read_message(request, m.ReleaseQuery, limits.SMALL_BODY_BYTES)
+        await self._contact.check(request, caller.identity)
         await self._supervisor.refresh()
         if hosted := dispatch.released():
             return reply(release.answer(query, hosted.facts.release, hosted.facts.release_order))
@@ -128,6 +135,7 @@ class DeviceRoutes:
         device, dispatch = caller.identity, Dispatch(self._supervisor, caller, request)
         if (hosted := await dispatch.addressed()) is None:
             await read_message(request, m.Request, limits.SMALL_BODY_BYTES)
+            await self._contact.check(request, device)
             return reply(dispatch.idle())
         limit = message_limit(hosted.run.coordinator.manifest if hosted.run else hosted.facts.manifest)
         length = stated_length(request, limit)
@@ -135,6 +143,7 @@ class DeviceRoutes:
         if run is None:
             assert self._relay
             return await self._relay.forward(request, hosted, length)
+        await self._contact.check(request, device)
         with self._counted(device):
             arrival = Arrival(request, device, hosted, run, self._spool, dispatch)
             held = await arrival.submit(length, limit)

@@ -25,7 +25,7 @@ from edge_server.runtime.presence import Presence
 from edge_server.runtime.self_release import keep_releasing
 from edge_server.storage import Store
 from edge_server.storage.fleet import REVOCATIONS, Device
-from edge_server.storage.plans import Head, Lease
+from edge_server.storage.plans import FENCED, Head, Lease
 
 _POLL_SECONDS = 0.25
 _LEAST_POLL_SECONDS = 0.02
@@ -45,19 +45,21 @@ class PlanFacts:
     release_order: Order
     parts: frozenset[bytes]
     """The hashes that the plan's devices may download, apart from a round's model."""
+    withdrawn: bool
+    """Whether `release` only withdraws the earlier ones."""
 
     @classmethod
     def read(cls, store: Store, head: Head) -> "PlanFacts":
         manifest, release = store.plans.manifest(head.name), store.releases.newest(head.name)
-        parts, order, line = manifest.parts, Order(), manifest.line
+        parts, order, line, withdrawn = manifest.parts, Order(), manifest.line, False
         if release:
             description = describe(release, store.keys.publisher.public)
             parts, order = parts + description.manifest.parts, Order.of(release, description)
-            line = description.manifest.line
+            line, withdrawn = description.manifest.line, bool(description.withdrawn)
         named = {name.strip().casefold(): name for name in manifest.settings.rounds.members}
         enrolled = store.fleet.members(head.family) if named else {}
         members = {key: named[folded] for key, name in enrolled.items() if (folded := name.strip().casefold()) in named}
-        return cls(manifest, members, release, line, order, frozenset(part.sha256 for part in parts))
+        return cls(manifest, members, release, line, order, frozenset(part.sha256 for part in parts), withdrawn)
 
 
 class ServedPlan:
@@ -231,7 +233,8 @@ class Supervisor:
         try:
             if self._shared:
                 event("lease_taken", f"{name}: this replica now owns the plan", plan=name, fence=lease.fence)
-            await first_of(self._run(hosted, lease), *([self._renew(hosted, lease)] if self._shared else []))
+            renewing = [self._renew(hosted, lease)] if self._shared else []
+            await first_of(self._run(hosted, lease), _until_fenced(hosted, lease), *renewing)
         finally:
             hosted.owned_until = 0.0
             if self._shared:
@@ -257,3 +260,10 @@ class Supervisor:
                     await loop.run_in_executor(self._renewals, self.store.plans.renew, lease, seconds)
                     hosted.owned_until = asked + seconds
         raise Fenced("this replica's lease has run out")
+
+
+async def _until_fenced(hosted: ServedPlan, lease: Lease) -> None:
+    """After a rewind, devices must not go on with a model that has been discarded."""
+    while hosted.head.fence <= lease.fence:
+        await asyncio.shield(hosted.handover)
+    raise Fenced(FENCED.format(plan=lease.plan))

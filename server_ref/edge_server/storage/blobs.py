@@ -1,6 +1,7 @@
 """Content named by its SHA-256, on shelves. A blob is written in full before the database refers to it."""
 
 import hashlib
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,7 +11,7 @@ from edge_sdk.files import write_atomically
 from edge_server.errors import StorageError
 
 PARTS = "parts"
-"""The shelf of what devices download: plans' and releases' parts. Nothing is ever deleted from it."""
+"""The shelf of what devices download: plans' and releases' parts. Only withdrawn weights are ever deleted from it."""
 
 
 class Place(Protocol):
@@ -80,6 +81,9 @@ class Blobs:
     def names(self, shelf: str) -> list[str]:
         """Hashes in hexadecimal, and whatever a crash left half written."""
         return self._place.names(shelf)
+
+    def hashes(self, shelf: str) -> list[bytes]:
+        return [bytes.fromhex(name) for name in self.names(shelf) if re.fullmatch("[0-9a-f]{64}", name)]
 
     def delete(self, shelf: str, name: str) -> None:
         self._place.delete(f"{shelf}/{name}")

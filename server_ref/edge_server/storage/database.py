@@ -37,6 +37,15 @@ class Database:
     def read(self) -> AbstractContextManager[Connection]:
         return self._transaction(self._reader)
 
+    @contextmanager
+    def snapshot(self) -> Iterator[Connection]:
+        """Reads that all see one moment, however long they take. They keep no writer waiting."""
+        engine = self._engine.execution_options(isolation_level="REPEATABLE READ") if self.shared else self._engine
+        with self._transaction(engine) as connection:
+            if self.shared:
+                connection.execute(text("SET LOCAL idle_in_transaction_session_timeout = 0"))
+            yield connection
+
     def rows(self, query: Executable, **parameters: object) -> Sequence[Any]:
         with self.read() as connection:
             return connection.execute(query, parameters).all()

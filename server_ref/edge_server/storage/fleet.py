@@ -13,7 +13,7 @@ from sqlalchemy import Column, Connection, Row, bindparam, delete, func, insert,
 from edge_sdk.device.nickname import nickname
 from edge_sdk.errors import InviteError, StateError
 from edge_sdk.privacy.terms import Terms
-from edge_server.storage import terms
+from edge_server.storage import contributions, terms
 from edge_server.storage.database import Database
 from edge_server.storage.tables import devices, invites, plans, server
 
@@ -77,8 +77,11 @@ class Fleet:
             connection.execute(insert(invites).values(**row, **limits), hashes)
         return tokens
 
-    def enrol(self, token: bytes, identity: bytes, access_hash: bytes) -> Device:
-        """A repeat uses nothing up. A known device that shows another invite has taken that one's terms."""
+    def enrol(self, token: bytes, identity: bytes, access_hash: bytes, former: bytes | None = None) -> Device:
+        """A repeat uses nothing up. A known device that shows another invite has taken that one's terms.
+
+        `former` is the key that its folder had until it was shut out.
+        """
         token_hash = hashlib.sha256(token).digest()
         this_invite = select(invites).where(invites.c.token_hash == token_hash)
         if not self._database.rows(this_invite):
@@ -94,19 +97,23 @@ class Fleet:
                     if not known.arrived:  # Its time to call counts from the answer that it gets.
                         connection.execute(update(devices).where(same).values(enrolled=time.time()))
                     return Device(identity, known.family, known.member, known.arrived)
+            if former and connection.scalar(select(devices.c.invite).where(devices.c.identity == former)) == token_hash:
+                raise InviteError("this folder has used this invite before")
             invite = connection.execute(this_invite).one()
             if (invite.used >= invite.uses or invite.member) and _take_back_a_lost_use(connection, invite):
                 invite = connection.execute(this_invite).one()
             _use(connection, invite, identity)
             row = {"invite": token_hash, "family": invite.family, "member": invite.member}
             if known:
-                _count(connection, known.family, -1)
+                count_devices(connection, known.family, -1)
                 connection.execute(update(devices).where(same).values(**row))
                 _announce_revocations(connection)  # So that servers forget what they knew of it.
             else:
                 start = {"enrolled": time.time(), "revoked": False, "arrived": False, "name": invite.member}
                 connection.execute(insert(devices).values(identity=identity, access_hash=access_hash, **row, **start))
-            _count(connection, invite.family, 1)
+                if former:
+                    contributions.pass_on(connection, former, identity)
+            count_devices(connection, invite.family, 1)
         return Device(identity, invite.family, invite.member, arrived=bool(known))
 
     def device(self, access_hash: bytes) -> Device | None:
@@ -140,7 +147,7 @@ class Fleet:
 
     def members(self, family: str) -> dict[bytes, str]:
         with self._database.read() as connection:
-            return _members(connection, family)
+            return members_of(connection, family)
 
     def find(self, device: str) -> bytes:
         """The identity of the device with this id or name."""
@@ -149,22 +156,22 @@ class Fleet:
 
     def revoke_device(self, device: str) -> None:
         with self._writing() as connection:
-            _revoke(connection, devices.c.identity == _find_device(connection, device))
-        self._note_progress_of_all()
+            revoke(connection, devices.c.identity == _find_device(connection, device))
+        self.note_progress_of_all()
 
     def revoke_invite(self, invite: str, *, with_devices: bool) -> int:
         """Returns how many devices were revoked with it."""
         with self._writing() as connection:
             token_hash = _find(connection, invites.c.token_hash, "invite", invite)
             _close(connection, invites.c.token_hash == token_hash)
-            count = _revoke(connection, devices.c.invite == token_hash) if with_devices else 0
-        self._note_progress_of_all()
+            count = revoke(connection, devices.c.invite == token_hash) if with_devices else 0
+        self.note_progress_of_all()
         return count
 
     def revoke_open_invites(self, family: str | None) -> int:
         with self._writing() as connection:
             count = _close(connection, terms.is_open(family))
-        self._note_progress_of_all()
+        self.note_progress_of_all()
         return count
 
     def invites(self, family: str | None) -> list[dict[str, Any]]:
@@ -186,7 +193,7 @@ class Fleet:
         """Changes to the fleet, and new plans, happen one after another."""
         return self._database.write(alone=True)
 
-    def _note_progress_of_all(self) -> None:
+    def note_progress_of_all(self) -> None:
         for plan in self._database.column(select(plans.c.name)):
             self._note_progress(plan)
 
@@ -199,13 +206,13 @@ def _use(connection: Connection, invite: Row[Any], identity: bytes) -> None:
     if (state := _state(invite)) != "open":
         raise InviteError(f"this invite is {state}: ask the server's operator for a new one for this device")
     if invite.member:
-        others = {name.casefold() for key, name in _members(connection, invite.family).items() if key != identity}
+        others = {name.casefold() for key, name in members_of(connection, invite.family).items() if key != identity}
         if invite.member.casefold() in others:
             raise InviteError(f"{invite.member} has enrolled already: the operator must revoke that device first")
     connection.execute(update(invites).where(invites.c.token_hash == invite.token_hash).values(used=invite.used + 1))
 
 
-def _count(connection: Connection, family: str | None, change: int) -> None:
+def count_devices(connection: Connection, family: str | None, change: int) -> None:
     """Each plan keeps the number of devices that may work for it."""
     counting = update(plans) if family is None else update(plans).where(plans.c.family == family)
     connection.execute(counting.values(devices=plans.c.devices + change))
@@ -227,12 +234,12 @@ def _take_back_a_lost_use(connection: Connection, invite: Row[Any]) -> bool:
     lost = connection.scalar(select(devices.c.identity).where(overdue).limit(1))
     if lost is None or taken_back >= _RETRIES * invite.uses:
         return False
-    _revoke(connection, devices.c.identity == lost)
+    revoke(connection, devices.c.identity == lost)
     connection.execute(update(invites).where(invites.c.token_hash == invite.token_hash).values(used=invite.used - 1))
     return True
 
 
-def _members(connection: Connection, family: str | None) -> dict[bytes, str]:
+def members_of(connection: Connection, family: str | None) -> dict[bytes, str]:
     active = terms.reaches(devices, family) & ~devices.c.revoked & devices.c.member.is_not(None)
     return {row.identity: row.member for row in connection.execute(select(devices).where(active))}
 
@@ -268,12 +275,13 @@ def _close(connection: Connection, which: Any) -> int:
     return connection.execute(update(invites).where(which).values(revoked=True)).rowcount
 
 
-def _revoke(connection: Connection, which: Any) -> int:
+def revoke(connection: Connection, which: Any) -> int:
     families = select(devices.c.family, func.count()).where(which, ~devices.c.revoked).group_by(devices.c.family)
     for family, count in connection.execute(families).all():
-        _count(connection, family, -count)
+        count_devices(connection, family, -count)
     _announce_revocations(connection)
-    return connection.execute(update(devices).where(which, ~devices.c.revoked).values(revoked=True)).rowcount
+    revoking = update(devices).where(which, ~devices.c.revoked).values(revoked=True, revoked_at=time.time())
+    return connection.execute(revoking).rowcount
 
 
 def _announce_revocations(connection: Connection) -> None:

@@ -18,6 +18,7 @@ from edge_server.storage.settings_change import PlanFiles
 from edge_server.storage.tables import devices, plans
 
 State = Literal["running", "paused", "finished"]
+FENCED = "another replica has taken over {plan!r}, or it starts again after new settings or a rewind"
 STARTING_COLUMNS = {"doing": STARTING.doing.value, "activity": STARTING.text}
 
 
@@ -75,7 +76,7 @@ def lock(connection: Connection, plan: str) -> Row[Any]:
 
 def lock_owned(connection: Connection, lease: Lease) -> Row[Any]:
     if (row := lock(connection, lease.plan)).fence != lease.fence:
-        raise Fenced(f"another replica has taken over {lease.plan!r}, or it starts again with new settings")
+        raise Fenced(FENCED.format(plan=lease.plan))
     return row
 
 

@@ -21,7 +21,7 @@ from edge_server.storage.plans import STARTING_COLUMNS, change, insert_plan, lin
 from edge_server.storage.progress import DISCARDED, ProgressNote
 from edge_server.storage.settings_change import PlanFiles
 from edge_server.storage.store import Store
-from edge_server.storage.tables import attempts, checkpoints, devices, invites, participations
+from edge_server.storage.tables import attempts, checkpoints, devices, invites, participations, releases
 
 
 @dataclass(frozen=True)
@@ -144,6 +144,8 @@ def _restore(store: Store, manifest: Manifest, remains: Remains) -> None:
         _list_checkpoints(connection, plan, remains.blobs)
         # After a rewind that the database does not know of, any round may have been run anew.
         known = row.round if row.rewinds == remains.most("rewinds") else 0
+        if row.rewinds != remains.most("rewinds"):
+            connection.execute(update(releases).where(releases.c.plan == plan).values(withdrawn=True))
         if known < max(row.round, remains.round):
             connection.execute(delete(attempts).where(attempts.c.plan == plan, attempts.c.round > known + bool(known)))
             contributions.undo(connection, plan, known)

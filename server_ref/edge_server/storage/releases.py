@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from sqlalchemy import Connection, Row, insert, select, update
@@ -9,7 +10,9 @@ from sqlalchemy import Connection, Row, insert, select, update
 from edge_sdk.errors import StateError
 from edge_sdk.identity import Signer
 from edge_sdk.metrics.figures import MetricFigures
-from edge_sdk.release import Release, describe, reissue
+from edge_sdk.plan import Manifest
+from edge_sdk.release import Description, Release, describe, reissue
+from edge_sdk.release.signing import sign
 from edge_sdk.wire.codec import decode, encode
 from edge_sdk.wire.messages import SignedRelease
 from edge_server.storage.blobs import PARTS, Blobs
@@ -17,8 +20,10 @@ from edge_server.storage.database import Database
 from edge_server.storage.plans import lock, revise
 from edge_server.storage.tables import checkpoints, releases
 
-_LISTED = ("sequence", "round", "int8", "accuracy", "accuracy_interval", "evaluation_metrics", "created", "restores")
-_RESTORED = ("round", "int8", "accuracy", "accuracy_interval", "evaluation_metrics", "previous")
+_OF_WEIGHTS = ("round", "int8", "accuracy", "accuracy_interval", "evaluation_metrics")
+_LISTED = ("sequence", *_OF_WEIGHTS, "created", "restores", "withdrawn")
+_RESTORED = (*_OF_WEIGHTS, "previous")
+_INHERITED = {"round": 0, "previous": None, "restores": None}
 
 
 class Releases:
@@ -40,7 +45,8 @@ class Releases:
             if sha256.hex() not in known:
                 self._blobs.put(PARTS, content)
         with self._database.write() as connection:
-            lock(connection, plan)
+            if release.round > lock(connection, plan).round:
+                raise StateError(f"{plan!r} has just been rewound to before round {release.round}")
             source = (checkpoints.c.plan == plan) & (checkpoints.c.round == release.round)
             connection.execute(update(checkpoints).where(source).values(kept=True))
             last = _entry(connection, plan)
@@ -56,6 +62,7 @@ class Releases:
         if last is None or last.sequence < signed.sequence:
             facts = {"round": description.round, "int8": description.int8, "created": description.issued / 1000}
             place = {"sequence": signed.sequence, "previous": last and last.sequence}
+            facts["withdrawn"] = bool(description.withdrawn)
             connection.execute(insert(releases).values(plan=plan, signed=encode(signed), **facts, **place))
 
     def roll_back(self, plan: str, to: int | None = None) -> dict[str, Any]:
@@ -70,18 +77,60 @@ class Releases:
             earlier = _entry(connection, plan, to or last.previous)
             if earlier is None:
                 raise StateError(f"release {to} was lost with a database: `edgefed releases` lists the others")
-            facts = {name: getattr(earlier, name) for name in _RESTORED}
-            signed = decode(earlier.signed, SignedRelease)
-            made = self._append(connection, plan, signed, restores=earlier.restores or earlier.sequence, **facts)
+            if earlier.withdrawn:
+                raise StateError(f"release {earlier.sequence} has been withdrawn: name another with --to")
+            made = self._restore(connection, plan, earlier)
         self._note_progress(plan)
         return made
+
+    def withdraw(
+        self, connection: Connection, manifest: Manifest, is_undone: Callable[[Description], bool], restored: float
+    ) -> int:
+        """Withdraw the releases that are undone, and return their number. Devices get the last that stands, or none.
+
+        They may also hold a release that was lost when the server was `restored`, until there is a later one.
+        """
+        plan = manifest.name
+        rows = connection.execute(select(releases).where(releases.c.plan == plan, ~releases.c.withdrawn)).all()
+        undone = [row.sequence for row in rows if is_undone(self._describe(row))]
+        these = (releases.c.plan == plan) & releases.c.sequence.in_(undone)
+        connection.execute(update(releases).where(these).values(withdrawn=True))
+        last = _entry(connection, plan)
+        outdated = last.created < restored if last else restored and not connection.scalar(select(releases.c.plan))
+        if outdated or (last and last.sequence in undone):
+            if standing := _last_standing(connection, manifest.line):
+                self._restore(connection, plan, standing)
+            else:
+                nothing = Description(replace(manifest, parts=()), 0, int8=False, withdrawn=True)
+                facts = dict.fromkeys(_LISTED) | {"round": 0, "int8": False, "withdrawn": True}
+                self._append(connection, plan, sign(nothing, self._publisher, 1), **facts)
+        return len(undone)
+
+    def parts(self) -> tuple[set[bytes], set[bytes]]:
+        """The hashes of the parts of all releases that stand, and of all that are withdrawn."""
+        standing: set[bytes] = set()
+        withdrawn: set[bytes] = set()
+        for row in self._database.rows(select(releases)):
+            (withdrawn if row.withdrawn else standing).update(p.sha256 for p in self._describe(row).manifest.parts)
+        return standing, withdrawn
+
+    def _describe(self, entry: Row[Any]) -> Description:
+        return describe(decode(entry.signed, SignedRelease), self._publisher.public)
+
+    def _restore(self, connection: Connection, plan: str, earlier: Row[Any]) -> dict[str, Any]:
+        facts = {name: getattr(earlier, name) for name in _RESTORED} | {
+            "restores": earlier.restores or earlier.sequence
+        }
+        inherited = _INHERITED if earlier.plan != plan else {}
+        return self._append(connection, plan, decode(earlier.signed, SignedRelease), **facts | inherited)
 
     def _append(self, connection: Connection, plan: str, signed: SignedRelease, **facts: Any) -> dict[str, Any]:
         last = _entry(connection, plan)
         facts |= {"sequence": last.sequence + 1 if last else 1, "created": time.time()}
+        facts.setdefault("withdrawn", False)
         issued = int(facts["created"] * 1000)
         if last:  # A clock that is set back must not make this the older one.
-            issued = max(issued, describe(decode(last.signed, SignedRelease), self._publisher.public).issued + 1)
+            issued = max(issued, self._describe(last).issued + 1)
         encoded = encode(reissue(signed, self._publisher, facts["sequence"], issued))
         connection.execute(insert(releases).values(plan=plan, signed=encoded, **facts))
         revise(connection, plan)
@@ -97,6 +146,8 @@ class Releases:
         if (signed := self.newest(plan)) is None:
             raise StateError(f"{plan!r} has no release yet: `edgefed release` makes one")
         description = describe(signed, self._publisher.public)
+        if description.withdrawn:
+            raise StateError(f"the releases of {plan!r} have been withdrawn: `edgefed release` makes a new one")
         parts = {part.name: self._blobs.get(PARTS, part.sha256) for part in description.manifest.parts}
         return Release(signed, description, parts)
 
@@ -109,8 +160,18 @@ class Releases:
 def hand_over_newest(connection: Connection, old: str, new: str) -> None:
     """Devices predict with a replaced plan's release until its successor has one, which can be rolled back to it."""
     if (last := _entry(connection, old)) and not _entry(connection, new):
-        inherited = {"plan": new, "round": 0, "previous": None, "restores": None}
-        connection.execute(insert(releases).values(last._asdict() | inherited))
+        connection.execute(insert(releases).values(last._asdict() | _INHERITED | {"plan": new}))
+
+
+def _last_standing(connection: Connection, line: tuple[str, ...]) -> Row[Any] | None:
+    """The first that rollbacks would come to, and then those of the plan's predecessors."""
+    for plan in reversed(line):
+        entry = _entry(connection, plan)
+        while entry and entry.withdrawn:
+            entry = _entry(connection, plan, entry.previous) if entry.previous else None
+        if entry:
+            return entry
+    return None
 
 
 def _listed(facts: dict[str, Any]) -> dict[str, Any]:

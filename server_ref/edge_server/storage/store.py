@@ -13,7 +13,7 @@ from edge_sdk.errors import StateError
 from edge_sdk.files import read_record, write_atomically, write_record
 from edge_sdk.plan import Manifest
 from edge_sdk.wire.records import root
-from edge_server.keys import FILES, ServiceKeys
+from edge_server.keys import CERTIFICATE, FILES, SECRET, ServiceKeys
 from edge_server.rounds import Checkpoint
 from edge_server.storage.blobs import Blobs, Folder, Place
 from edge_server.storage.checkpoint_format import CHECKPOINTS
@@ -27,6 +27,8 @@ from edge_server.storage.releases import Releases
 from edge_server.storage.tables import server
 
 DATABASE = "server.db"
+RESTORED = "restored"
+"""The setting that says when the server was last restored from a backup."""
 _BLOBS = "blobs"
 _SERVICES = "services"
 
@@ -38,6 +40,9 @@ class Services:
 
     database: str = field(repr=False)
     blobs: str = field(repr=False)
+
+    def open(self, *, create: bool) -> tuple[Blobs, Database]:
+        return Blobs(_bucket(self.blobs, create)), Database(self.database)
 
 
 def refuse_other_use(folder: Path) -> None:
@@ -66,7 +71,7 @@ class Store:
             raise outdated(folder, "is missing or empty, though there are checkpoints")
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         if services := services or remembered:
-            self.blobs, self.database = Blobs(_bucket(services.blobs, create)), Database(services.database)
+            self.blobs, self.database = services.open(create=create)
         else:
             self.keys = ServiceKeys(folder, create=not local)
             self.blobs, self.database = Blobs(Folder(folder / _BLOBS)), Database(file)
@@ -106,6 +111,12 @@ class Store:
             connection.execute(delete(server).where(server.c.key.in_(values)))
             connection.execute(insert(server), [{"key": key, "value": value} for key, value in values.items()])
 
+    def reload_certificate(self) -> None:
+        """Take up one that another process has renewed."""
+        if self.database.shared:
+            self._common_keys()
+        self.keys.read_certificate()
+
     def show_serving(self) -> IO[bytes]:
         """Until the returned file is closed or this process ends, `is_served` says yes."""
         file = (self.folder / "serving").open("ab")
@@ -131,12 +142,13 @@ class Store:
                 ServiceKeys(self.folder, create=True)
                 common = {name: (self.folder / name).read_bytes().hex() for name in FILES}
                 connection.execute(insert(server), [{"key": key, "value": value} for key, value in common.items()])
-        for name in FILES:
+        for name in (SECRET, CERTIFICATE):
             path, content = self.folder / name, bytes.fromhex(common[name])
-            if not path.exists():
-                write_atomically(path, content)
-            elif path.read_bytes() != content:
+            if path.exists() and path.read_bytes() == content:
+                continue
+            if path.exists() and name == SECRET:
                 raise StateError(f"{self.folder} holds the keys of another server: give this replica a new folder")
+            write_atomically(path, content)
         return ServiceKeys(self.folder, create=False)
 
 

@@ -35,6 +35,12 @@ def carried(old: Model, trained: Weights, new: Model) -> Weights:
     return weights
 
 
+def with_fixed(plan: Plan, inherited: Weights) -> Plan:
+    """The plan with those of these weights in its parts that it freezes or keeps local."""
+    fixed = {t.name: inherited[t.name] for t in plan.model.having("frozen", "local") if t.name in inherited}
+    return plan.with_weights(fixed) if fixed else plan
+
+
 def succeed(old: Predecessor, file: Plan) -> Successor:
     """Federated weights are for the first checkpoint. Those that `file` freezes or keeps local go into its parts."""
     before = old.manifest
@@ -46,8 +52,7 @@ def succeed(old: Predecessor, file: Plan) -> Successor:
     mechanism = before.encoding.mechanism
     cost = mechanism.earlier_cost + old.most_participations * mechanism.cost if mechanism.noised else 0.0
     lineage = dataclasses.replace(lineage, round=max(old.checkpoint.round, 1), cost=cost)
-    fixed = {t.name: inherited[t.name] for t in file.model.having("frozen", "local") if t.name in inherited}
-    plan = file.with_weights(fixed) if fixed else file
+    plan = with_fixed(file, inherited)
     emulated = before.emulated_start or file.manifest.emulated_start
     unaccounted = file.settings.noised and (old.unaccounted or not mechanism.noised)
     return Successor(plan.described(lineage=lineage, emulated_start=emulated), inherited, unaccounted)

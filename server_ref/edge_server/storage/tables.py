@@ -133,6 +133,9 @@ devices = Table(
     Column("version", String),
     Column("seen", Double),
     Column("reason", String),
+    Column("revoked_at", Double),
+    Column("sessions", JSON(none_as_null=True)),
+    Column("copied", Double),
     Index("devices_by_family", "revoked", "family"),
     Index("devices_by_invite", "invite", "arrived"),
 )

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from edge_tools.commands import Commands, Options, add_settings, changed_settings
-from edge_tools.operating import operating, print_rows, server_command
+from edge_tools.operating import operating, print_rows, server_command, shown
 
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
@@ -52,15 +52,19 @@ def invites(options: Options) -> None:
 
 def devices(options: Options) -> None:
     """list the fleet's devices, and why each last did not take part"""
+    copied: list[dict[str, Any]] = []
 
     def rows() -> Iterator[dict[str, Any]]:
         page = operator.devices(options.plan)
         while page:
             yield from page
+            copied.extend(row for row in page if row["copied"] and not row["revoked"])
             page = operator.devices(options.plan, page[-1]["id"])
 
     with operating(options) as operator:
         print_rows(rows(), options, "id", "name", "seen", "contributions", "version", "invite", "revoked", "reason")
+    for row in copied if not options.json else ():
+        print(f"a copy of {row['name']} was turned away at {shown('copied', row['copied'])}: give it its own invite")
 
 
 def revoke(options: Options) -> None:

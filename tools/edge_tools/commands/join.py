@@ -26,6 +26,7 @@ def _column_list(text: str) -> tuple[str, ...]:
     return column_list(text)
 
 
+_MAX_INVITE_CHARACTERS = 1 << 16
 _SWITCHES = {
     "require_power": "work only on mains power",
     "require_unmetered": "work only on an unmetered network",
@@ -67,6 +68,7 @@ def _add_work(parser: argparse.ArgumentParser) -> None:
     add_state(parser, "device")
     parser.add_argument("--data", type=Path, metavar="FILE", help="examples; without it, those that apps store in DIR")
     add_columns(parser)
+    parser.add_argument("--invite-file", type=Path, metavar="FILE", help="a file with the invite, for the first start")
     parser.add_argument("--ignore-conditions", action="store_true", help="waive the plan's conditions, not the owner's")
 
 
@@ -83,7 +85,7 @@ def join(options: Options) -> int:
     tune_for_device()
     rules = {name: value for name in _SWITCHES | _LIMITS if (value := getattr(options, name)) is not None}
     with Client(
-        options.invite,
+        options.invite or _invite_from_file(options),
         options.state,
         ExampleFile(options.data, columns=options.columns) if options.data else None,
         policy=dataclasses.replace(stored_policy(options.state), **rules),
@@ -99,6 +101,16 @@ def join(options: Options) -> int:
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: client.stop())
         return _take_part(client, options)
+
+
+def _invite_from_file(options: Options) -> str | None:
+    """An enrolled device does without the file."""
+    from edge_sdk.device.state.enrolment import stored_enrolment
+
+    if options.invite_file is None or (stored_enrolment(options.state) and not options.invite_file.exists()):
+        return None
+    with options.invite_file.open(encoding="utf-8-sig", errors="replace") as file:
+        return str(file.read(_MAX_INVITE_CHARACTERS))
 
 
 def _take_part(client: "Client", options: Options) -> int:
@@ -138,13 +150,15 @@ def forget(options: Options) -> None:
 
 
 def unit(options: Options) -> None:
-    """print a systemd unit that keeps an enrolled device running"""
+    """print a systemd unit that keeps a device running"""
     from edge_tools.systemd import device_unit
 
     arguments = ["--data", str(options.data.absolute())] if options.data else []
     arguments += ["--columns", options.columns] if options.columns else []
     arguments += ["--ignore-conditions"] if options.ignore_conditions else []
-    print(device_unit(_device_folder(options.state).absolute(), arguments), end="")
+    arguments += ["--invite-file", str(options.invite_file.absolute())] if options.invite_file else []
+    folder = options.state if options.invite_file else _device_folder(options.state)
+    print(device_unit(folder.absolute(), arguments), end="")
 
 
 def _device_folder(folder: Path) -> Path:

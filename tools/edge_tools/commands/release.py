@@ -75,8 +75,8 @@ def releases(options: Options) -> None:
     if not options.json:
         listed = [entry | {"accuracy": shown_accuracy(entry)} for entry in listed]
         listed = [entry | {"metrics": in_brief(entry["evaluation_metrics"]) or None} for entry in listed]
-    metrics = ["metrics"] if any(entry["metrics"] for entry in listed) else []
-    print_rows(listed, options, "sequence", "round", "int8", "accuracy", "created", "restores", *metrics)
+    rare = [name for name in ("metrics", "withdrawn") if any(entry[name] for entry in listed)]
+    print_rows(listed, options, "sequence", "round", "int8", "accuracy", "created", "restores", *rare)
 
 
 def weights(options: Options) -> None:

@@ -1,10 +1,10 @@
 """`edgefed serve` and `publisher`."""
 
-import os
 from contextlib import closing
 
 from edge_sdk.errors import StateError
 from edge_tools.commands import Commands, Options, add_settings, add_state, changed_settings, command, read_plan
+from edge_tools.operating import add_services, services_of
 
 
 def add_to(commands: Commands) -> None:
@@ -19,8 +19,7 @@ def add_to(commands: Commands) -> None:
     parser.add_argument("--exit-when-done", action="store_true", help="stop after the last round of every plan")
     parser.add_argument("--log-json", action="store_true", help="log one JSON object a line")
     replicas = parser.add_argument_group("as one of several replicas")
-    replicas.add_argument("--database", metavar="URL", help="PostgreSQL; or set EDGEFED_DATABASE")
-    replicas.add_argument("--blobs", metavar="URL", help="an S3-compatible bucket; or set EDGEFED_BLOBS")
+    add_services(replicas)
     replicas.add_argument("--replica-address", metavar="HOST[:PORT]", help="where the others reach this replica")
     replicas.add_argument("--lease", type=float, default=10.0, metavar="S", help="seconds until a takeover (10)")
     add_state(command(commands, "publisher", publisher), "server")
@@ -29,15 +28,10 @@ def add_to(commands: Commands) -> None:
 def serve(options: Options) -> None:
     """run a server, or resume one"""
     from edge_server import logs, service
-    from edge_server.storage import Services
 
     if options.log_json:
         logs.log_as_json()
-    database, blobs = (
-        getattr(options, name) or os.environ.get(f"EDGEFED_{name.upper()}") for name in ("database", "blobs")
-    )
-    if bool(database) != bool(blobs):
-        raise StateError("replicas share a database and a blob store: give both --database and --blobs")
+    services = services_of(options)
     if options.plan is None and changed_settings(options):
         raise StateError("settings belong to a plan: name the PLAN that they are for")
     service.serve(
@@ -45,7 +39,7 @@ def serve(options: Options) -> None:
         options.state,
         settings=changed_settings(options),
         strategy=options.strategy,
-        services=Services(database, blobs) if database and blobs else None,
+        services=services,
         lease_seconds=options.lease,
         exit_when_done=options.exit_when_done,
         **{name: getattr(options, name) for name in ("host", "port", "address", "replica_address")},

@@ -28,6 +28,7 @@ def upgrade() -> None:
     _let_plans_follow_each_other()
     _enrol_devices_in_the_fleet()
     _add_metrics()
+    _tell_copies_apart()
 
 
 def _table(name: str) -> Table:
@@ -123,3 +124,9 @@ def _enrol_devices_in_the_fleet() -> None:
     )
     for table, rows in ((new_invites, invites), (new_devices, devices), (participations, spent)):
         op.bulk_insert(table, rows)
+
+
+def _tell_copies_apart() -> None:
+    op.add_column("devices", Column("revoked_at", Double))
+    op.add_column("devices", Column("sessions", JSON(none_as_null=True)))
+    op.add_column("devices", Column("copied", Double))

@@ -33,7 +33,8 @@ def visit(enrolment: Enrolment, predictor: Predictor, sensors: Sensors, stop: An
         stop.waitFor()
         halt()
 
-    client, download = Client(None, predictor.folder, sensors=sensors, runner=new_runner), enrolment.connect()
+    client = Client(None, predictor.folder, sensors=sensors, runner=new_runner)
+    download = enrolment.connect(predictor.folder)
     threading.Thread(target=halt_when_told, name="edgefed stop", daemon=True).start()
     try:
         try:

@@ -1,0 +1,92 @@
+"""How a device stays in touch with its server through moves, restores and copies. docs/protocol.md gives the order."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from edge_sdk.wire.messages import Enrol
+from edge_sdk.wire.records import root
+
+WHEREABOUTS_PATH = "/v1/whereabouts"
+HELLO_PATH = "/v1/hello"
+SESSION_HEADER = "Edgefed-Session"
+"""In hexadecimal, the stamp that the device has and then, after a colon, any mark. The status 409 asks for `Hello`."""
+MARK_BYTES = 16
+MOST_MARKS = 8
+
+Standing = Literal["enrolled", "revoked", "copy", "unknown"]
+
+
+@root(100)
+@dataclass(frozen=True)
+class Notice:
+    """An encoded record that the publisher has signed, so that anyone may pass it on."""
+
+    content: bytes
+    signature: bytes
+
+
+@root(101)
+@dataclass(frozen=True)
+class Whereabouts:
+    """Where the server is, and the SHA-256 of the certificate that it shows there."""
+
+    addresses: tuple[str, ...]
+    """The present one, and then those that it may move to."""
+    pin: bytes
+    issued: int
+    """In milliseconds of Unix time. A device never goes back to an earlier one."""
+
+
+@dataclass(frozen=True)
+class Spent:
+    """One device's uploads under noise for one plan. The server also gives the cost of each."""
+
+    plan: str
+    uploads: int
+    cost: float = 0.0
+
+
+@root(102)
+@dataclass(frozen=True)
+class Hello:
+    """A device says who it is, and brings back what a restored server may have lost."""
+
+    identity: bytes
+    certificate: bytes
+    signature: bytes
+    """On the hash of the secret that it calls with."""
+    plan: str
+    """What its invite was limited to."""
+    admission: Notice | None
+    revocations: Notice | None
+    spent: tuple[Spent, ...]
+    marks: bytes = b""
+    """One for each of the last starts from its folder, and the present one last. Empty if it only fetches releases."""
+    rival: bytes = b""
+    """From the `Welcome` before. Only a device that is running now can know it."""
+
+
+@root(103)
+@dataclass(frozen=True)
+class Welcome:
+    standing: Standing
+    stamp: bytes = b""
+    """It changes whenever there is news for devices."""
+    whereabouts: Notice | None = None
+    admission: Notice | None = None
+    revocations: Notice | None = None
+    spent: tuple[Spent, ...] = ()
+    rival: bytes = b""
+    """The mark of another that has called under this key since. The device says hello again with it."""
+    unsettled: bool = False
+    """Another folder had this key until now. What it uploaded last is in `spent` only once that round has ended."""
+
+
+@root(104)
+@dataclass(frozen=True)
+class EnrolAgain:
+    """A device that was revoked, or is a copy, enrols under a new key. Its `former` key signs the new one."""
+
+    request: Enrol
+    former: bytes
+    signature: bytes
