@@ -26,12 +26,15 @@ def serve():
     from edge_server.runtime import plan_runner
     from edge_tools.cli import main
 
-    plan_runner.Coordinator = lambda *given, **keywords: Coordinator(*given[:4], SECRET, **keywords)
+    def seeded(*given, **keywords):
+        return Coordinator(*given[:4], SECRET, **keywords)
+
+    plan_runner.coordinator_of = lambda manifest: seeded
     sys.exit(main(sys.argv[1:]))
 
 
 def device(folder, invite, number, attempt, messages):
-    folder, run, perform, sent = Path(folder), Task.run, Visit._perform, []
+    folder, work, integers, perform, sent = Path(folder), Task.work, Task.integers, Visit._perform, []
     seed = digest(derive(SECRET, f"attempt {attempt}".encode()), f"work {number}".encode())
 
     def on_cue(task, inputs, _):
@@ -39,7 +42,7 @@ def device(folder, invite, number, attempt, messages):
         while not (folder / f"go-{attempt}-{number}").exists():
             inputs.should_stop()
             time.sleep(0.02)
-        return run(task, inputs, seed)
+        return work(task, inputs, seed)
 
     def vanishing(visit, effect):
         result = perform(visit, effect)
@@ -50,7 +53,8 @@ def device(folder, invite, number, attempt, messages):
             sent.append(result)
         return result
 
-    Task.run, Visit._perform = on_cue, vanishing
+    Task.work, Visit._perform = on_cue, vanishing
+    Task.integers = lambda task, update, _: integers(task, update, seed)
     with np.load(folder / f"data{number}.npz") as data:
         client = Client(invite, folder / f"device{number}", (data["x"], data["y"]), ignore_conditions=True)
     print(client.run_once().status)
