@@ -19,6 +19,7 @@ from tests.processes import wait_for
 
 DOOMED = (sys.executable, Path(__file__).with_name("doomed.py"))
 KEPT = {"enrolment", "examples.db", "examples.db-journal", "journal", "ledger", "granted", "lock", "offer", "parts"}
+KEPT |= {"contact", "marks"}
 POINTS = [
     "after CheckIn",
     "after download",

@@ -9,8 +9,7 @@ import numpy as np
 import pytest
 from sqlalchemy import MetaData
 
-from edge_sdk import Client
-from edge_sdk.errors import InviteError
+from edge_sdk import Predictor
 from edge_sdk.files import read_record
 from edge_sdk.privacy.ledger import Ledger
 from edge_server.admin.operator import Operator
@@ -201,10 +200,9 @@ def test_real_devices_go_on_with_their_ledgers_after_the_database_is_lost(site, 
 
     site.serve(plan, "--rounds", 4)
     folders = sorted(site.folder.glob("thread*"))
-    forgotten = Client(None, folders[0], toy.examples(40), ignore_conditions=True)
-    with forgotten, pytest.raises(InviteError, match="not enrolled"):
-        forgotten.run_once()
-    for folder in folders:
+    assert status(site.state)["devices"] == 0
+    assert not Predictor(folders[0]).update() and status(site.state)["devices"] == 1, "it has enrolled again by itself"
+    for folder in folders[1:]:
         (folder / "enrolment").unlink()
     train(4)
     assert [read_record(folder / "ledger", Ledger).uploads for folder in folders] == [4] * 3

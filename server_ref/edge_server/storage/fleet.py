@@ -97,7 +97,8 @@ class Fleet:
                     if not known.arrived:  # Its time to call counts from the answer that it gets.
                         connection.execute(update(devices).where(same).values(enrolled=time.time()))
                     return Device(identity, known.family, known.member, known.arrived)
-            if former and connection.scalar(select(devices.c.invite).where(devices.c.identity == former)) == token_hash:
+            former_invite = former and connection.scalar(select(devices.c.invite).where(devices.c.identity == former))
+            if former_invite == token_hash:
                 raise InviteError("this folder has used this invite before")
             invite = connection.execute(this_invite).one()
             if (invite.used >= invite.uses or invite.member) and _take_back_a_lost_use(connection, invite):
@@ -112,7 +113,7 @@ class Fleet:
                 start = {"enrolled": time.time(), "revoked": False, "arrived": False, "name": invite.member}
                 connection.execute(insert(devices).values(identity=identity, access_hash=access_hash, **row, **start))
                 if former:
-                    contributions.pass_on(connection, former, identity)
+                    contributions.pass_on(connection, former if former_invite else contributions.FORGOTTEN, identity)
             count_devices(connection, invite.family, 1)
         return Device(identity, invite.family, invite.member, arrived=bool(known))
 

@@ -6,9 +6,8 @@ from edge_sdk.errors import StateError
 from edge_tools.commands import Commands, Options, add_settings, add_state, changed_settings, command, load_plan
 
 _AFTERWARDS = """\
-Open invites are closed, and `edgefed token` prints new tokens. Revoke again any device that was revoked lately.
-A device that is told that it is not enrolled needs a new invite: delete only the file `enrolment` in its folder, so
-that it keeps its examples and its privacy ledger, and run `edgefed join` again."""
+Open invites are closed, and `edgefed token` prints new tokens. Devices enrol again by themselves, and bring back the
+revocations that they have heard of. Revoke again any device that was revoked just before the loss."""
 
 
 def add_to(commands: Commands) -> None:
