@@ -130,7 +130,8 @@ class Client:
             self._transport.call(m.RELEASE_PATH, m.ReleaseQuery(0), m.ReleaseReply)
             write_record(self.folder / ENROLMENT, self._enrolment)
         else:
-            with suppress(NetworkError):  # A call makes the enrolment final, and the first visit may be far off.
+            # A call makes the enrolment final, or shows that it is revoked. The first visit may be far off.
+            with suppress(NetworkError, WrongServer):
                 self._transport.call(m.RELEASE_PATH, m.ReleaseQuery(0), m.ReleaseReply)
 
     def run_once(self) -> Outcome:
