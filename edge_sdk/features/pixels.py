@@ -21,6 +21,16 @@ FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF")
 MAX_PIXELS = 50_000_000
 """The most that are decoded for one picture. A large JPEG is decoded at a fraction of its size."""
 
+_TURNS = {
+    2: "FLIP_LEFT_RIGHT",
+    3: "ROTATE_180",
+    4: "FLIP_TOP_BOTTOM",
+    5: "TRANSPOSE",
+    6: "ROTATE_270",
+    7: "TRANSVERSE",
+    8: "ROTATE_90",
+}
+"""What undoes each EXIF orientation."""
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # ITU-R BT.601, as in Pillow.
 
 
@@ -37,7 +47,7 @@ def read_pixels(picture: Any, shape: tuple[int, int, int], *, stretch: bool) -> 
         if isinstance(picture, np.ndarray):
             return _fitted(_from_levels(picture), shape, stretch)
         if isinstance(picture, pillow.Image):
-            return _fitted(picture.copy(), shape, stretch)
+            return _fitted(picture, shape, stretch)
         with pillow.open(io.BytesIO(picture) if isinstance(picture, bytes) else picture, formats=FORMATS) as image:
             # Twice the size that is wanted leaves the last step to a proper filter.
             image.draft(None, (2 * max(shape[1:]),) * 2)
@@ -88,14 +98,17 @@ def _from_levels(levels: Array) -> "Image":
 
 
 def _fitted(image: "Image", shape: tuple[int, int, int], stretch: bool) -> Floats:
-    from PIL import Image, ImageOps
+    from PIL import ExifTags, Image, ImageOps
 
     channels, height, width = shape
     if image.width * image.height > MAX_PIXELS:
         raise DataError(f"it has {image.width:,} by {image.height:,} pixels, and the limit is {MAX_PIXELS:,} in all")
     if image.mode in ("I", "F"):
         raise DataError("its pixels have 32 bits, which do not say what is white: save it with 8 or 16")
-    ImageOps.exif_transpose(image, in_place=True)
+    image.load()  # This turns a TIFF, and removes its tag.
+    # Pillow's own call for this also rewrites the other tags, and fails on those that some cameras get wrong.
+    if turn := _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1)):
+        image = image.transpose(Image.Transpose[turn])
     is_deep = image.mode.startswith("I;16")
     if is_deep:
         mode = "F"  # Pillow's own way to 8 bits would turn all above 255 into white.

@@ -17,6 +17,7 @@ MAX_RATE = 768_000
 QUIETEST_POWER = 1e-10
 
 _CHUNK_VALUES = 1 << 18
+_LARGEST_SAMPLE = 1e12
 _STEPS = 50
 """The loudest stretch is placed to this fraction of its length."""
 
@@ -83,22 +84,24 @@ def _clip(read: Reader, frames: int, channels: int, length: int) -> Floats:
     def mono(start: int, stop: int, size: int) -> Iterator[Array]:
         for at in range(start, stop, size):
             chunk = read(at, min(size, stop - at))
-            if not np.isfinite(chunk).all():
-                raise DataError("it holds samples that are not finite")
+            if not len(chunk):
+                raise DataError("it ends before its header says")
+            if not np.abs(chunk).max() < _LARGEST_SAMPLE:
+                raise DataError("it holds samples that are huge or not finite")
             yield chunk.mean(axis=1, dtype=np.float64)
 
-    start, size = 0, max(1, _CHUNK_VALUES // channels)
-    if frames > length:
-        step = max(1, length // _STEPS)
-        chunks = mono(0, frames, max(1, size // step) * step)
-        energies = [np.add.reduceat(chunk**2, np.arange(0, len(chunk), step)) for chunk in chunks]
-        # The window's shape puts a short sound in the middle, where a short recording is too.
-        loudness = np.convolve(np.concatenate(energies), np.hanning(length // step + 2), "same")
-        middle = int(loudness.argmax()) * step + step // 2
-        start = min(max(0, middle - length // 2), frames - length)
-    samples = np.concatenate(list(mono(start, min(frames, start + length), size)))
-    missing = length - len(samples)
-    return np.pad(samples.astype(np.float32), (missing // 2, missing - missing // 2))
+    step, size = max(1, length // _STEPS), max(1, _CHUNK_VALUES // channels)
+    chunks = mono(0, frames, max(1, size // step) * step)
+    energies = [np.add.reduceat((chunk - chunk.mean()) ** 2, np.arange(0, len(chunk), step)) for chunk in chunks]
+    taper = np.hanning(length // step + 2)
+    loudest = int(np.convolve(np.concatenate(energies), taper).argmax()) - (len(taper) - 1) / 2
+    # The loudest part goes in the middle, as far as that loses no sound and adds no silence.
+    earliest, latest = sorted((0, frames - length))
+    start = min(max(round((loudest + 0.5) * step - length / 2), earliest), latest)
+    samples = np.concatenate(list(mono(max(start, 0), min(frames, start + length), size)))
+    samples -= samples.mean()  # Many small microphones add a constant, which would meet the silence in a step.
+    before = max(-start, 0)
+    return np.pad(samples.astype(np.float32), (before, length - len(samples) - before))
 
 
 def resample(samples: Floats, length: int) -> Floats:

@@ -74,10 +74,11 @@ def test_any_width_and_number_of_channels():
         np.testing.assert_allclose(samples_of(coarse), sound, atol=0.02)
 
 
-@pytest.mark.parametrize(("before", "after"), [(0, 0), (0.3, 2), (4, 0.3)])
-def test_a_sound_lands_in_the_middle_whatever_silence_surrounds_it(before, after):
+@pytest.mark.parametrize(("before", "after"), [(0, 0), (0.1, 0), (0.3, 2), (4, 0.3)])
+@pytest.mark.parametrize("offset", [0, 0.3])
+def test_a_sound_lands_in_the_middle_whatever_silence_surrounds_it(before, after, offset):
     sound = np.pad(chirp(16_000, 0.25), (int(16_000 * before), int(16_000 * after)))
-    energy = samples_of(wav(sound, 16_000)) ** 2
+    energy = samples_of(wav(sound + offset, 16_000)) ** 2
     assert energy.sum() == pytest.approx((sound**2).sum() / 2, rel=1e-3)
     assert abs(np.average(np.arange(4000), weights=energy) - 2000) < 100
 

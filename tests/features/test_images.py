@@ -102,13 +102,19 @@ STORED = [
 ]
 
 
-@pytest.mark.parametrize("format", ["JPEG", "PNG"])
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "TIFF"])
 def test_photos_are_turned_upright(format):
     for orientation, stored in enumerate(STORED, 1):
         exif = Image.Exif()
         exif[0x0112] = orientation
         photo = encoded(stored.repeat(8, 0).repeat(8, 1), format, exif=exif)
         assert np.abs(seen(plain(), photo)[0] - SCENE).mean() < 2, orientation
+
+
+def test_a_faulty_tag_beside_the_orientation_does_no_harm():
+    turned, resolution_as_text = b"\x01\x12\0\x03\0\0\0\x01\0\x06\0\0", b"\x01\x1a\0\x02\0\0\0\x03ab\0\0"
+    exif = b"Exif\0\0MM\0*\0\0\0\x08\0\x02" + turned + resolution_as_text + bytes(4)
+    assert np.abs(seen(plain(), encoded(np.rot90(SCENE), "JPEG", exif=exif))[0] - SCENE).mean() < 2
 
 
 @pytest.mark.parametrize("stretch", [False, True])
