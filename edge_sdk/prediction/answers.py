@@ -10,9 +10,11 @@ import numpy as np
 
 from edge_sdk.arrays import Array
 from edge_sdk.device.data import ExampleFile, read_examples
+from edge_sdk.device.data.text_examples import TextFiles
 from edge_sdk.features.base import Answers, Features, Raw
 from edge_sdk.features.media import Media
 from edge_sdk.features.outputs import probabilities
+from edge_sdk.features.text import Text
 from edge_sdk.plan import Plan
 from edge_sdk.plan.model import Model
 from edge_sdk.prediction.inputs import files_at, model_inputs, raw_columns
@@ -43,14 +45,15 @@ class Answerer:
         """Files are read a piece at a time. `columns` is as the option `--columns`."""
         features = self._plan.features
         if isinstance(data, str | os.PathLike):
-            yield from self._of_files(files_at(Path(data), features), columns)
+            if isinstance(features, Text) and features.classes and Path(data).is_dir():
+                features = TextFiles.of(features.steps, features.asset)  # As in training, each file is one text.
+            yield from self._of_files(features, files_at(Path(data), features), columns)
         elif features:
             yield from self._of_raw(features, [raw_columns(data, features.inputs)])
         else:
             yield from self._of_arrays(model_inputs(data, self._plan.model))
 
-    def _of_files(self, files: Sequence[Path], columns: str) -> Iterator[Answer]:
-        features = self._plan.features
+    def _of_files(self, features: Features | None, files: Sequence[Path], columns: str) -> Iterator[Answer]:
         if isinstance(features, Media):
             for file, answer in zip(files, self._of_raw(features, [{features.column: files}]), strict=True):
                 yield answer._replace(file=file)
@@ -70,7 +73,7 @@ class Answerer:
             if len(arrays[0]):
                 output = self._predict(*features.tensors(arrays))
                 found = _by_row(features.answers(output, self._plan.model.yes_no), features.classes)
-            for row in range(len(raw[features.inputs[0]])):
+            for row in range(max(map(len, raw.values()))):
                 answer = Answer(None, problem=faults[row]) if row in faults else next(found)
                 if row >= known:
                     yield answer

@@ -6,11 +6,22 @@ import unicodedata
 import numpy as np
 import pytest
 
-from edge_sdk.device.data import ExampleFile, listing
+from edge_sdk import ExampleStore
+from edge_sdk.device.data import ExampleFile, folders, listing
 from edge_sdk.errors import DataError, MissingColumn, MissingLibrary
 from edge_sdk.features import Images
 from edge_sdk.features.base import Side
-from tests.features.media import coloured, encoded, linear_plan, picture_folder, picture_plan, write
+from tests.features.media import (
+    coloured,
+    encoded,
+    linear_plan,
+    picture_folder,
+    picture_plan,
+    sound_plan,
+    tone,
+    wav,
+    write,
+)
 
 RED = encoded(coloured("Red"))
 
@@ -108,6 +119,19 @@ def test_a_round_decodes_each_file_that_it_uses_once_and_no_other(tmp_path, open
     assert not np.array_equal(first, second), "each epoch augments anew"
 
 
+def test_the_next_round_reuses_what_is_unchanged_within_a_limit(tmp_path, opened, monkeypatch):
+    source = ExampleFile(picture_folder(tmp_path))
+    labels(source)
+    opened.clear()
+    changed = write(tmp_path / "Red/0.png", encoded(coloured("blue", size=(9, 9))))
+    source.examples(picture_plan())
+    pictures, _ = source.examples(picture_plan()).take(np.arange(12))
+    assert opened == [changed] and pictures[0].mean(axis=(1, 2)).argmax() == 2
+    monkeypatch.setattr(folders, "KEPT_BYTES", 4000)
+    labels(source), labels(source)
+    assert len(opened) == 1 + 8
+
+
 def test_only_folders_that_changed_are_listed_again(tmp_path, monkeypatch):
     listed, scandir = [], os.scandir
     source = ExampleFile(picture_folder(tmp_path))
@@ -123,11 +147,11 @@ def test_only_folders_that_changed_are_listed_again(tmp_path, monkeypatch):
     assert labels(source) == [4, 5, 3] and sorted(listed) == [tmp_path / "blue", tmp_path / "green"]
 
 
-def test_a_file_keeps_its_side(tmp_path, opened):
+def test_a_file_keeps_its_side(tmp_path, opened, monkeypatch):
+    monkeypatch.setattr(folders, "KEPT_BYTES", 0)
+
     def held(root, share=0.25):
-        source = ExampleFile(root)
-        source.examples(picture_plan())
-        examples = source.examples(picture_plan())
+        examples = ExampleFile(root).examples(picture_plan())
         aside, training = (examples.sample(side, share) for side in (Side.HELD_OUT, Side.TRAINING))
         assert sorted([*aside, *training]) == list(range(len(examples)))
         opened.clear()
@@ -144,3 +168,25 @@ def test_a_file_keeps_its_side(tmp_path, opened):
     (moved / "Red").rename(moved / "RED")
     same = {name for name in held(tmp_path / "new") if int(name.split("/")[1][:-4]) < 60}
     assert same == {name for name in before if not name.startswith("green")}
+
+
+def test_the_store_gives_what_a_folder_does(tmp_path, opened):
+    pictures = [coloured("Red", seed, size=(9 + seed, 20)) for seed in range(30)]
+    sounds = [(32767 * tone(300, 8000, 0.1 * number)).astype(np.int16) for number in (1, 2, 3)]
+    for plan, column, label, arrays, files in (
+        (picture_plan(), "images", "red", pictures, list(map(encoded, pictures))),
+        (sound_plan(), "audio", "LOW", sounds, [wav(sound, 8000) for sound in sounds]),
+    ):
+        for number, content in enumerate(files):
+            write(tmp_path / column / label / f"{number:02}{plan.features.endings[0]}", content)
+        expected = ExampleFile(tmp_path / column).examples(plan).take(np.arange(len(files)))
+        for name, cells in {"arrays": arrays, "files": files}.items():
+            store = ExampleStore(tmp_path / f"{column} as {name}")
+            store.append(**{column: [*cells, b"junk", cells[0]], "label": [label] * (len(cells) + 1) + ["other"]})
+            examples = store.examples(plan)
+            opened.clear()
+            examples.sample(Side.HELD_OUT, 0.3)
+            assert not opened
+            for found, wanted in zip(examples.take(np.arange(len(examples))), expected, strict=True):
+                np.testing.assert_array_equal(found, wanted)
+            assert len(examples.skipped) == 2

@@ -149,6 +149,10 @@ def test_a_classifier_answers_texts_by_name(tmp_path, classifier):
         source(name, tmp_path / name, {"review": TEXTS, "topic": LABELS})
         answers = load_model(plan).answer(TEXTS if name == "memory" else tmp_path / name)
         assert [answer.probabilities["pets"] for answer in answers] == pytest.approx(expected, abs=1e-4)
+    (tmp_path / "texts").mkdir()
+    (tmp_path / "texts/two lines.txt").write_text(text := f"{TEXTS[0]}\n{TEXTS[1]}")
+    [of_file], [of_text] = map(load_model(plan).answer, (tmp_path / "texts", [text]))
+    assert of_file.probabilities == of_text.probabilities
 
 
 def test_rows_without_text_or_class_are_skipped_and_named(tmp_path, classifier, caplog):

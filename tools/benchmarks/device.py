@@ -80,7 +80,7 @@ class Programs(ExitStack):
             time.sleep(0.01)
         return result
 
-    def measure(self, pid: int, skip: int, rounds: int) -> tuple[float, float]:
+    def measure(self, pid: int, skip: int, rounds: int, patience: float = 120) -> tuple[float, float]:
         """The CPU seconds a round and the peak MiB of a process with its children."""
         root, peak = psutil.Process(pid), 0.0
 
@@ -94,8 +94,8 @@ class Programs(ExitStack):
             peak = max(peak, memory)
             return (done, seconds) if done >= count else None
 
-        first, before = self.wait(lambda: reached(skip))
-        last, after = self.wait(lambda: reached(first + rounds))
+        first, before = self.wait(lambda: reached(skip), patience)
+        last, after = self.wait(lambda: reached(first + rounds), patience)
         return (after - before) / (last - first), peak
 
 

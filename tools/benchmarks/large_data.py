@@ -162,7 +162,7 @@ def measure(case: Case, plan: Plan, size: float, work: Path) -> dict[str, float]
             device = programs.start(*joins[0], "--data", large, measured=True)
             programs.wait(lambda: "contributed" in programs.log.read_text(), 1200)
             first = sum(psutil.Process(device.pid).cpu_times()[:2])
-            later, peak = programs.measure(device.pid, WARM_UP, ROUNDS)
+            later, peak = programs.measure(device.pid, WARM_UP, ROUNDS, 1200)
             device.terminate()
             device.wait()
             _, status, usage = os.wait4(programs.start(*joins[0], "--data", large, "--once", measured=True).pid, 0)

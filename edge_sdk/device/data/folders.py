@@ -23,8 +23,9 @@ from edge_sdk.plan import Plan
 from edge_sdk.plan.model import Model
 from edge_sdk.tasks.examples import Examples, Skipped
 
-KEPT_BYTES = 16 << 20
-"""So much of what a round decodes is kept for its later epochs."""
+KEPT_BYTES = 12 << 20
+
+_KEY_BYTES = 700  # About what Python spends on a path and an array.
 
 log = logging.getLogger("edgefed.device")
 
@@ -55,8 +56,7 @@ class FolderReader:
         self._lister = Lister()
         self._listings: list[Listing] = []
         self._shelves: dict[tuple[Listing, Path | None], _Shelf] = {}
-        self._skipped = Skipped()
-        self._bad: dict[Path, object] = {}
+        self._decoder = _Decoder(chosen)
         self._has_decoded = False
         self._said: set[str] = set()
 
@@ -67,17 +67,19 @@ class FolderReader:
                 raise MissingColumn(f"the plan reads {column}, so give a folder that has a folder for each class")
             listings = list(self._lister.walk(self._path))
             for error in self._lister.unreadable:
-                self._skipped.add(f"{error.filename}: {error.strerror}")
+                self._decoder.skipped.add(f"{error.filename}: {error.strerror}")
             if listings != self._listings:
                 self._shelves = self._sort(listings)
                 self._listings = listings
         require(self._features.library, column)
-        examples = _FolderExamples(self._model, self._features, list(self._shelves.values()), self._bad)
-        examples.skipped = self._skipped
+        self._decoder.begin_round()
+        examples = _FolderExamples(self._model, self._features, list(self._shelves.values()), self._decoder)
         tries = (len(examples.prepared(np.array([row]))[0]) for row in range(len(examples)))
         self._has_decoded = self._has_decoded or any(tries)
         if len(examples) and not self._has_decoded:
-            raise DataError(f"none of the {len(examples):,} files in {self._path} can be read: {self._skipped.first}")
+            raise DataError(
+                f"none of the {len(examples):,} files in {self._path} can be read: {examples.skipped.first}"
+            )
         return examples
 
     def _sort(self, listings: Sequence[Listing]) -> dict[tuple[Listing, Path | None], _Shelf]:
@@ -128,16 +130,15 @@ class FolderReader:
 
 
 class _FolderExamples(Examples):
-    """One visit's view of the folder. `bad` outlasts it: the files that failed, with what they were like then."""
+    """One visit's view of the folder."""
 
     features: Media
 
-    def __init__(self, model: Model, features: Media, shelves: list[_Shelf], bad: dict[Path, object]) -> None:
+    def __init__(self, model: Model, features: Media, shelves: list[_Shelf], decoder: "_Decoder") -> None:
         super().__init__(model, features)
         self.columns = frozenset(features.reads)
-        self._shelves, self._bad = shelves, bad
+        self._shelves, self._decoder, self.skipped = shelves, decoder, decoder.skipped
         self._starts = np.cumsum([0, *(len(shelf.names) for shelf in shelves)])
-        self._kept: dict[Path, Array] = {}
 
     def __len__(self) -> int:
         return int(self._starts[-1])
@@ -150,7 +151,7 @@ class _FolderExamples(Examples):
         rows = np.empty((len(positions), *self.features.shape), self.features.compact_type)
         labels: list[int] = []
         for shelf, index in self._locate(positions):
-            if (row := self._decoded(shelf.folder / shelf.names[index])) is not None:
+            if (row := self._decoder.decode(shelf.folder / shelf.names[index])) is not None:
                 rows[len(labels)] = row
                 labels.append(shelf.label)
         return rows[: len(labels)], np.array(labels, np.int64)
@@ -160,21 +161,37 @@ class _FolderExamples(Examples):
         indices = positions - self._starts[numbers]
         return [(self._shelves[number], index) for number, index in zip(numbers, indices, strict=True)]
 
-    def _decoded(self, path: Path) -> Array | None:
-        """A bad file is tried again once it has changed, since it may have been half written."""
-        if path in self._kept:
-            return self._kept[path]
-        version = None
+
+class _Decoder:
+    """It keeps what the last round decoded, up to a size: that serves later epochs, and held-out files, which recur.
+
+    Whatever it knows of a file holds until that changes, so a bad one that was only half written is tried again.
+    """
+
+    def __init__(self, features: Media) -> None:
+        self._features, self.skipped = features, Skipped()
+        self._bad: set[tuple[Path, object]] = set()
+        self._kept: dict[tuple[Path, object], Array] = {}
+        self._kept_earlier: dict[tuple[Path, object], Array] = {}
+
+    def begin_round(self) -> None:
+        if self._kept:
+            self._kept_earlier, self._kept = self._kept, {}
+
+    def decode(self, path: Path) -> Array | None:
+        key: tuple[Path, object] = path, None
         with suppress(OSError):
-            version = file_version(path)
-        if path in self._bad and self._bad[path] == version:
+            key = path, file_version(path)
+        if key in self._bad:
             return None
-        try:
-            row = self.features.decode(path)
-        except DataError as error:
-            self._bad[path] = version
-            self.skipped.add(f"{path}: {error}")
-            return None
-        if (len(self._kept) + 1) * row.nbytes <= KEPT_BYTES:
-            self._kept[path] = row
+        row = self._kept.get(key, self._kept_earlier.pop(key, None))
+        if row is None:
+            try:
+                row = self._features.decode(path)
+            except DataError as error:
+                self._bad.add(key)
+                self.skipped.add(f"{path}: {error}")
+                return None
+        if (len(self._kept) + 1) * (row.nbytes + _KEY_BYTES) <= KEPT_BYTES:
+            self._kept[key] = row
         return row

@@ -19,7 +19,7 @@ from edge_sdk.device.data.table_file import named, whole_words
 from edge_sdk.device.data.tables import Unusable, Wanted
 from edge_sdk.device.data.writing import Ending
 from edge_sdk.errors import DataError
-from edge_sdk.features.base import Side
+from edge_sdk.features.base import Prepared, Raw, Side
 from edge_sdk.features.cells import category, plain_name
 from edge_sdk.features.media import Media
 from edge_sdk.features.text import Text, text_of
@@ -42,9 +42,7 @@ class TextReader:
         self._table: FollowedTable | None = None
         self._source: FollowedTable | LineIndex | FolderReader
         if path.is_dir() and text.classes:
-            self._source = FolderReader(
-                path, plan, columns, once, cache, features=_TextFiles.of(text.steps, text.asset)
-            )
+            self._source = FolderReader(path, plan, columns, once, cache, features=TextFiles.of(text.steps, text.asset))
         elif path.is_dir():
             self._source = FolderIndex(path, once=once, cache=cache)
         elif self._is_prose():
@@ -108,11 +106,14 @@ def _keyboard_column(names: Iterable[str]) -> str:
     return next((name for name in _KEYBOARD_COLUMNS if name in found), "text")
 
 
-class _TextFiles(Text, Media):
+class TextFiles(Text, Media):
     """A classifier's texts as files, in a folder for each class."""
 
     column, endings = "text", PROSE
     library = "numpy"  # The tokenizer's own was asked for already.
+
+    def prepare(self, raw: Raw, *, labelled: bool = True) -> Prepared:
+        return Media.prepare(self, raw, labelled=labelled)
 
     @property
     def compact_type(self) -> type[np.generic]:
