@@ -191,7 +191,7 @@ class Client:
         )
         if self._state:
             self._state.count_traffic()
-            self._state.journal.conclude(outcome, self._state.rows)
+            self._state.journal.conclude(outcome, self._state.rows, self._state.skipped)
             if outcome.status in ("conditions", "opted_out") or outcome.retry_after > _MAX_BACKOFF:
                 self._rest()
         return outcome

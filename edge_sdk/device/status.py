@@ -39,6 +39,7 @@ def device_status(folder: Path) -> dict[str, Any]:
         "asked_to_wait_seconds": round(entry.pause),
         "examples": len(ExampleStore(entry.store or folder)),
         "examples_last_used": 0 if names.has_opted_out(folder) else entry.rows,
+        "examples_skipped": 0 if names.has_opted_out(folder) else entry.skipped,
         "contributions": entry.contributions,
         "round": entry.last_round,
         "sent_bytes": entry.sent,

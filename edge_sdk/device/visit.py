@@ -122,6 +122,8 @@ class Visit(Errand):
             outcome: Outcome = end.value
             return outcome
         finally:
+            if self._examples is not None:
+                self._folder.skipped = len(self._examples.skipped)
             self.transport.patience, self._examples, self._steps = 0.0, None, None
         return Outcome.declined("stopped")
 

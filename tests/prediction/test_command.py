@@ -1,5 +1,6 @@
 import csv
 import io
+import re
 
 import numpy as np
 import pytest
@@ -55,6 +56,7 @@ def test_from_wav_folders_through_a_server_to_answers(tmp_path, site, predict):
     devices = [site.start("device", "join", invite, *own, "--ignore-conditions") for own in options]
     assert [device.wait(120) for device in devices] == [0, 0, 0]
     assert devices[0].log.count("private name.wav") == 1 and "private name" not in server.log
+    assert re.search(r"skipped +1 unusable", run("status", "--state", tmp_path / "device0").stdout)
     assert not any(b"private name" in path.read_bytes() for path in site.state.rglob("*") if path.is_file())
 
     assert "`edgefed release`" in predict("--state", tmp_path / "device0", tmp_path / "sounds3", status=1)

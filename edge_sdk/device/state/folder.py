@@ -54,7 +54,7 @@ class DeviceFolder:
         if ledger.uploads and not ledger.plans and enrolment.invite.plan:
             ledger = ledger.booked_to(enrolment.invite.plan)
         self.participant, self.journal = Participant(enrolment.identity, enrolment.invite.terms, ledger), Journal(path)
-        self.rows = self.journal.entry.rows
+        self.rows, self.skipped = self.journal.entry.rows, self.journal.entry.skipped
         self._counted = (0, 0, 0)
         self._cap = f"the daily cap of {policy.daily_mb:g} MB"
         self._used_up = Outcome.declined("conditions", f"{self._cap} is used up")

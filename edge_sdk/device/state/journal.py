@@ -40,6 +40,8 @@ class JournalEntry:
     """How many examples the device last had ready for a round."""
     warning: str = ""
     """What was wrong with its last training."""
+    skipped: int = 0
+    """How many of its rows or files have proved unusable. The causes quote them, so only the log has those."""
 
     def now(self) -> "JournalEntry":
         """The same, as seen from this moment."""
@@ -86,12 +88,13 @@ class Journal:
         ):
             self.save()
 
-    def conclude(self, outcome: Outcome, rows: int = 0) -> None:
+    def conclude(self, outcome: Outcome, rows: int = 0, skipped: int = 0) -> None:
         paced = outcome.status in ("contributed", "not_needed", "late")
         self.note(
             str(outcome),
             hurried=outcome.contributed and not outcome.retry_after and self._saved.contributions > 0,
             rows=rows,
+            skipped=skipped,
             warning=self.entry.warning if outcome.warning is None else outcome.warning,
             pause=outcome.retry_after if paced else 0.0,
             contributions=self.entry.contributions + outcome.contributed,

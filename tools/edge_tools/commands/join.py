@@ -185,6 +185,7 @@ def show_device(folder: Path, *, as_json: bool) -> None:
         "warning": status["warning"],
         "next visit": f"in {wait:,} s, as the server asked" if (wait := status["asked_to_wait_seconds"]) else "",
         "examples": f"{status['examples']:,} in the store; {status['examples_last_used']:,} ready at the last visit",
+        "skipped": f"{count:,} unusable so far; see the log" if (count := status["examples_skipped"]) else "",
         "updates": f"{status['contributions']:,} contributed{last}",
         "sent": _size(status["sent_bytes"]),
         "received": _size(status["received_bytes"]),
