@@ -58,6 +58,32 @@ def export(folder):
         reference(folder / name)
 
 
+def export_features(folder):
+    """A plan and a release of its starting weights for each kind of raw row."""
+    import torch
+    from torch import nn
+
+    from edge_sdk import Release
+    from edge_sdk.export import export_plan
+    from edge_sdk.features import Audio, Images, Table
+
+    torch.manual_seed(0)
+    columns = {"numbers": {"age": (50, 10)}, "categories": {"ward": ["1", "east"]}}
+    kinds = {
+        "table": Table(**columns, label="risk", classes=["low", "high"]),
+        "values": Table(**columns, target={"cost": (1000, 100)}),
+        "images": Images(["red", "blue"], size=(4, 6)),
+        "audio": Audio(["low", "high"], rate=8000, seconds=0.1, bands=8),
+    }
+    for name, features in kinds.items():
+        model = nn.Sequential(nn.Flatten(), nn.Linear(features.width, len(features.classes) or 1))
+        loss = nn.functional.cross_entropy if features.classes else nn.functional.mse_loss
+        optimizer = torch.optim.SGD(model.parameters(), 0.5)
+        plan = export_plan(model, name=name, features=features, loss=loss, optimizer=optimizer, batch_size=8)
+        plan.save(folder / f"{name}.plan")
+        Release.build(plan, plan.weights()).save(folder / f"{name}.release")
+
+
 def endless_graph(path):
     """One run that takes minutes."""
     import onnx.parser

@@ -9,6 +9,7 @@ from typing import Any, ParamSpec, TypeVar
 
 from java import jclass
 
+from edge_android.rows import to_cells, to_java
 from edge_android.runner import JavaRunner, to_array, to_fields
 from edge_android.visit import visit
 from edge_models.keyboard.session import Keyboard
@@ -30,6 +31,11 @@ _Failure, _Offer, _Outcome, _Tensor = (
     jclass(f"org.edgefed.core.{name}") for name in ("EdgeFedException", "Offer", "Outcome", "Tensor")
 )
 _NOT_ENROLLED = "this device is not enrolled: call enrol first"
+_WORDING = {
+    "--accept-exposure": "enrol(invite, true)",
+    "install the extra, `edgefed[images]`": "add pillow to the library's requirements.txt",
+    "install the extra, `edgefed[audio]`": "add soundfile to the library's requirements.txt",
+}
 
 
 def _for_java(method: Callable[P, T]) -> Callable[P, T]:
@@ -38,9 +44,15 @@ def _for_java(method: Callable[P, T]) -> Callable[P, T]:
         try:
             return method(*arguments, **keywords)
         except (EdgefedError, OSError) as error:
-            raise _Failure(str(error).replace("--accept-exposure", "enrol(invite, true)")) from None
+            raise _Failure(_reworded(str(error))) from None
 
     return call
+
+
+def _reworded(message: str) -> str:
+    for words, on_android in _WORDING.items():
+        message = message.replace(words, on_android)
+    return message
 
 
 class Device:
@@ -59,6 +71,10 @@ class Device:
         return self._keyboard.store.append(*map(to_array, columns))
 
     @_for_java
+    def add_rows(self, rows: Any) -> int:
+        return self._keyboard.store.append_rows(map(to_cells, rows))
+
+    @_for_java
     def add_text(self, text: str) -> int:
         return self._keyboard.learn(text)
 
@@ -73,6 +89,11 @@ class Device:
     @_for_java
     def predict(self, inputs: Any) -> Any:
         return _Tensor(*to_fields(self._predictor.predict(*map(to_array, inputs))))
+
+    @_for_java
+    def answer(self, rows: Any, answers: Any) -> None:
+        for answer in self._predictor.answer(list(map(to_cells, rows))):
+            answers.add(to_java(answer))
 
     @_for_java
     def suggest(self, text: str) -> Any:
@@ -112,7 +133,7 @@ class Device:
             outcome = visit(enrolment, self._predictor, self._read, stop)
         else:
             raise StateError(_NOT_ENROLLED)
-        return _Outcome(outcome.status, float(outcome.retry_after), outcome.final, str(outcome))
+        return _Outcome(outcome.status, float(outcome.retry_after), outcome.final, _reworded(str(outcome)))
 
     def _read(self) -> Readings:
         now = self._conditions

@@ -1,5 +1,8 @@
 package org.edgefed.core;
 
+import java.util.ArrayList;
+import java.util.List;
+
 /**
  * This phone as a member of a fleet. Any thread may call any method, but all of them block, so the main thread should
  * call none. What can be mended is thrown as {@link EdgeFedException}.
@@ -31,6 +34,11 @@ public final class Device {
         return sdk.call(Long.class, "add_examples", (Object) columns);
     }
 
+    /** As {@link #addExamples}, for a plan with features. The rows stay raw, so a later model can use them too. */
+    public long addRows(Row... rows) {
+        return sdk.call(Long.class, "add_rows", (Object) rows);
+    }
+
     /** As {@link #addExamples}, for a keyboard. It needs a model, whose vocabulary turns the words into numbers. */
     public long addText(String text) {
         return sdk.call(Long.class, "add_text", text);
@@ -49,6 +57,13 @@ public final class Device {
     /** The released model's output for any number of rows. It needs no network. */
     public Tensor predict(Tensor... inputs) {
         return sdk.call(Tensor.class, "predict", (Object) inputs);
+    }
+
+    /** One answer for each row, which needs no label. It needs no network. */
+    public List<Answer> answer(Row... rows) {
+        List<Answer> answers = new ArrayList<>();
+        sdk.call(Void.class, "answer", rows, answers);
+        return answers;
     }
 
     /** A keyboard model's three suggestions for the text before the cursor. */
