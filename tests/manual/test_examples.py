@@ -13,7 +13,11 @@ from edge_tools.emulator import partition
 from tests.manual.pages import PAGES, ROOT, blocks
 from tests.processes import run
 
-RUN_ELSEWHERE = {"docs/onnx-models.md": "tests/ort_training"}
+RUN_ELSEWHERE = {
+    "docs/images.md": "tests/manual/test_media.py",
+    "docs/audio.md": "tests/manual/test_media.py",
+    "docs/onnx-models.md": "tests/ort_training",
+}
 RUN_HERE = ["README.md"] + [
     f"docs/{name}.md"
     for name in ("data", "devices", "emulator", "models", "predictions", "server", "strategies", "transfer-learning")
@@ -55,7 +59,7 @@ def test_from_a_server_to_predictions(readme, site):
 
     predictor = example("README.md", 1, **names)["predictor"]
     assert np.mean(predictor.predict(x).argmax(axis=1) == y) > 0.9
-    outputs = example("docs/predictions.md", **names)["outputs"]
+    outputs = example("docs/predictions.md", **names | {"rows": x})["outputs"]
     assert example("docs/predictions.md", 1, predictor=predictor)["result"].reason
     example("docs/server.md", model=readme["model"])
     np.testing.assert_allclose(readme["model"](torch.tensor(x)).detach(), outputs, atol=1e-4)
