@@ -69,12 +69,12 @@ class Permission:
             self.check(manifest.reads)
         if self._granted.first is None:
             self._store(first=manifest)
+        if manifest.features and not self._may_tell(manifest):
+            self._check_has_new_columns(source, manifest)
         try:
             examples = source.examples(plan)
-        except MissingColumn:
-            raise
         except DataError as error:
-            if not self._is_first(manifest):
+            if not self._is_first(manifest) and not isinstance(error, MissingColumn):
                 self.check(manifest.reads)  # The fault may lie in a column that is none of the server's business.
             return self._hide(plan, error)
         if not manifest.features:
@@ -87,6 +87,16 @@ class Permission:
         if self._may_tell(manifest) or (isinstance(source, Sized) and not len(source)):
             raise Declined(Outcome.declined("no_examples", examples.skipped.first or ""))
         return self._hide(plan, DataError(examples.skipped.first or "there are none"))
+
+    def _check_has_new_columns(self, source: Source, manifest: Manifest) -> None:
+        """Raises `MissingColumn`. Reading would too, but it looks for the header among the first rows' values."""
+        if new := [name for name in manifest.reads if plain_name(name) not in self._granted.columns]:
+            try:
+                source.check_columns(new)
+            except MissingColumn:
+                raise
+            except DataError:
+                pass
 
     def _hide(self, plan: Plan, error: DataError) -> Examples:
         if self._may_tell(plan.manifest):
