@@ -68,7 +68,7 @@ class Counting(ABC):
 
 def _real(outputs: Outputs, name: str) -> Array:
     """An output without the rows that are padding."""
-    return np.asarray(outputs[name][outputs[COUNTED] != 0])
+    return outputs[name] if outputs[COUNTED].all() else np.asarray(outputs[name][outputs[COUNTED] != 0])
 
 
 def _labels(outputs: Outputs, name: str, classes: int) -> Array:
@@ -161,8 +161,9 @@ class ScoreLadders(Counting):
 
     @property
     def _shape(self) -> tuple[int, ...]:
-        ladders = 2 if len(self._curves) <= 4 else 1  # The errors of many curves average out.
-        return len(self._curves), ladders, ranking.LEVELS, ranking.CELLS
+        curves = len(self._curves)
+        ladders = ranking.LADDERS - (curves > 1) - (curves > 4)  # The errors of several curves average out.
+        return curves, ladders, ranking.LEVELS, ranking.CELLS
 
     @property
     def size(self) -> int:
@@ -211,6 +212,8 @@ class ScoreLadders(Counting):
 
 def _log_odds(scores: Array, label: int) -> Array:
     """They rank rows as the class's probability does, and still do where that rounds to 0 or 1."""
+    if scores.shape[1] == 2:
+        return np.asarray(scores[:, label] - scores[:, 1 - label])
     others = np.delete(scores, label, axis=1)
     top = np.nan_to_num(others.max(axis=1), nan=0, posinf=0, neginf=0)
     return np.asarray(scores[:, label] - top - np.log(np.exp(others - top[:, None]).sum(axis=1)))

@@ -2,24 +2,20 @@
 
 import math
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from edge_sdk.arrays import Array
-from edge_sdk.errors import DataError, PlanError
+from edge_sdk.errors import PlanError
 from edge_sdk.metrics.counters import (
-    COUNTED,
     OWN,
-    SCORES,
     SURPRISE,
     ClassOutcomes,
     Confusion,
     Counting,
     MeanOf,
-    Outputs,
     ScoreLadders,
 )
 
@@ -143,24 +139,9 @@ class MetricSet:
         """What the evaluation graph gives after its own four outputs, in order."""
         return tuple(sorted({name for counting in self.countings for name in counting.reads}))
 
-    def count(self, rows: int, outputs: Sequence[Array]) -> Array:
-        """One batch's counts: its rows, then those of each counting. They add up over batches and devices."""
-        named = self._named(rows, outputs)
-        return np.concatenate([[rows], *(counting.count(named) for counting in self.countings)], dtype=np.int64)
-
-    def _named(self, rows: int, outputs: Sequence[Array]) -> Outputs:
-        named = dict(zip(self.outputs, outputs, strict=False))
-        labels = named[COUNTED].size if COUNTED in named else 0
-        shapes: dict[str, tuple[int, ...]] = dict.fromkeys(self.outputs, (labels,))
-        shapes |= {name: (rows,) for name in shapes if name.startswith(OWN)}
-        if SCORES in shapes:
-            shapes[SCORES] = (labels, self.classes)
-        if {name: output.shape for name, output in named.items()} != shapes:
-            raise DataError("the plan's evaluation graph does not give what its metrics need: export it again")
-        return named
-
     @cached_property
     def size(self) -> int:
+        """Of a device's counts, which begin with its number of rows."""
         return 1 + sum(counting.size for counting in self.countings)
 
     def split(self, counts: Array) -> dict[Counting, Array]:

@@ -3,27 +3,30 @@
 Nobody knows beforehand where the scores lie or how close together: those of a barely trained model may differ only in
 their fifth digit. So each score is counted on every level of a *ladder*. The first level covers all scores. Each
 further one has cells a quarter as wide and wraps around, so it puts in order what the level above left tied, wherever
-that is. Scores far apart can wrap into the same cells. A second ladder with other widths gives those a second chance.
+that is. Scores far apart can wrap into the same cells. Further ladders, with other widths, give those another chance.
 """
 
 import numpy as np
 
 from edge_sdk.arrays import Array
 
-LEVELS, CELLS = 10, 512
+LADDERS, LEVELS, CELLS = 3, 10, 512
 COARSE_CELLS = 24
 _BRANCHES = 4
 _REACH = 16.0  # In asinh(score), so for scores of up to four million either way.
-_STRETCHES = np.array([1.0, 0.618])  # Of each ladder.
+_STRETCHES = (1.0, 0.618, 0.786)  # Of each ladder.
 
 
 def ladders_of(scores: Array, ladders: int) -> Array:
     """How many of these scores each cell holds, by ladder and level."""
     places = np.clip((np.arcsinh(scores) + _REACH) / (2 * _REACH), 0, 1 - 1e-12)
-    cells_in_reach = CELLS * _STRETCHES[:ladders, None] * _BRANCHES ** np.arange(LEVELS)
-    cells = (cells_in_reach.reshape(-1, 1) * places).astype(np.int64) % CELLS
-    cells += CELLS * np.arange(ladders * LEVELS)[:, None]
-    return np.bincount(cells.ravel(), minlength=ladders * LEVELS * CELLS).reshape(ladders, LEVELS, CELLS)
+    counts = np.empty((ladders, LEVELS, CELLS), np.int64)
+    for ladder, stretch in zip(counts, _STRETCHES, strict=False):
+        cells = (places * (stretch * CELLS * _BRANCHES ** (LEVELS - 1))).astype(np.int64)
+        for level in reversed(ladder):
+            level[:] = np.bincount(cells & (CELLS - 1), minlength=CELLS)
+            cells //= _BRANCHES
+    return counts
 
 
 def coarse(ladders: Array) -> Array:

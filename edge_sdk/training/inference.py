@@ -9,6 +9,7 @@ import numpy as np
 
 from edge_sdk.arrays import Array, Weights
 from edge_sdk.errors import DataError, PlanError
+from edge_sdk.metrics.batches import BatchCounter
 from edge_sdk.metrics.declared import MetricSet
 from edge_sdk.metrics.figures import MetricFigures, exact_figures
 from edge_sdk.plan.file import EVALUATION_GRAPH, FEDERATED_WEIGHTS, FROZEN_WEIGHTS, INFERENCE_GRAPH, LOCAL_WEIGHTS, Plan
@@ -106,16 +107,16 @@ class Inference:
             return self._evaluate_by_batch(batches)
         earlier, loss, correct, count, rows = np.zeros(1), np.zeros(()), 0, 0, 0
         metrics = self._plan.model.metrics
-        counts = np.zeros(metrics.size if metrics else 0, np.int64)
+        counter = BatchCounter(metrics) if metrics else None
         for feeds in batches():
             loss, sums, hits, labels, *outputs = self._figures(feeds | {EARLIER_SUMS: earlier.astype(np.float32)})
             earlier = earlier + sums
             correct += int(hits)
             count += int(labels)
             rows += _rows_of(feeds)
-            if metrics:
-                counts += metrics.count(_rows_of(feeds), outputs)
-        return Evaluation(float(loss), correct, count, rows, counts if metrics else None, metrics)
+            if counter:
+                counter.add(_rows_of(feeds), outputs)
+        return Evaluation(float(loss), correct, count, rows, counter.counts() if counter else None, metrics)
 
     def _evaluate_by_batch(self, batches: Callable[[], Iterator[dict[str, Array]]]) -> Evaluation:
         self._opened(INFERENCE_GRAPH)  # This may download it, which must not depend on what the graph finds.

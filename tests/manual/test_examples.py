@@ -20,7 +20,17 @@ RUN_ELSEWHERE = {
 }
 RUN_HERE = ["README.md"] + [
     f"docs/{name}.md"
-    for name in ("data", "devices", "emulator", "models", "predictions", "server", "strategies", "transfer-learning")
+    for name in (
+        "data",
+        "devices",
+        "emulator",
+        "metrics",
+        "models",
+        "predictions",
+        "server",
+        "strategies",
+        "transfer-learning",
+    )
 ]
 
 
@@ -85,6 +95,12 @@ def test_a_strategy(readme):
         "reports"
     ]
     assert reports[-1].loss < 0.7 * reports[0].loss
+
+
+def test_metrics(capsys):
+    names = example("docs/metrics.md")
+    assert names["plan"].model.metrics.names == ("auc", "f1", "confusion", "brier")
+    assert "'brier': 0." in capsys.readouterr().out
 
 
 def test_models():

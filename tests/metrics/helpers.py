@@ -6,6 +6,7 @@ from torch import nn
 from torch.nn import functional
 
 from edge_sdk.export import export_plan
+from edge_sdk.metrics.batches import BatchCounter
 
 OF_CLASSES = ["accuracy", "auc", "precision", "recall", "f1", "confusion", "perplexity"]
 
@@ -41,4 +42,10 @@ def counted(metrics, scores=None, labels=None, **outputs):
         outputs["surprise"] = -logs[np.arange(len(labels)), labels]
     count = len(next(iter(outputs.values())))
     outputs["counted"] = np.ones(count)
-    return metrics.count(count, [outputs[name] for name in metrics.outputs])
+    return count_batch(metrics, count, [outputs[name] for name in metrics.outputs])
+
+
+def count_batch(metrics, rows, outputs):
+    counter = BatchCounter(metrics)
+    counter.add(rows, outputs)
+    return counter.counts()

@@ -11,7 +11,7 @@ from sklearn import metrics as sk
 from edge_sdk.errors import DataError
 from edge_sdk.metrics.declared import MetricSet, OwnRange
 from edge_sdk.metrics.figures import IMPOSSIBLE_COUNTS, exact_figures
-from tests.metrics.helpers import OF_CLASSES, counted
+from tests.metrics.helpers import OF_CLASSES, count_batch, counted
 
 AUC = MetricSet(("auc",), 2, positive=1)
 SCORES = {
@@ -88,4 +88,4 @@ def test_any_counts_give_figures_that_json_can_hold(seed, bits, signed):
 
 def test_outputs_of_other_shapes_are_refused():
     with pytest.raises(DataError, match="does not give what its metrics need"):
-        AUC.count(3, [np.ones(3), np.ones(3), np.ones((3, 5))])
+        count_batch(AUC, 3, [np.ones(3), np.ones(3), np.ones((3, 5))])

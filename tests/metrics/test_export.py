@@ -36,9 +36,11 @@ def expected(labels, probabilities, **averaging):
     }
 
 
-def test_two_logits():
-    found, output = measured(binary_plan(), X, Y)
-    assert found == expected(Y, output.softmax(1).numpy(), average="binary")
+@pytest.mark.parametrize("count", [600, 50_000])
+def test_two_logits(count):
+    x, y = rows(count, chances=[0.8, 0.2])
+    found, output = measured(binary_plan(), x, y)
+    assert found == expected(y, output.softmax(1).numpy(), average="binary")
 
 
 @pytest.mark.parametrize("sigmoid", [False, True])

@@ -15,7 +15,7 @@ from edge_sdk.metrics.figures import exact_figures
 from edge_sdk.metrics.reading import HIDDEN
 from edge_sdk.plan import Plan
 from edge_sdk.privacy.report import privacy_report
-from tests.metrics.helpers import OF_CLASSES, binary_plan, counted, rows
+from tests.metrics.helpers import OF_CLASSES, binary_plan, count_batch, counted, rows
 from tests.parties import bare_plan
 
 EVERY = MetricSet((*OF_CLASSES, "mae", "rmse", "mine"), 3, own=(OwnRange("mine", -1, 1),))
@@ -42,7 +42,7 @@ def noised(metrics, devices, deviation, rng, times=1):
 def test_no_output_of_a_graph_leaves_the_bound(values):
     outputs = [own if name == "scores" else own[:, 0] for name, own in zip(EVERY.outputs, values, strict=True)]
     with np.errstate(all="ignore"):
-        counts = EVERY.count(4, outputs)
+        counts = count_batch(EVERY, 4, outputs)
     named, layout = fields_of(EVERY)
     figures = named.write(counts, Keystream(bytes(32)))
     unchecked = np.concatenate(list(figures.values())) * NOISED_UNIT

@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from edge_sdk import Trainer
 from edge_sdk.errors import ExportError
-from edge_sdk.features import Table
+from edge_sdk.features import Table, Windows
 from edge_sdk.metrics.figures import IMPOSSIBLE_COUNTS
 from edge_sdk.tasks.holdout import held_out
 from edge_server.dashboard.local import Feed
@@ -79,6 +79,16 @@ def test_errors_are_in_the_targets_own_units(scale):
     said = Trainer(plan, weights=reports[-1].weights).predict(inputs).astype(float) * 2 * scale + 50 * scale
     errors = sk.mean_absolute_error(pooled["price"], said), sk.root_mean_squared_error(pooled["price"], said)
     assert list(run.evaluation.evaluation_metrics["metrics"].values()) == pytest.approx(errors, rel=1e-3, abs=0)
+
+
+def test_a_forecast_of_several_columns_has_its_errors_in_their_units():
+    scales = {"heat": (20, 1e-3), "load": (5e8, 1e7)}
+    features = Windows(time="at", interval=1, length=3, numbers=scales, forecast=scales, horizon=2)
+    model = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(features.width, 4))
+    trainer = Trainer(export(model, None, functional.mse_loss, ["mae"], features=features))
+    x, y = features.example()
+    errors = features.unscaled(trainer.predict(x).astype(float)) - features.unscaled(y.astype(float))
+    assert trainer.evaluate(x, y).metrics["mae"] == pytest.approx(np.abs(errors).mean(), rel=1e-5)
 
 
 def test_classes_have_their_names_everywhere_and_stay_text(tmp_path, monkeypatch, capsys):

@@ -38,11 +38,12 @@ def test_they_reach_status_the_log_prometheus_the_dashboard_and_releases(site, t
     assert found["auc"] == pytest.approx(sk.roc_auc_score(y, output[:, 1] - output[:, 0]), abs=0.002)
     assert found["confusion"] == sk.confusion_matrix(y, output.argmax(1)).tolist()
     assert predictor.evaluate(x, y).metrics["f1"] == found["f1"]
-    assert json.loads(edgefed("releases", "--json"))["metrics"] == found
+    listed = json.loads(edgefed("releases", "--json"))
+    assert listed["metrics"] == found and listed["accuracy"] == found["accuracy"] != evaluation["accuracy"]
 
     auc, over = f"{found['auc']:.4g}", f"{len(y)} held-out rows"
     assert f"auc {auc}" in edgefed("releases")
-    server.wait_for_log(f"round 2's model has accuracy {found['accuracy']:.4g}, auc {auc}")
+    server.wait_for_log(f"round 2's model over {over}: accuracy {found['accuracy']:.4g}, auc {auc}")
     for text in (edgefed("status"), api.request("GET", VIEW_PATH).content.decode()):
         assert all(words in text for words in (auc, over, "positive class 1", "true \\ predicted"))
     scraped = Caller(api.address, edgefed("token", "--metrics")).request("GET", "/metrics").content.decode()

@@ -27,6 +27,7 @@ PAGES = {
     ],
     "images": ["-m benchmarks.media fashion {fashion}", "-m benchmarks.media speed"],
     "audio": ["-m benchmarks.media digits {speech}"],
+    "metrics": [f"-m benchmarks.metrics {part}" for part in ("auc", "speed", "noise")],
     "transfer-learning": ["examples/transfer_learning.py"],
     "privacy": [
         "-m benchmarks.secure_sum flower {work}",

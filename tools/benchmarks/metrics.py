@@ -11,7 +11,7 @@ from sklearn import metrics as sk
 from edge_sdk import Plan, Trainer
 from edge_sdk.arrays import Array
 from edge_sdk.export import export_plan
-from edge_sdk.metrics.ranking import area, ladders_of
+from edge_sdk.metrics.ranking import LADDERS, area, ladders_of
 from edge_sdk.metrics.words import numbers, shown_metric
 from edge_tools.emulator import simulate
 
@@ -43,7 +43,7 @@ def auc() -> None:
             for _ in range(TRIALS):
                 scores = scores_of(RANDOM.normal(size=rows) + labels * RANDOM.uniform(0, 2)) + RANDOM.uniform(-3, 3)
                 scores = scores.astype(np.float32).astype(np.float64)
-                ours = area(ladders_of(scores[labels], 2), ladders_of(scores[~labels], 2))
+                ours = area(ladders_of(scores[labels], LADDERS), ladders_of(scores[~labels], LADDERS))
                 errors.append(abs(ours - sk.roc_auc_score(labels, scores)))
             cells.append(f"{rows:,} rows: {max(errors):.4f}, {np.mean(np.array(errors) > 0.002):.1%}")
         print(f"{name:<22}" + "; ".join(cells))
@@ -87,11 +87,12 @@ def speed() -> None:
 
 def noise() -> None:
     plan = _plan(NAMES)
-    for cohort in (30, 100, 300):
+    for cohort in (100, 300, 1000):
         devices = [_examples(100) for _ in range(cohort)]
         run = simulate(plan, devices, cohort=cohort, rounds=20, epsilon=8, holdout=0.2, masked=False, workers=1)
         list(run)
-        assert run.evaluation and (found := run.evaluation.evaluation_metrics)
+        found = run.evaluation and run.evaluation.evaluation_metrics
+        assert found
         print(f"cohort {cohort}: " + "; ".join(f"{name} {shown_metric(found, name)}" for name in numbers(found)))
 
 

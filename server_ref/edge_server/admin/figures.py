@@ -37,3 +37,10 @@ def evaluation(evaluations: Mapping[int, Figures | None], round: int | None = No
     if why := out_of_range(report, "evaluation_loss"):
         figures["loss_out_of_range"] = why
     return {"round": round, "loss": shown["evaluation_loss"], **figures, **(report.get("evaluation_metrics") or {})}
+
+
+def gated_accuracy(evaluated: Figures) -> tuple[float | None, list[float] | None]:
+    """With its interval: over the pooled rows if the plan names it, or else the devices' mean."""
+    if "accuracy" in evaluated.get("metrics", ()):
+        return evaluated["metrics"]["accuracy"], evaluated["intervals"].get("accuracy")
+    return evaluated["accuracy"], evaluated["accuracy_interval"]

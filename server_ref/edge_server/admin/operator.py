@@ -14,7 +14,7 @@ from edge_sdk.privacy.terms import column_list
 from edge_sdk.release import Release
 from edge_sdk.wire.lines import to_line
 from edge_server.admin.device_list import listed_devices
-from edge_server.admin.figures import evaluation, measured
+from edge_server.admin.figures import evaluation, gated_accuracy, measured
 from edge_server.admin.invites import member_for, offered_terms
 from edge_server.admin.release_gate import choose_round
 from edge_server.rounds.activity import NO_PLAN, UNSERVED, Activity, Doing
@@ -268,7 +268,7 @@ class Operator:
         figures = evaluation(evaluations, round)
         if figures and figures["held_out"]:
             metrics = (evaluations[round] or {}).get("evaluation_metrics")
-            return store.releases.add(built, figures["accuracy"], figures["accuracy_interval"], metrics)
+            return store.releases.add(built, *gated_accuracy(figures), metrics)
         return store.releases.add(built, None)
 
     def rollback(self, plan: str | None = None, to: int | None = None) -> Data:

@@ -5,9 +5,10 @@ from typing import Any
 
 from markupsafe import Markup
 
-from edge_sdk.metrics.words import confusion_table, numbers, shown_metric, which_rows
+from edge_sdk.metrics.words import confusion_table, numbers, shown_metric
 from edge_server.dashboard import charts
 from edge_server.dashboard.page import card, row, table
+from edge_server.rounds.report import whose_metrics
 
 Figures = Mapping[str, Any]
 
@@ -18,7 +19,7 @@ def metric_rows(reports: Sequence[Figures]) -> list[Markup]:
     if not evaluated:
         return []
     last, found = evaluated[-1], evaluated[-1]["evaluation_metrics"]
-    note = f"Of round {last['round'] - 1:,}’s model, over {which_rows(found, held_out=last['held_out'])}"
+    note = f"Of {whose_metrics(last)}"
     lines = [[name, shown_metric(found, name), found["meanings"].get(name, "")] for name in numbers(found)]
     newest = [card("Metrics", table(["Metric", "Value", ""], lines), note)] if lines else []
     if matrix := confusion_table(found):

@@ -8,6 +8,7 @@ from typing import Any
 from edge_sdk.aggregate.metrics import MAX_LOSS, MAX_NOISED_LOSS, Interval
 from edge_sdk.metrics.figures import MetricFigures
 from edge_sdk.metrics.reading import HIDDEN
+from edge_sdk.metrics.words import which_rows
 from edge_server.rounds.checkpoint import Checkpoint
 
 TOO_LARGE, TOO_SMALL = f"too large to measure (past {MAX_LOSS:g} on a device)", "too small to measure"
@@ -91,6 +92,13 @@ def is_measured(figures: Mapping[str, Any], name: str) -> bool:
         return True
     interval = figures.get(f"{name}_interval")
     return interval is not None and tuple(interval) != (0, MAX_NOISED_LOSS if name == "loss" else 1)
+
+
+def whose_metrics(report: Mapping[str, Any]) -> str:
+    """Which model a report's named metrics are of, and over which rows. In a buffered sum, devices' models differ."""
+    number = report["round"] - 1
+    model = f"the models up to round {number:,}'s" if report.get("staleness") else f"round {number:,}'s model"
+    return f"{model} over {which_rows(report['evaluation_metrics'], held_out=report['held_out'])}"
 
 
 def shown_accuracy(figures: Mapping[str, Any]) -> str | None:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from edge_sdk.metrics.words import in_brief, which_rows
+from edge_sdk.metrics.words import in_brief
 from edge_sdk.secure_sum.schemes import scheme_of
 from edge_sdk.threads import single_threaded
 from edge_sdk.wire import messages as m
@@ -21,7 +21,7 @@ from edge_server.logs import event
 from edge_server.rounds import Close, Result, RoundReport, coordinator_of
 from edge_server.rounds.activity import Activity, Doing
 from edge_server.rounds.events import Event, HungUp, Requested, Stored, Transferred
-from edge_server.rounds.report import shown_loss
+from edge_server.rounds.report import shown_loss, whose_metrics
 from edge_server.rounds.stalls import in_folder
 from edge_server.runtime.shufflers import ask_shuffler
 from edge_server.runtime.strategy_choice import strategy_for
@@ -256,9 +256,8 @@ class PlanRunner:
         figures = {"plan": plan, **measured(dataclasses.asdict(report))}
         if self._unaccounted:
             figures["epsilon"] = None
-        metrics = ""
-        if (found := report.evaluation_metrics) and (brief := in_brief(found)):
-            metrics = f"; round {number - 1}'s model has {brief} over {which_rows(found, held_out=report.held_out)}"
+        brief = in_brief(report.evaluation_metrics)
+        metrics = brief and f"; {whose_metrics(vars(report))}: {brief}"
         if report.abandoned:
             event("abandoned", f"{plan}: round {number} abandoned: {report.abandoned}", logging.WARNING, **figures)
         elif self.coordinator.manifest.is_survey:

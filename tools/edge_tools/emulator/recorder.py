@@ -192,6 +192,8 @@ class Recorder:
         if settings["epsilon"] is None and settings["server_schedule"] == "constant":
             del settings["rounds"]  # Nothing depends on it, so such a run can be made longer.
         data = hashlib.sha256(emulation.population.sizes.astype(np.int64).tobytes())
+        if metrics := self.plan.model.metrics:
+            data.update(repr(metrics).encode())
         if declared := self.plan.manifest.declared_features:
             data.update(declared.steps)
         first = map(emulation.examples, np.flatnonzero(emulation.rows)[:32].tolist())

@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 
-from edge_sdk.metrics.words import confusion_table, numbers, shown_metric, which_rows
+from edge_sdk.metrics.words import confusion_table, numbers, shown_metric
 from edge_server.dashboard.charts import MAX_POINTS
+from edge_server.rounds.report import whose_metrics
 from edge_tools.emulator.run import Run
 
 
@@ -37,13 +38,13 @@ class MetricResults:
 def metric_results(run: Run) -> MetricResults | None:
     found = {report["round"]: report["test_metrics"] for report in run.history if "test_metrics" in report}
     if found:
-        rows = f"{found[max(found)]['rows']:,} test rows"
+        rows = f"round {max(found):,}'s model over {found[max(found)]['rows']:,} test rows"
     else:
         reports = [*run.history, *([vars(run.evaluation)] if run.evaluation else [])]
         found = {one["round"] - 1: one["evaluation_metrics"] for one in reports if one.get("evaluation_metrics")}
         if not found:
             return None
-        rows = which_rows(found[max(found)], held_out=reports[-1]["held_out"])
+        rows = whose_metrics(reports[-1])
     last, courses = found[max(found)], []
     for name in numbers(last):
         rounds = [number for number in found if isinstance(found[number]["metrics"].get(name), float)]
@@ -52,4 +53,4 @@ def metric_results(run: Run) -> MetricResults | None:
         meaning = last["meanings"].get(name, "")
         courses.append(MetricCourse(name, shown_metric(last, name), meaning, tuple(rounds), values))
     cells = tuple(cell for line in confusion_table(last) for cell in line)
-    return MetricResults(f"round {max(found):,}'s model over {rows}", tuple(courses), len(last["classes"]), cells)
+    return MetricResults(rows, tuple(courses), len(last["classes"]), cells)
