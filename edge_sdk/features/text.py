@@ -193,7 +193,7 @@ class Text(Features):
 
     def _next_tokens(self, text: str) -> list[tuple[Sequence[int], Any]]:
         rows: list[tuple[Sequence[int], Any]] = []
-        for tokens in self.tokenizer.sequences(text):
+        for tokens in self.tokenizer.sequences(text.strip()):
             if self.steps.end is not None and tokens[-1:] != [self.steps.end]:
                 tokens.append(self.steps.end)
             for start in range(0, len(tokens) - 1, self.steps.length):
@@ -228,7 +228,7 @@ def texts_in(cell: Any) -> list[str]:
     texts = cell if isinstance(cell, list | tuple) else [cell]
     if not all(isinstance(text, str) or is_missing(text) for text in texts):
         raise DataError(f"holds {cell!r:.40}, which is not text")
-    return [text.rstrip() for text in texts if isinstance(text, str) and text.strip()]
+    return [text.strip() for text in texts if isinstance(text, str) and text.strip()]
 
 
 def text_of(plan: "Plan") -> Text | None:

@@ -1,6 +1,7 @@
 """The two tokenizers that `Text` can use, behind one interface."""
 
 import os
+import unicodedata
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Protocol
@@ -88,6 +89,8 @@ class JsonTokenizer:
         return str(after.removeprefix(before) if after.startswith(before) else self._tokenizer.decode(list(added)))
 
     def _encode(self, text: str, *, add_special_tokens: bool) -> Any:
+        # How an editor happened to store an accent or a space must not change the tokens.
+        text = unicodedata.normalize("NFC", text).replace("\xa0", " ")
         try:
             return self._tokenizer.encode(text, add_special_tokens=add_special_tokens)
         except Exception as error:  # The library raises no class of its own.

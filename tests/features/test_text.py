@@ -127,6 +127,12 @@ def test_every_token_but_the_first_is_a_target_once(tmp_path, bpe, language_mode
     assert (y == bpe.eos_token_id).sum() == len(TEXTS) < len(x)
 
 
+def test_how_accents_and_spaces_are_stored_changes_no_token(language_model):
+    texts = {"text": ["café au lait", " cafe\u0301\xa0au lait "]}
+    x, _ = as_source(texts).examples(language_model[1]).tensors()
+    assert x[0].tolist() == x[1].tolist()
+
+
 def test_the_loss_is_that_of_transformers(bpe, language_model):
     model, plan = language_model
     tokens = torch.tensor([[*bpe(TEXTS[0])["input_ids"], bpe.eos_token_id]])

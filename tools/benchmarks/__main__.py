@@ -13,6 +13,7 @@ FOLDERS = {
     "mnist": "MNIST",
     "fashion": "Fashion-MNIST",
     "speech": "the Free Spoken Digit Dataset",
+    "occupancy": "the logs of UCI's Occupancy Detection",
     "work": "peers and results",
 }
 
@@ -40,6 +41,7 @@ PAGES = {
         "-m benchmarks.slow_link",
         "-m benchmarks.fairness --mnist {mnist}",
     ],
+    "sensor-logs": ["-m benchmarks.occupancy {occupancy}"],
     "large-data": ["-m benchmarks.large_data {work}/large"],
     "capacity": ["-m benchmarks.server_load check-ins --seconds 6", "-m benchmarks.server_load round"],
     "emulator": [

@@ -59,7 +59,7 @@ def log_plan() -> Plan:
     windows = features.Windows(
         time="time", interval=1, length=30, numbers=SENSORS, statistics=statistics, forecast=["co2"]
     )
-    model = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(windows.width, 1), torch.nn.Unflatten(1, (1, 1)))
+    model = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(windows.width, 1))
     return plan_of(model, windows, F.mse_loss)
 
 

@@ -77,6 +77,14 @@ class LogWindows(StoredExamples):
             is_usable &= (series == series[:, :1]).all(axis=1)
         return np.flatnonzero(is_usable), self.features.cut(readings, starts[is_usable])
 
+    def among(self, positions: Array, side: Side, share: float) -> Array:
+        """Most places are not held out, and one row of each is enough to show that."""
+        if side is Side.HELD_OUT:
+            first_rows, places = np.unique(positions * self._steps.step, return_inverse=True)
+            times = self.readings(first_rows).times[places]
+            positions = positions[self._steps.sides(times, times, share) == side]
+        return super().among(positions, side, share)
+
     def readings(self, rows: Array) -> Readings:
         """Of the rows at these ascending positions. One that is gone has no time."""
         steps = self._steps

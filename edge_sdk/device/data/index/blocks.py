@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import IO, Any, cast
+from typing import IO, Any, NamedTuple, cast
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from edge_sdk.device.data.files import MAX_LINE
 from edge_sdk.device.data.writing import Ending, Finished, HalfWritten
 from edge_sdk.errors import DataError
 
-BLOCK_BYTES = 8 << 10
+BLOCK_BYTES = 16 << 10
 MAX_BLOCK = 1 << 30
 UNREADABLE = (OSError, EOFError, zlib.error)
 
@@ -29,7 +29,20 @@ RowReader = Callable[[Iterator[str], Ending], Iterator[NumberedRow]]
 """From a file's lines, with its header, to rows and their line numbers. It yields the rows of the lines that it has
 taken before it takes another. Any blocks behind the header must give the rows that they gave in the whole file."""
 
-_BLOCK = np.dtype([(name, "<i8") for name in ("start", "end", "line", "lines", "rows_to_end", "checksum")])
+
+class Block(NamedTuple):
+    """From the byte `start` to `end`, and `lines` from the number `line`. `rows_to_end` counts earlier blocks' too."""
+
+    start: int
+    end: int
+    line: int
+    lines: int
+    rows_to_end: int
+    checksum: int
+    has_a_row_a_line: int
+
+
+_BLOCK = np.dtype([(name, "<i8") for name in Block._fields])
 
 
 @dataclass(frozen=True)
@@ -52,11 +65,11 @@ class FileIndex:
         return np.ascontiguousarray(self.blocks["rows_to_end"])
 
     def __len__(self) -> int:
-        return int(self.blocks[-1]["rows_to_end"]) if self.table else 0
+        return self.block(-1).rows_to_end if self.table else 0
 
     @property
     def end(self) -> int:
-        return int(self.blocks[-1]["end"]) if self.table else self.start
+        return self.block(-1).end if self.table else self.start
 
     @property
     def is_whole(self) -> bool:
@@ -67,8 +80,8 @@ class FileIndex:
         """Whether the file begins with what was indexed, as far as the first and the last block show."""
         try:
             with open_bytes(path) as file:
-                for block in self.blocks[[0, -1]]:
-                    _read_block(file, block)
+                for number in (0, -1):
+                    _read_block(file, self.block(number))
         except (HalfWritten, *UNREADABLE):
             return False
         return True
@@ -76,20 +89,30 @@ class FileIndex:
     def rows(self, path: Path, reader: RowReader, positions: Array) -> Iterator[NumberedRow]:
         """The rows at these ascending positions. `HalfWritten` says that the file is no longer what was indexed."""
         homes = np.searchsorted(self.rows_to_end, positions, side="right")
-        numbers = np.unique(homes).tolist()
-        header = list(io.StringIO(self.header)) if numbers[0] or self.inherits_header else []
+        header = list(io.StringIO(self.header)) if homes[0] or self.inherits_header else []
+        by_block = zip(np.unique(homes), np.split(positions, np.flatnonzero(np.diff(homes)) + 1), strict=True)
+        wanted = [self._wanted(number, own) for number, own in by_block]
         with open_bytes(path) as file:
-            texts = (_read_block(file, self.blocks[number]) for number in numbers)
-            rows = reader(itertools.chain(header, itertools.chain.from_iterable(texts)), Finished(path))
+            rows = reader(itertools.chain(header, _lines_of(file, wanted)), Finished(path))
             lines_fed = len(header)
-            for number, wanted in zip(numbers, np.split(positions, np.flatnonzero(np.diff(homes)) + 1), strict=True):
-                _, _, line, lines, rows_to_end, _ = self.blocks[number].tolist()
-                first = int(self.rows_to_end[number - 1]) if number else 0
-                in_block = list(itertools.islice(rows, rows_to_end - first))
-                for position in wanted.tolist():
-                    line_fed, cells = in_block[position - first]
-                    yield line_fed - lines_fed + line - 1, cells
-                lines_fed += lines
+            for block, indices, count in wanted:
+                if block.has_a_row_a_line:
+                    for index, (_, cells) in zip(indices, rows, strict=False):
+                        yield block.line + index, cells
+                    lines_fed += len(indices)
+                else:
+                    in_block = list(itertools.islice(rows, count))
+                    for line_fed, cells in map(in_block.__getitem__, indices):
+                        yield block.line + line_fed - lines_fed - 1, cells
+                    lines_fed += block.lines
+
+    def block(self, number: int) -> Block:
+        return Block(*self.blocks[number].tolist())
+
+    def _wanted(self, number: int, positions: Array) -> tuple[Block, list[int], int]:
+        """The block, which of its rows are at these positions, and how many it has."""
+        block, first = self.block(number), self.rows_to_end[number - 1] if number else 0
+        return block, (positions - first).tolist(), int(block.rows_to_end - first)
 
 
 class Scan:
@@ -101,12 +124,12 @@ class Scan:
         self._header = known.header
         self._has_header = bool(self._kept.table) or known.inherits_header
         self._offset, self._rows = self._kept.end, len(self._kept)
-        self._line = int(known.blocks[-1]["line"]) if known.table else 1 + bool(known.start)
+        self._line = known.block(-1).line if known.table else 1 + bool(known.start)
         self._added = array.array("q")
         self._pending: list[str] = []
         """The lines after the last block. The first `_whole` of them hold whole rows."""
         self._whole = 0
-        self._is_cut = False
+        self._has_a_row_a_line, self._is_cut = True, False
 
     @property
     def index(self) -> FileIndex:
@@ -122,7 +145,9 @@ class Scan:
                 if not self._has_header:
                     self._header, self._has_header = "".join(map(_plain_line, self._pending[: line - 1])), True
                 self._rows += 1
-                self._whole = len(self._pending)
+                self._whole, before = len(self._pending), self._whole
+                if self._whole != before + 1:
+                    self._has_a_row_a_line = False
         if self._whole:
             self._close_block()
         if ending.left_out:
@@ -157,9 +182,12 @@ class Scan:
     def _close_block(self) -> None:
         content = "".join(self._pending[: self._whole]).encode()
         end = self._offset + len(content)
-        self._added.extend((self._offset, end, self._line, self._whole, self._rows, zlib.crc32(content)))
+        checksum = zlib.crc32(content)
+        self._added.extend(
+            Block(self._offset, end, self._line, self._whole, self._rows, checksum, self._has_a_row_a_line)
+        )
         self._offset, self._line = end, self._line + self._whole
-        self._pending, self._whole = [], 0
+        self._pending, self._whole, self._has_a_row_a_line = [], 0, True
 
 
 @contextmanager
@@ -176,12 +204,20 @@ def open_bytes(path: Path) -> IO[bytes]:
     return cast(IO[bytes], gzip.open(path)) if path.suffix.lower() == ".gz" else path.open("rb")
 
 
-def _read_block(file: IO[bytes], block: Any) -> Iterator[str]:
-    file.seek(block["start"])
-    content = file.read(block["end"] - block["start"])
-    if zlib.crc32(content) != block["checksum"]:
+def _lines_of(file: IO[bytes], wanted: Sequence[tuple[Block, list[int], int]]) -> Iterator[str]:
+    """Of a block with a row in each line, only the lines that are wanted."""
+    for block, indices, _ in wanted:
+        lines = _read_block(file, block).splitlines(keepends=True)
+        for line in map(lines.__getitem__, indices) if block.has_a_row_a_line else lines:
+            yield _plain_line(line.decode())
+
+
+def _read_block(file: IO[bytes], block: Block) -> bytes:
+    file.seek(block.start)
+    content = file.read(block.end - block.start)
+    if zlib.crc32(content) != block.checksum:
         raise HalfWritten("it was written over while it was read")
-    return map(_plain_line, io.StringIO(content.decode(), newline=""))
+    return content
 
 
 def _plain_line(line: str) -> str:
