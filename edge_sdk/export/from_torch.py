@@ -19,7 +19,7 @@ from edge_sdk.export.torch.check import disagreements
 from edge_sdk.export.torch.columns import describe_columns, named_example
 from edge_sdk.export.torch.graphs import evaluation_rows, reading_graphs, training_graphs
 from edge_sdk.export.torch.job import Job
-from edge_sdk.export.torch.metrics import Metric, Wanted, metric_outputs
+from edge_sdk.export.torch.metrics import Metric, MetricRequest, metric_outputs
 from edge_sdk.export.torch.optimizers import KINDS, base_rate, optimizer_problems
 from edge_sdk.export.torch.overwriting import overwriting_problems
 from edge_sdk.export.torch.python_state import PythonState
@@ -74,7 +74,7 @@ def export_plan(
     """
     chosen = Settings().changed(**settings)
     _check_arguments(model, loss, batch_size, grad_clip, proximal, assets)
-    wanted = Wanted.of(metrics, positive, largest_error)
+    wanted = MetricRequest.of(metrics, positive, largest_error)
     _refuse(wanted.problems())
     if wanted.names:
         chosen = dataclasses.replace(chosen, training=dataclasses.replace(chosen.training, final_evaluation="always"))

@@ -157,5 +157,5 @@ class MetricSet:
         if formula.averaging:
             return f"{formula.averaging} average over classes"
         if formula.kind in AVERAGED and self.positive is not None:
-            return f"positive class {self.label(self.positive)}"
+            return f"positive class: {self.label(self.positive)}"
         return ""

@@ -9,14 +9,16 @@ import torch
 from sklearn import metrics as sk
 from torch.nn import functional
 
-from edge_sdk import Trainer
+from edge_sdk import Plan, Trainer
 from edge_sdk.errors import ExportError
 from edge_sdk.features import Table, Windows
+from edge_sdk.metrics.declared import MetricSet
 from edge_sdk.metrics.figures import IMPOSSIBLE_COUNTS
 from edge_sdk.tasks.holdout import held_out
 from edge_server.dashboard.local import Feed
 from edge_tools.cli import main
 from edge_tools.emulator import simulate
+from tests import toy
 from tests.metrics.helpers import binary_plan, export, rows
 from tests.parties import Federation, Rows
 
@@ -61,6 +63,14 @@ def test_false_counts_cost_the_round_nothing():
     federation.forgers[0] = forge
     report = federation.round([Rows(rows(16, seed=seed)) for seed in range(3)]).report
     assert report.committed and report.evaluation_metrics["unmeasured"]["auc"] == IMPOSSIBLE_COUNTS
+
+
+def test_under_epsilon_a_graph_that_lacks_the_outputs_gives_the_server_no_sign():
+    plan = toy.plan(cohort=3, epsilon=8)
+    model = dataclasses.replace(plan.model, metrics=MetricSet(("f1",), toy.CLASSES))
+    federation = Federation(Plan(dataclasses.replace(plan.manifest, model=model), plan.parts))
+    report = federation.round([Rows(toy.examples(16, seed)) for seed in range(3)]).report
+    assert (report.contributors, report.evaluation_metrics["metrics"]) == (3, {"f1": None})
 
 
 def with_features(features, outputs, loss, metrics, **keywords):
@@ -109,7 +119,7 @@ def test_classes_have_their_names_everywhere_and_stay_text(tmp_path, monkeypatch
     (found, missed), _ = last["metrics"]["confusion"]
     assert (found + missed, last["metrics"]["recall"]) == (ill, found / ill)
     assert last["test_metrics"]["classes"] == ["<b>ill", "well"]
-    assert "positive class <b>ill; round 3's model over 300 test rows" in said and "test metrics=recall" in said
+    assert "positive class: <b>ill; round 3's model over 300 test rows" in said and "test metrics=recall" in said
 
     assert main(["report", "run"]) == 0
     feed = Feed(plan.manifest)

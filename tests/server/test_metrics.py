@@ -45,7 +45,7 @@ def test_they_reach_status_the_log_prometheus_the_dashboard_and_releases(site, t
     assert f"auc {auc}" in edgefed("releases")
     server.wait_for_log(f"round 2's model over {over}: accuracy {found['accuracy']:.4g}, auc {auc}")
     for text in (edgefed("status"), api.request("GET", VIEW_PATH).content.decode()):
-        assert all(words in text for words in (auc, over, "positive class 1", "true \\ predicted"))
+        assert all(words in text for words in (auc, over, "positive class: 1", "true \\ predicted"))
     scraped = Caller(api.address, edgefed("token", "--metrics")).request("GET", "/metrics").content.decode()
     samples = {family.name: family.samples for family in text_string_to_metric_families(scraped)}
     assert {one.labels["metric"]: one.value for one in samples["edgefed_metric"]}["auc"] == found["auc"]

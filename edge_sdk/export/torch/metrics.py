@@ -44,7 +44,7 @@ class Metric:
 
 
 @dataclass(frozen=True)
-class Wanted:
+class MetricRequest:
     """The metrics that an author asks for, with the choices that go with them."""
 
     names: tuple[str, ...]
@@ -53,7 +53,7 @@ class Wanted:
     largest_error: float | None
 
     @classmethod
-    def of(cls, metrics: Sequence[str | Metric] | str | Metric, positive: Any, largest_error: Any) -> "Wanted":
+    def of(cls, metrics: Sequence[str | Metric] | str | Metric, positive: Any, largest_error: Any) -> "MetricRequest":
         listed = [metrics] if isinstance(metrics, str | Metric) else metrics
         if not isinstance(listed, list | tuple) or not all(isinstance(one, str | Metric) for one in listed):
             raise ExportError('metrics must list names, such as "auc", and Metric(name, function, low, high) objects')
@@ -88,7 +88,7 @@ def _unknown(name: str) -> str:
 
 
 def metric_outputs(
-    wanted: Wanted,
+    wanted: MetricRequest,
     job: Job,
     call: Capture,
     compared: Comparison | None,
@@ -134,7 +134,7 @@ def metric_outputs(
     return declared, {f"metric {name}": outputs[name] for name in declared.outputs}, []
 
 
-def _names_classes(wanted: Wanted) -> bool:
+def _names_classes(wanted: MetricRequest) -> bool:
     return bool(set(wanted.kinds.values()) & {*AVERAGED, "confusion"})
 
 
