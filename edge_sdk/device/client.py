@@ -35,6 +35,8 @@ from edge_sdk.identity import Signer
 from edge_sdk.privacy.invite import Invite
 from edge_sdk.training.runner import Runner
 from edge_sdk.wire import messages as m
+from edge_sdk.wire.codec import decode
+from edge_sdk.wire.contact import Welcome
 from edge_sdk.wire.lines import from_line
 
 log = logging.getLogger("edgefed.device")
@@ -124,6 +126,8 @@ class Client:
     def _enrol_now(self) -> None:
         if not (self._to_accept or self._moved or self._spare_invite):
             return
+        if self._spare_invite:
+            self._transport.check_standing(for_rounds=True)
         if stopped := self._unwilling() or self._enrol():
             raise InviteError(str(stopped))
         if self._moved:
@@ -162,7 +166,7 @@ class Client:
         return self._under_a_valid_key(job)
 
     def _connect(self, invite: Invite, certificate: bytes) -> Link:
-        link = Link(self.folder, invite, self._signer, certificate, working=True)
+        link = Link(self.folder, invite, self._signer, certificate)
         link.introduce(self.policy.name)
         return link
 
@@ -294,8 +298,9 @@ class Client:
         answer = self._watch(Errand(self._transport), lambda: self._ask_to_enrol(invite))
         if isinstance(answer, Outcome):
             return answer
-        enrolment, offer = answer
-        if offer:
+        enrolment, enrolled = answer
+        welcome = decode(enrolled.welcome, Welcome) if enrolled.welcome else None
+        if offer := enrolled.offer:
             read_offer(offer, invite.publisher)  # A device that cannot read the plan stores nothing.
         if state:
             state.persist(state.participant.ledger)  # With the name of the plan that the old invite was for.
@@ -305,6 +310,7 @@ class Client:
         if (self.folder / ENROLMENT).exists() and not known:
             raise StateError(f"another edgefed process has just enrolled in {self.folder}")
         write_record(self.folder / ENROLMENT, enrolment)
+        self._transport.enrolled(enrolment.certificate, welcome)
         self._enrolment, self._to_accept, self._moved = enrolment, None, False
         self._keep(state)
         refusal = state.participant.accept(offer) if offer else None
@@ -312,7 +318,7 @@ class Client:
             state.persist(offer)
         return None if state.participant.has_others else refusal
 
-    def _ask_to_enrol(self, invite: Invite) -> tuple[Enrolment, m.Offer | None]:
+    def _ask_to_enrol(self, invite: Invite) -> tuple[Enrolment, m.Enrolled]:
         if not self._former:
             return enrol(self._transport, invite, self._signer)
         former, shut_out = self._former

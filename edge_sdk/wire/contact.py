@@ -9,8 +9,10 @@ from edge_sdk.wire.records import root
 WHEREABOUTS_PATH = "/v1/whereabouts"
 HELLO_PATH = "/v1/hello"
 SESSION_HEADER = "Edgefed-Session"
-"""In hexadecimal, the stamp that the device has and then, after a colon, any mark. The status 409 asks for `Hello`."""
-MARK_BYTES = 16
+"""In hexadecimal, the stamp that the device has and, after a colon, its mark. The status 409 asks for `Hello`."""
+MARK_BYTES = 8
+FIRST_MARK = bytes(MARK_BYTES)
+"""That of the start at which a device enrolled. A request that states no mark has this one."""
 MOST_MARKS = 8
 
 Standing = Literal["enrolled", "revoked", "copy", "unknown"]

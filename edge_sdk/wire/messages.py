@@ -66,6 +66,8 @@ class Enrolled:
     certificate: bytes
     offer: Offer | None = None
     """The plan, which the device reads before it stores anything."""
+    welcome: bytes | None = None
+    """An encoded `Welcome`."""
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Credentials, bad input and limits, against one real server."""
 
+import hashlib
 import json
 import os
 import socket
@@ -13,11 +14,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from edge_sdk.identity import Signer
+from edge_sdk.notices import sign_notice
 from edge_sdk.wire import messages as m
 from edge_sdk.wire.codec import decode, encode
+from edge_sdk.wire.contact import HELLO_PATH, WHEREABOUTS_PATH, Hello, Notice, Welcome
 from edge_server import limits
 from edge_server.http.api import OperatorRoutes
 from edge_server.http.routes import DeviceRoutes, message_limit
+from edge_server.storage.greeting import Revocations
 from tests import toy
 from tests.parties import Federation, bare_plan, update
 from tests.processes import Site, wait_for
@@ -25,7 +29,8 @@ from tests.server.helpers import TLS, Api, Caller, RawDevice, invite, model_of, 
 
 PLAN = bare_plan(size=20_000, cohort=3, silence=600)
 OTHER = renamed(bare_plan(size=7), "other")
-PUBLIC = {"/", "/healthz"}
+ANSWER = Welcome | m.Refusal
+PUBLIC = {"/", "/healthz", WHEREABOUTS_PATH}
 
 
 @pytest.fixture(scope="module")
@@ -50,7 +55,8 @@ def routes(kind):
     """Taken from the code, so that a new route cannot be forgotten here."""
     host = SimpleNamespace(store=SimpleNamespace(folder=None))
     part = PLAN.manifest.parts[0].sha256.hex()
-    found = [(route.methods - {"HEAD"}, route.path) for route in kind(host, None, None).routes]
+    others = [None] * (3 if kind is DeviceRoutes else 2)
+    found = [(route.methods - {"HEAD"}, route.path) for route in kind(host, *others).routes]
     return [(method, path.replace("{sha256}", part)) for methods, path in found for method in methods]
 
 
@@ -78,6 +84,27 @@ def test_every_route_refuses_a_caller_without_the_right_credential(served):
     for path in PUBLIC:
         response = Caller(served.address).request("GET", path)
         assert (response.status, b"bare" in response.content) == (200, False)
+
+
+def test_a_hello_needs_the_key_its_certificate_and_the_publishers_word_on_revocations(served):
+    device, other, stranger = device_of(served), device_of(served), Signer()
+
+    def hello(signer, certificate, token=device.token, signed_token=device.token, revocations=None, marks=b""):
+        signature = signer.sign("hello", hashlib.sha256(bytes.fromhex(signed_token)).digest())
+        request = Hello(signer.public, certificate, signature, "bare", None, revocations, (), marks)
+        answer = decode(Caller(served.address, token).request("POST", HELLO_PATH, encode(request)).content, ANSWER)
+        return answer.standing if isinstance(answer, Welcome) else answer.reason
+
+    own = device.signer, device.answer.certificate
+    assert hello(*own) == "enrolled"
+    assert "signature on the enrolment" in hello(stranger, device.answer.certificate)
+    assert "signature on the hello" in hello(*own, token="00" * 32)
+    assert hello(*own, token="00" * 32, signed_token="00" * 32) == "unknown"
+    assert "marks" in hello(*own, marks=bytes(9))
+    assert "signature on the notice" in hello(*own, revocations=sign_notice(Revocations(other.signer.public), stranger))
+    whereabouts = decode(device.request("GET", WHEREABOUTS_PATH).content, Notice)
+    assert "Revocations" in hello(*own, revocations=whereabouts)
+    assert not isinstance(other.send(m.ReleaseQuery(0), m.RELEASE_PATH), m.Refusal)
 
 
 def test_enrolment_needs_an_invite_and_the_key_itself(served):

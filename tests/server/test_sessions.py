@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from hypothesis import given
 from hypothesis import strategies as st
 
-from edge_sdk.wire.contact import MOST_MARKS
+from edge_sdk.wire.contact import FIRST_MARK, MOST_MARKS
 from edge_server.storage.sessions import Sessions
 
 _NUMBERS = itertools.count()
@@ -14,7 +14,7 @@ _NUMBERS = itertools.count()
 
 @dataclass
 class Folder:
-    marks: tuple = ()
+    marks: tuple = (FIRST_MARK.hex(),)
 
     def start(self):
         self.marks = (*self.marks, f"mark {next(_NUMBERS)}")[-MOST_MARKS:]
@@ -36,7 +36,7 @@ EVENTS = ("restart", "restart offline", "call", "back up", "restore", "back up s
 
 @given(st.lists(st.sampled_from(EVENTS), max_size=80))
 def test_one_folder_is_never_a_copy_however_it_and_its_server_are_restarted_and_restored(events):
-    server, folder, backup, server_backup = Server(), Folder(), (), Sessions()
+    server, folder, backup, server_backup = Server(), Folder(), Folder.marks, Sessions()
     folder.start()
     for event in events:
         backup = folder.marks if event == "back up" else backup

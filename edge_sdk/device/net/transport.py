@@ -79,8 +79,12 @@ class Transport:
 
     def address_plan(self, plan: str) -> None:
         """Requests are for this plan from now on; without a name, for the one whose turn it is."""
-        headers = {name: value for name, value in self._headers.items() if name != m.PLAN_HEADER}
-        self._headers = headers | ({m.PLAN_HEADER: quote(plan)} if plan else {})
+        self._set_header(m.PLAN_HEADER, quote(plan))
+
+    def _set_header(self, name: str, value: str) -> None:
+        """An empty one is left out."""
+        others = {other: stated for other, stated in self._headers.items() if other != name}
+        self._headers = others | ({name: value} if value else {})
 
     def introduce(self, name: str) -> None:
         """Give the server the name that the device's owner has chosen."""

@@ -48,7 +48,7 @@ def stored_enrolment(folder: Path, invite: Invite | None = None) -> Enrolment | 
 
 def enrol(
     transport: Link, invite: Invite, signer: Signer, former: Signer | None = None
-) -> tuple[Enrolment, m.Offer | None]:
+) -> tuple[Enrolment, m.Enrolled]:
     """Ask the server for a certificate and its plan. Nothing is stored. `former` is a key that was shut out."""
     access_hash = hashlib.sha256(access_secret(signer.secret)).digest()
     request = m.Enrol(
@@ -62,5 +62,4 @@ def enrol(
     except Refused as error:
         raise InviteError(str(error)) from None
     verify_enrolment(invite.publisher, signer.public, enrolled.certificate)
-    transport.certificate = enrolled.certificate
-    return Enrolment(dataclasses.replace(invite, token=b""), signer.secret, enrolled.certificate), enrolled.offer
+    return Enrolment(dataclasses.replace(invite, token=b""), signer.secret, enrolled.certificate), enrolled

@@ -47,6 +47,7 @@ class DeviceFolder:
     def __init__(self, path: Path, enrolment: Enrolment, policy: Policy, transport: Link) -> None:
         self.path, self.policy, self.transport = path, policy, transport
         self.lock = _lock(path)
+        transport.begin_session()
         for name in _WRITTEN:
             for leftover in path.glob(f".{name}.*{PARTIAL_SUFFIX}"):
                 names.shred(leftover)
@@ -119,6 +120,7 @@ class DeviceFolder:
     def close(self) -> None:
         self.count_traffic()
         self.journal.save()
+        self.transport.end_session()
         self.lock.close()
 
     @property

@@ -24,6 +24,7 @@ from edge_sdk.privacy.invite import Invite
 from edge_sdk.privacy.ledger import Ledger
 from edge_sdk.wire import messages as m
 from edge_sdk.wire.contact import (
+    FIRST_MARK,
     HELLO_PATH,
     MARK_BYTES,
     MOST_MARKS,
@@ -37,6 +38,7 @@ from edge_sdk.wire.contact import (
 )
 from edge_sdk.wire.records import root
 
+_NOTHING = "-"
 _MOST_HELLOS = 3
 _MOST_PLANS_STATED = 50
 _REASONS: dict[Standing, str] = {
@@ -108,49 +110,69 @@ def latest_whereabouts(invite: Invite, contact: Contact) -> Whereabouts:
 
 
 class Link(FollowingTransport):
-    """Without a `certificate` the device has yet to enrol. Only a link that is `working` may take part in rounds."""
+    """Without a `certificate` the device has yet to enrol. It can take part in rounds only within a session."""
 
-    def __init__(
-        self, folder: Path, invite: Invite, signer: Signer, certificate: bytes, *, working: bool = False, **options: Any
-    ) -> None:
-        self._folder, self._plan, self._signer, self.certificate = folder, invite.plan, signer, certificate
-        self._contact, self._working, self._marks = stored_contact(folder, signer.public), working, b""
+    def __init__(self, folder: Path, invite: Invite, signer: Signer, certificate: bytes, **options: Any) -> None:
+        self._folder, self._plan, self._signer, self._certificate = folder, invite.plan, signer, certificate
+        self._contact = stored_contact(folder, signer.public)
+        self._marks: bytes | None = None
+        """None outside a session, and empty until its first hello."""
         self.spent: tuple[Spent, ...] = ()
         """Where the server, at the last hello, had counted more under this key than the ledger."""
         self.is_behind = False
-        """Whether the first hello has shown that the folder is in an older state than its key has been in."""
+        """Whether the session's first hello has shown the folder to be in an older state than its key has been in."""
         self._unsettled = self._welcomed = False
         known = latest_whereabouts(invite, self._contact)
         super().__init__(known, invite.publisher, access_secret(signer.secret), **options)
-        self._state_session()
+
+    def begin_session(self) -> None:
+        """Only while the folder is locked: two sessions from one folder would take each other for copies."""
+        self._marks, self._welcomed = b"", False
+
+    def end_session(self) -> None:
+        self._marks = None
+
+    def enrolled(self, certificate: bytes, welcome: Welcome | None) -> None:
+        """Once the enrolment is stored. A new key's first session needs no hello."""
+        if not self._certificate:
+            (self._folder / MARKS).unlink(missing_ok=True)
+            self._marks = FIRST_MARK
+            self._store(whereabouts=self._contact.whereabouts, address=self._contact.address)
+            if welcome:
+                self._take(welcome)
+        self._certificate = certificate
 
     def call(self, path: str, request: object, expected: Any, limit: int = MAX_REPLY_BYTES) -> Any:
-        self._check_standing()
-        reply = super().call(path, request, expected, limit)
+        self.check_standing(for_rounds=self._marks is not None)
+        self._state_session(wants_news=isinstance(request, m.CheckIn | m.ReleaseQuery))
+        try:
+            reply = super().call(path, request, expected, limit)
+        finally:
+            self._state_session(wants_news=False)
         if self._unsettled and isinstance(reply, m.Dismissed) and reply.reason in ("contributed", "abandoned", "late"):
             self._contact, self._unsettled = dataclasses.replace(self._contact, stamp=b""), False
-            self._state_session()
         return reply
 
     def greet(self) -> None:
         """Say hello now, if that is yet to be done."""
-        self._check_standing()
+        self.check_standing(for_rounds=self._marks is not None)
         if not self._welcomed:
             self._with_repairs(self._exchange_news)
 
-    def _check_standing(self) -> None:
+    def check_standing(self, *, for_rounds: bool) -> None:
         """A server that is restored may have forgotten it, so the device holds to it by itself."""
-        if self._contact.standing == "revoked" or (self._contact.standing == "copy" and self._working):
+        if self._contact.standing == "revoked" or (self._contact.standing == "copy" and for_rounds):
             raise ShutOut(self._contact.standing)
 
     def aside(self, **options: Any) -> Transport:
         """Another connection in the same session, for a last word that is not worth any repair."""
         transport = Transport(self.address, self._known.pin, access_secret(self._signer.secret), **options)
+        self._state_session(wants_news=False)
         transport._headers |= self._headers
         return transport
 
     def _repair(self, error: EdgefedError) -> bool:
-        if not (isinstance(error, Refused) and error.status in (401, 403, 409) and self.certificate):
+        if not (isinstance(error, Refused) and error.status in (401, 403, 409) and self._certificate):
             return super()._repair(error)
         try:
             self._exchange_news()
@@ -161,7 +183,9 @@ class Link(FollowingTransport):
         return error.status != 403
 
     def _exchange_news(self) -> None:
-        welcome = self._say_hello()
+        self._take(self._say_hello())
+
+    def _take(self, welcome: Welcome) -> None:
         if welcome.standing != "enrolled":
             if welcome.standing != "unknown":
                 self._store(standing=welcome.standing)
@@ -172,16 +196,18 @@ class Link(FollowingTransport):
             self._store(stamp=welcome.stamp, admission=welcome.admission, revocations=welcome.revocations)
         if welcome.whereabouts:
             self._learn(welcome.whereabouts)
-        self._state_session()
+        self._state_session(wants_news=False)
 
     def _say_hello(self) -> Welcome:
-        if self._working and not self._marks:
+        if self._marks == b"":
             self._marks = self._add_mark()
         signature = self._signer.sign("hello", hashlib.sha256(access_secret(self._signer.secret)).digest())
         notices = self._contact.admission, self._contact.revocations
         ledger = read_record(self._folder / LEDGER, Ledger) or Ledger()
         spent = tuple(Spent(entry.plan, entry.uploads) for entry in ledger.plans[-_MOST_PLANS_STATED:])
-        hello = Hello(self._signer.public, self.certificate, signature, self._plan, *notices, spent, self._marks)
+        hello = Hello(
+            self._signer.public, self._certificate, signature, self._plan, *notices, spent, self._marks or b""
+        )
         for _ in range(_MOST_HELLOS):
             welcome: Welcome = Transport.call(self, HELLO_PATH, hello, Welcome)
             if not welcome.rival:
@@ -193,14 +219,16 @@ class Link(FollowingTransport):
         stored = None
         with suppress(StateError):  # Without its marks, a folder looks as if it had been restored.
             stored = read_record(self._folder / MARKS, Marks)
-        marks = ((stored.marks if stored else b"") + os.urandom(MARK_BYTES))[-MOST_MARKS * MARK_BYTES :]
+        marks = ((stored.marks if stored else FIRST_MARK) + os.urandom(MARK_BYTES))[-MOST_MARKS * MARK_BYTES :]
         with suppress(OSError):
             write_record(self._folder / MARKS, Marks(marks))
         return marks
 
-    def _state_session(self) -> None:
-        mark = f":{self._marks[-MARK_BYTES:].hex()}" if self._working else ""
-        self._headers[SESSION_HEADER] = f"{self._contact.stamp.hex() or '-'}{mark}"
+    def _state_session(self, *, wants_news: bool) -> None:
+        stated = (self._contact.stamp.hex() or _NOTHING) if wants_news else ""
+        if self._marks not in (None, FIRST_MARK):
+            stated += f":{(self._marks or b'')[-MARK_BYTES:].hex() or _NOTHING}"
+        self._set_header(SESSION_HEADER, stated)
 
     def _remember(self, notice: Notice | None) -> None:
         self._store(**{"whereabouts": notice} if notice else {"address": self.address})

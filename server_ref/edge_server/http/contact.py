@@ -11,7 +11,15 @@ from starlette.routing import Route
 
 from edge_sdk.errors import EdgefedError, StateError
 from edge_sdk.identity import verify, verify_enrolment
-from edge_sdk.wire.contact import HELLO_PATH, MARK_BYTES, MOST_MARKS, SESSION_HEADER, WHEREABOUTS_PATH, Hello
+from edge_sdk.wire.contact import (
+    FIRST_MARK,
+    HELLO_PATH,
+    MARK_BYTES,
+    MOST_MARKS,
+    SESSION_HEADER,
+    WHEREABOUTS_PATH,
+    Hello,
+)
 from edge_server import limits
 from edge_server.errors import StorageError
 from edge_server.http.access import REMEMBERED_DEVICES, Access, Rate, access_hash_of, check_protocol
@@ -21,13 +29,14 @@ from edge_server.runtime.supervisor import Supervisor
 from edge_server.storage import greeting, whereabouts
 
 _POLL_SECONDS = 0.25
+_SAY_HELLO = "this device must say hello first"
 
 
 class ContactRoutes:
     def __init__(self, supervisor: Supervisor, access: Access) -> None:
         self._supervisor, self._store, self._access = supervisor, supervisor.store, access
         self._notice, self._stamp = whereabouts.signed(self._store), greeting.stamp(self._store).hex()
-        self._marks: dict[bytes, str | None] = {}
+        self._marks: dict[bytes, str] = {}
         self._hellos = Rate()
         self.routes = [Route(WHEREABOUTS_PATH, self.whereabouts), Route(HELLO_PATH, self.hello, methods=["POST"])]
 
@@ -57,19 +66,29 @@ class ContactRoutes:
             await self._supervisor.refresh()  # It may have brought back a revocation.
         return reply(welcome)
 
-    async def check(self, request: Request, device: bytes) -> None:
-        """Refuse a device that has missed news, or is not the latest to have said hello under its key."""
-        if (stated := request.headers.get(SESSION_HEADER)) is None:
-            return
-        stamp, has_mark, mark = stated.partition(":")
-        if stamp != self._stamp:
+    async def check_news(self, request: Request) -> None:
+        """Refuse a device that states a stamp, and has missed news."""
+        stamp = request.headers.get(SESSION_HEADER, "").partition(":")[0]
+        if stamp and stamp != self._stamp:
             await self._read()  # Another replica may have had the news first.
-        if mark and mark != self._marks.get(device):
-            if len(self._marks) >= REMEMBERED_DEVICES:
-                self._marks.clear()
-            self._marks[device] = await asyncio.to_thread(greeting.present_mark, self._store, device)
-        if stamp != self._stamp or (has_mark and mark != self._marks.get(device)):
-            raise HTTPException(409, "this device must say hello first")
+            if stamp != self._stamp:
+                raise HTTPException(409, _SAY_HELLO)
+
+    async def check_session(self, request: Request, device: bytes) -> None:
+        """Also refuse a device that is not the latest to have said hello under its key."""
+        await self.check_news(request)
+        mark = request.headers.get(SESSION_HEADER, "").partition(":")[2] or FIRST_MARK.hex()
+        if mark == self._marks.get(device):
+            return
+        if self._store.database.shared:
+            present = await asyncio.to_thread(greeting.present_mark, self._store, device)
+        else:
+            present = greeting.present_mark(self._store, device)
+        if len(self._marks) >= REMEMBERED_DEVICES:
+            self._marks.clear()
+        self._marks[device] = present
+        if mark != present:
+            raise HTTPException(409, _SAY_HELLO)
 
     async def follow(self, show_certificate: Callable[[], None]) -> None:
         """Keep up with what commands and other replicas change."""

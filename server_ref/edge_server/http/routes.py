@@ -17,6 +17,7 @@ from edge_sdk.errors import EdgefedError
 from edge_sdk.identity import certify, verify
 from edge_sdk.plan import Manifest
 from edge_sdk.wire import messages as m
+from edge_sdk.wire.codec import encode
 from edge_sdk.wire.contact import EnrolAgain
 from edge_server import limits
 from edge_server.errors import StorageError
@@ -31,6 +32,7 @@ from edge_server.runtime.supervisor import ServedPlan, Supervisor
 from edge_server.runtime.turns import whose_turn
 from edge_server.runtime.uploads import Spool
 from edge_server.storage.blobs import PARTS
+from edge_server.storage.greeting import welcome
 
 if TYPE_CHECKING:
     from edge_server.http.relay import Relay
@@ -80,12 +82,13 @@ class DeviceRoutes:
         self._supervisor.changed_at = time.time()
         dispatch = Dispatch(self._supervisor, device, request)
         due = whose_turn(dispatch.plans)
-        return reply(m.Enrolled(certify(self._store.keys.publisher, identity), dispatch.offer(due) if due else None))
+        certificate, offer = certify(self._store.keys.publisher, identity), dispatch.offer(due) if due else None
+        return reply(m.Enrolled(certificate, offer, encode(await asyncio.to_thread(welcome, self._store, identity))))
 
     async def release(self, request: Request) -> Response:
-        dispatch = Dispatch(self._supervisor, caller := await self._access.device(request), request)
+        dispatch = Dispatch(self._supervisor, await self._access.device(request), request)
         query = await read_message(request, m.ReleaseQuery, limits.SMALL_BODY_BYTES)
-        await self._contact.check(request, caller.identity)
+        await self._contact.check_news(request)
         await self._supervisor.refresh()
         if hosted := dispatch.released():
             return reply(release.answer(query, hosted.facts.release, hosted.facts.release_order))
@@ -135,7 +138,7 @@ class DeviceRoutes:
         device, dispatch = caller.identity, Dispatch(self._supervisor, caller, request)
         if (hosted := await dispatch.addressed()) is None:
             await read_message(request, m.Request, limits.SMALL_BODY_BYTES)
-            await self._contact.check(request, device)
+            await self._contact.check_session(request, device)
             return reply(dispatch.idle())
         limit = message_limit(hosted.run.coordinator.manifest if hosted.run else hosted.facts.manifest)
         length = stated_length(request, limit)
@@ -143,7 +146,7 @@ class DeviceRoutes:
         if run is None:
             assert self._relay
             return await self._relay.forward(request, hosted, length)
-        await self._contact.check(request, device)
+        await self._contact.check_session(request, device)
         with self._counted(device):
             arrival = Arrival(request, device, hosted, run, self._spool, dispatch)
             held = await arrival.submit(length, limit)

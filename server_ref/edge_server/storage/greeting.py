@@ -56,7 +56,7 @@ def stamp(store: Store) -> bytes:
     return digest(notice.signature if notice else b"", (store.setting(REVOCATIONS) or "").encode())[:_STAMP_BYTES]
 
 
-def present_mark(store: Store, device: bytes) -> str | None:
+def present_mark(store: Store, device: bytes) -> str:
     [stored] = store.database.column(select(devices.c.sessions).where(devices.c.identity == device))
     return _sessions(stored).present
 
@@ -77,13 +77,19 @@ def greet(store: Store, hello: Hello, access_hash: bytes) -> Welcome:
     if hello.marks and (answer := _take_marks(store, hello)):
         return answer
     present = _sessions(device.sessions).present
-    unsettled = bool(hello.marks and present and bytes.fromhex(present) not in _split(hello.marks, MARK_BYTES))
+    unsettled = bool(hello.marks and bytes.fromhex(present) not in _split(hello.marks, MARK_BYTES))
+    return dataclasses.replace(welcome(store, hello.identity), spent=spent, unsettled=unsettled)
+
+
+def welcome(store: Store, identity: bytes) -> Welcome:
+    """The news for an enrolled device."""
     publisher, news = store.keys.publisher, stamp(store)  # Read first, so it never vouches for more than is sent.
-    [offered] = store.database.column(select(invites.c.terms).where(invites.c.token_hash == device.invite))
-    admission = sign_notice(Admission(device.identity, device.invite, offered, device.family, device.member), publisher)
+    rights = select(devices.c.invite, invites.c.terms, devices.c.family, devices.c.member).join_from(devices, invites)
+    [granted] = store.database.rows(rights.where(devices.c.identity == identity))
+    admission = sign_notice(Admission(identity, *granted), publisher)
     latest = select(devices.c.identity).where(devices.c.revoked).order_by(devices.c.revoked_at.desc().nulls_last())
     revocations = sign_notice(Revocations(b"".join(store.database.column(latest.limit(MOST_REVOCATIONS)))), publisher)
-    return Welcome("enrolled", news, whereabouts.signed(store), admission, revocations, spent, unsettled=unsettled)
+    return Welcome("enrolled", news, whereabouts.signed(store), admission, revocations)
 
 
 def _take_marks(store: Store, hello: Hello) -> Welcome | None:
@@ -99,7 +105,7 @@ def _take_marks(store: Store, hello: Hello) -> Welcome | None:
             return Welcome("copy")
         after = before.after(marks)
         # A hello from a process that has died may arrive late, and must not make its successor a copy.
-        if before.present and before.present not in after.starts and hello.rival.hex() != before.present:
+        if before.present not in after.starts and hello.rival.hex() != before.present:
             return Welcome("enrolled", rival=bytes.fromhex(before.present))
         if after != before:
             connection.execute(update(devices).where(this_device).values(sessions=dataclasses.asdict(after)))

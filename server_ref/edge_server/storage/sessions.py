@@ -15,6 +15,8 @@ import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from edge_sdk.wire.contact import FIRST_MARK
+
 _MOST_KEPT = 32
 
 
@@ -22,14 +24,14 @@ _MOST_KEPT = 32
 class Sessions:
     """Marks are in hexadecimal, and the oldest come first."""
 
-    starts: tuple[str, ...] = ()
+    starts: tuple[str, ...] = (FIRST_MARK.hex(),)
     continued: tuple[str, ...] = ()
     """Those of the `starts` that a later one has followed from. The others are open."""
     copies: tuple[str, ...] = ()
 
     @property
-    def present(self) -> str | None:
-        return self.starts[-1] if self.starts else None
+    def present(self) -> str:
+        return self.starts[-1]
 
     def is_copy(self, marks: Sequence[str]) -> bool:
         return any(mark in self.copies for mark in marks)
