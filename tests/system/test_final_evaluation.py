@@ -19,7 +19,7 @@ from edge_sdk.device.net.transport import Transport
 from edge_sdk.wire.messages import Upload
 from edge_tools.cli import main
 
-fit, call, fits = Trainer.fit, Transport.call, []
+fit, call, fits = Trainer.fit_until, Transport.call, []
 
 def noting_call(self, path, request, *rest):
     if isinstance(request, Upload):
@@ -27,13 +27,13 @@ def noting_call(self, path, request, *rest):
         fits.clear()
     return call(self, path, request, *rest)
 
-Trainer.fit = lambda *arguments, **keywords: fits.append(1) or fit(*arguments, **keywords)
+Trainer.fit_until = lambda *arguments, **keywords: fits.append(1) or fit(*arguments, **keywords)
 Transport.call = noting_call
 sys.exit(main())
 """
 
 
-@pytest.mark.parametrize("settings", [{}, {"epsilon": 8, "participations": 3}], ids=["default", "noised"])
+@pytest.mark.parametrize("settings", [{}, {"epsilon": 8}], ids=["default", "noised"])
 def test_it_trains_nothing_and_uploads_only_a_tally(site, settings):
     plan = toy.plan(hidden=2000, cohort=3, rounds=2, holdout=0.25, **settings)
     server, line = site.serve(plan, "--exit-when-done"), site.invite()
