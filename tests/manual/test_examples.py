@@ -1,10 +1,14 @@
 """The manual's Python examples, run as they are written, from the README's model to its predictions."""
 
 import contextlib
+import io
+import runpy
 import shlex
 from collections import OrderedDict
+from unittest.mock import patch
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 
@@ -18,7 +22,7 @@ RUN_ELSEWHERE = {
     "docs/audio.md": "tests/manual/test_media.py",
     "docs/onnx-models.md": "tests/ort_training",
 }
-RUN_HERE = ["README.md"] + [
+RUN_HERE = ["README.md", "docs/tables.md"] + [
     f"docs/{name}.md"
     for name in (
         "data",
@@ -41,20 +45,40 @@ def example(page, number=0, **names):
 
 @pytest.fixture
 def readme(tmp_path):
-    """The names that the README's first example leaves, in a folder with its files."""
+    """The names that the example of a plan without features leaves, in a folder with its files."""
     torch.manual_seed(0)
     with contextlib.chdir(tmp_path):
-        yield example("README.md") | {"edge_sdk": edge_sdk}
+        yield example("docs/data.md") | {"edge_sdk": edge_sdk}
 
 
 def test_no_page_with_an_example_is_forgotten():
     assert {str(page.relative_to(ROOT)) for page in PAGES if blocks(page, "python")} == {*RUN_HERE, *RUN_ELSEWHERE}
 
 
-def test_inspect_and_simulate(readme):
-    [block] = [block for block in blocks("README.md", "sh") if "simulate" in block]
-    inspected, simulated = (run(*shlex.split(line, comments=True)[1:]) for line in block.splitlines())
-    assert "Privacy report" in inspected.stdout
+def test_the_readme_from_csv_files_to_answers(tmp_path):
+    def commands(word):
+        [block] = [block for block in blocks("README.md", "sh") if word in block]
+        return [shlex.split(line, comments=True)[1:] for line in block.splitlines()]
+
+    [script], statistics = commands("clinics.py")
+    with contextlib.chdir(tmp_path):
+        runpy.run_path(str(ROOT / script), run_name="__main__")
+        assert run(*statistics).returncode == 0
+        assert example("docs/tables.md")["plan"].features.reads == ("age", "smoker", "pressure")
+        example("README.md")
+        inspected, _, predicted = (run(*command) for command in commands("simulate"))
+        assert "Privacy report" in inspected.stdout and "'daily', 'former', 'never'" in inspected.stdout
+        assert np.mean(pd.read_csv(io.StringIO(predicted.stdout)).label == pd.read_csv("test.csv").risk) > 0.85
+        trained = edge_sdk.Plan.load("trained.plan")
+        edge_sdk.Predictor("device").install(edge_sdk.Release.build(trained, trained.weights()))
+        with patch.object(edge_sdk.Predictor, "update"), contextlib.redirect_stdout(io.StringIO()) as printed:
+            example("README.md", 1)
+        assert printed.getvalue() == "high\n"
+
+
+def test_simulating_arrays(readme):
+    [block] = blocks("docs/data.md", "sh")
+    simulated = run(*shlex.split(block)[1:])
     assert float(simulated.stdout.lower().split("accuracy")[1].split("%")[0].strip(" :")) > 85, simulated.stdout
 
 
@@ -67,7 +91,8 @@ def test_from_a_server_to_predictions(readme, site):
     assert example("docs/devices.md", **names)["outcome"].status == "finished"
     site.output("release")
 
-    predictor = example("README.md", 1, **names)["predictor"]
+    predictor = edge_sdk.Predictor("device")
+    predictor.update()
     assert np.mean(predictor.predict(x).argmax(axis=1) == y) > 0.9
     outputs = example("docs/predictions.md", **names | {"rows": x})["outputs"]
     assert example("docs/predictions.md", 1, predictor=predictor)["result"].reason
@@ -76,7 +101,7 @@ def test_from_a_server_to_predictions(readme, site):
 
     header = ",".join([*(f"x{index}" for index in range(20)), "y", "home"])
     np.savetxt("readings.csv", np.column_stack([x, y, y])[:50], "%g", ",", header=header, comments="")
-    read = example("docs/data.md", **names)
+    read = example("docs/data.md", 1, **names)
     read["client"].close()
     np.testing.assert_allclose(read["arrays"][0], x[:50], rtol=1e-5)
 

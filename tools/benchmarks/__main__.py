@@ -13,6 +13,7 @@ FOLDERS = {
     "mnist": "MNIST",
     "fashion": "Fashion-MNIST",
     "speech": "the Free Spoken Digit Dataset",
+    "heart": "the UCI Heart Disease files",
     "occupancy": "the logs of UCI's Occupancy Detection",
     "work": "peers and results",
 }
@@ -26,6 +27,7 @@ PAGES = {
         f"{_TRAINING} --passes 2 --batch-scale 2",
         f"{_TRAINING} --passes 2 --models resnet gru",
     ],
+    "tables": ["-m benchmarks.heart {heart}"],
     "images": ["-m benchmarks.media fashion {fashion}", "-m benchmarks.media speed"],
     "audio": ["-m benchmarks.media digits {speech}"],
     "metrics": [f"-m benchmarks.metrics {part}" for part in ("auc", "speed", "noise")],
