@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, date, datetime
 from decimal import Decimal
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -37,6 +38,7 @@ _DATES = (
 )
 
 
+@lru_cache(maxsize=4096)
 def plain_name(name: str) -> str:
     """A column's name without what differs between typists: case, spaces and the mark of a comment."""
     name = unicodedata.normalize("NFC", name).strip().lstrip("#").strip("\"' ")

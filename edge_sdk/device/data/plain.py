@@ -5,6 +5,7 @@ import json
 import math
 import re
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +33,7 @@ class PlainTable:
 
     def __init__(self, path: Path, request: Request) -> None:
         self._request, self._model = request, request.model
+        self._sources = lru_cache(maxsize=1)(request.sources)
         label = self._model.columns[-1]
         has_digits = not label.shape and label.classes is not None and label.classes <= 10
         wanted = Wanted(
@@ -57,12 +59,12 @@ class PlainTable:
         return examples, np.array(owners) if self._request.owner else None
 
     def _pick(self, names: Sequence[str]) -> list[int]:
-        places = list(itertools.chain(*self._request.sources(names)))
+        places = list(itertools.chain(*self._sources(tuple(names))))
         return [find(names, self._request.owner), *places] if self._request.owner else places
 
     def _groups(self, names: Sequence[str]) -> list[range]:
         """For each of the model's columns, which of the wanted ones fill it."""
-        ends = itertools.accumulate(map(len, self._request.sources(names)), initial=int(bool(self._request.owner)))
+        ends = itertools.accumulate(map(len, self._sources(tuple(names))), initial=int(bool(self._request.owner)))
         return list(itertools.starmap(range, itertools.pairwise(ends)))
 
     def _verbatim(self, names: Sequence[str]) -> list[int]:
@@ -78,7 +80,8 @@ class PlainTable:
                 chunk.faults.setdefault(row, f"column {names[0]!r:.60} is empty")
         values = [_values(*pair, chunk, names) for pair in zip(self._model.columns, groups, strict=True)]
         readable = [row for row in range(len(chunk.lines)) if row not in chunk.faults]
-        for _, run in itertools.groupby(readable, lambda row: [column[row].shape for column in values]):
+        uneven = [column for column in values if isinstance(column, list)]
+        for _, run in itertools.groupby(readable, lambda row: [column[row].shape for column in uneven]):
             rows = np.array(list(run))
             given = [_shaped(column, own, rows) for column, own in zip(self._model.columns, values, strict=True)]
             usable, arrays, faults = sift(self._model, given)
@@ -104,7 +107,7 @@ def _is_list(column: Column, group: range) -> bool:
 
 
 def _values(column: Column, group: range, chunk: Chunk, names: Sequence[str]) -> Any:
-    """An array of each row's numbers. One that has a cell with none is added to the chunk's faults."""
+    """Each row's numbers, in a list if rows may differ. One with a cell that is no number is added to the faults."""
     if _is_list(column, group):
         lists = [_list(column, cell) for cell in chunk.columns[group[0]]]
         for row, result in enumerate(lists):
@@ -112,6 +115,8 @@ def _values(column: Column, group: range, chunk: Chunk, names: Sequence[str]) ->
                 chunk.faults.setdefault(row, f"column {names[group[0]]!r:.60} {result}")
         return lists
     values = np.column_stack([numbers(chunk.columns[index]) for index in group])
+    if not np.isnan(values).any():
+        return values
     rows = list(values)
     for row in np.flatnonzero(np.isnan(values).any(axis=1)).tolist():
         cells = [chunk.columns[index][row] for index in group]
@@ -147,9 +152,9 @@ def _no_number(cell: Any) -> str:
     return f"holds {cell!r:.40}, which is not a number" if normalised(cell) else "is empty"
 
 
-def _shaped(column: Column, values: Sequence[Array], rows: Array) -> Array:
+def _shaped(column: Column, values: Array | list[Array], rows: Array) -> Array:
     """Flat rows in the model's shape, where their size allows it; whole numbers as integers."""
-    array = np.array([values[row] for row in rows.tolist()])
+    array = np.array([values[row] for row in rows.tolist()]) if isinstance(values, list) else values[rows]
     size, fixed = array[0].size, abs(math.prod(column.shape))
     if column.dtype == "int64" and (np.abs(array) < 2**53).all() and (array == np.trunc(array)).all():
         array = array.astype(np.int64)

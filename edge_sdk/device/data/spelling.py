@@ -4,7 +4,7 @@ import itertools
 import re
 from collections import defaultdict
 from collections.abc import Callable, Generator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import cached_property
 from typing import Any
 
@@ -19,11 +19,13 @@ _WITH_MARK = {
     POINT: re.compile(r"[+-]?(\d*|[1-9]\d{0,2}([, '’]\d{3})+|[1-9]\d?(,\d\d)+,\d{3})(\.\d*)?(e[+-]?\d+)?"),
     COMMA: re.compile(r"[+-]?(\d*|[1-9]\d{0,2}([. '’]\d{3})+)(,\d+)?(e[+-]?\d+)?"),
 }
-_MAY_BE_MARKED = re.compile(r",\d|\d[ '’\xa0\u202f]\d{3}|\.\d{3}\.")
-_THREE_DECIMALS = re.compile(r"\.\d{3} *(\0|$)")
-_PLAIN_DECIMAL = re.compile(r"(^|\0) *-?(0\.\d+|\d+\.(\d\d?|\d{4,})) *(\0|$)")
 _DATE = re.compile(r"\s*(\d\d?)([/-])(\d\d?)\2(\d{4}|\d\d)(\s.*|)")
-_MAY_HOLD_DATE = re.compile(r"(^|\0) *\d\d?[/-]\d\d?[/-]\d\d")
+# These search a column's joined cells. Each starts with a mark, since a search for a digit is slow among numbers.
+_MAY_BE_RESPELT = re.compile(
+    r"[,./ '’\xa0\u202f-](?:(?<=,)\d|(?<=\.)\d{3}\.|(?<=\d[^./-])\d{3}|(?<=[/-])(?<!\d{3}.)\d\d?[/-]\d\d)"
+)
+_THREE_DECIMALS = re.compile(r"\.\d{3} *(\0|$)")
+_PLAIN_DECIMAL = re.compile(r"\0 *-?(0\.\d+|\d+\.(\d\d?|\d{4,})) *(\0|$)")
 _DIGITS_AS_ONES = str.maketrans("23456789", "1" * 8)
 _SURVEY_CELLS = 1 << 19
 
@@ -33,13 +35,16 @@ class Spelling:
 
     def __init__(self, survey: Callable[[], Generator[Row, None, None]], *, by_semicolons: bool) -> None:
         self._survey, self._by_semicolons = survey, by_semicolons
+        self._has_points: set[int] = set()
         self._day_first: dict[int, bool | None] = {}
 
     def respelt(self, column: int, cells: Sequence[Any]) -> Sequence[Any]:
         """With decimal points, no marks between thousands, and the year first. A doubt is a `RowError`."""
         text = _joined(cells)
-        is_doubtful = _THREE_DECIMALS.search(text) and not _PLAIN_DECIMAL.search(text)
-        if not (is_doubtful or _MAY_BE_MARKED.search(text) or _MAY_HOLD_DATE.search(text)):
+        if column not in self._has_points and "." in text and _PLAIN_DECIMAL.search(f"\0{text}"):
+            self._has_points.add(column)
+        is_doubtful = column not in self._has_points and _THREE_DECIMALS.search(text)
+        if not (is_doubtful or _MAY_BE_RESPELT.search(text)):
             return cells
         return [self._cell(column, row, cell) if isinstance(cell, str) else cell for row, cell in enumerate(cells)]
 
@@ -123,4 +128,6 @@ def _readings(text: str) -> dict[str, str]:
 
 def _joined(cells: Sequence[Any]) -> str:
     """JSON's own numbers have one reading."""
+    with suppress(TypeError):
+        return "\0".join(cells)
     return "\0".join([cell for cell in cells if isinstance(cell, str)])
