@@ -44,7 +44,7 @@ def example(page, number=0, **names):
 
 
 @pytest.fixture
-def readme(tmp_path):
+def arrays(tmp_path):
     """The names that the example of a plan without features leaves, in a folder with its files."""
     torch.manual_seed(0)
     with contextlib.chdir(tmp_path):
@@ -76,16 +76,16 @@ def test_the_readme_from_csv_files_to_answers(tmp_path):
         assert printed.getvalue() == "high\n"
 
 
-def test_simulating_arrays(readme):
+def test_simulating_arrays(arrays):
     [block] = blocks("docs/data.md", "sh")
     simulated = run(*shlex.split(block)[1:])
     assert float(simulated.stdout.lower().split("accuracy")[1].split("%")[0].strip(" :")) > 85, simulated.stdout
 
 
-def test_from_a_server_to_predictions(readme, site):
-    x, y, plan = readme["x"], readme["y"], readme["plan"]
+def test_from_a_server_to_predictions(arrays, site):
+    x, y, plan = arrays["x"], arrays["y"], arrays["plan"]
     site.serve(plan.with_settings(cohort=3, rounds=6, require_power=False, require_unmetered=False, require_idle=False))
-    names = readme | {"invite": site.invite(), "folder": "device"}
+    names = arrays | {"invite": site.invite(), "folder": "device"}
     for number in (1, 2):
         site.join(names["invite"], number, examples=(x[number::3], y[number::3]))
     assert example("docs/devices.md", **names)["outcome"].status == "finished"
@@ -96,8 +96,8 @@ def test_from_a_server_to_predictions(readme, site):
     assert np.mean(predictor.predict(x).argmax(axis=1) == y) > 0.9
     outputs = example("docs/predictions.md", **names | {"rows": x})["outputs"]
     assert example("docs/predictions.md", 1, predictor=predictor)["result"].reason
-    example("docs/server.md", model=readme["model"])
-    np.testing.assert_allclose(readme["model"](torch.tensor(x)).detach(), outputs, atol=1e-4)
+    example("docs/server.md", model=arrays["model"])
+    np.testing.assert_allclose(arrays["model"](torch.tensor(x)).detach(), outputs, atol=1e-4)
 
     header = ",".join([*(f"x{index}" for index in range(20)), "y", "home"])
     np.savetxt("readings.csv", np.column_stack([x, y, y])[:50], "%g", ",", header=header, comments="")
@@ -106,17 +106,17 @@ def test_from_a_server_to_predictions(readme, site):
     np.testing.assert_allclose(read["arrays"][0], x[:50], rtol=1e-5)
 
 
-def test_the_emulator_and_a_release_file(readme, tmp_path):
-    x, y, plan = readme["x"], readme["y"], readme["plan"]
+def test_the_emulator_and_a_release_file(arrays, tmp_path):
+    x, y, plan = arrays["x"], arrays["y"], arrays["plan"]
     plan.save("digits.plan")
     assert example("docs/emulator.md", x=x, y=y, test_x=x, test_y=y)["report"].round == 20
     assert "<svg" in (tmp_path / "run.html").read_text()
-    names = readme | {"plan": plan.with_settings(rounds=5), "devices": partition((x, y), 10)}
+    names = arrays | {"plan": plan.with_settings(rounds=5), "devices": partition((x, y), 10)}
     assert np.mean(example("docs/predictions.md", 2, **names)["predictor"].predict(x).argmax(axis=1) == y) > 0.8
 
 
-def test_a_strategy(readme):
-    reports = example("docs/strategies.md", plan=readme["plan"], devices=partition((readme["x"], readme["y"]), 20))[
+def test_a_strategy(arrays):
+    reports = example("docs/strategies.md", plan=arrays["plan"], devices=partition((arrays["x"], arrays["y"]), 20))[
         "reports"
     ]
     assert reports[-1].loss < 0.7 * reports[0].loss
@@ -133,7 +133,7 @@ def test_models():
     assert losses[-1] < 0.8 * losses[0]
 
 
-def test_transfer_learning(readme):
+def test_transfer_learning(arrays):
     model = torch.nn.Sequential(OrderedDict(backbone=torch.nn.Linear(20, 8), head=torch.nn.Linear(8, 3)))
-    names = readme | {"model": model, "x": readme["x"][:8], "y": readme["y"][:8]}
+    names = arrays | {"model": model, "x": arrays["x"][:8], "y": arrays["y"][:8]}
     assert example("docs/transfer-learning.md", **names)["plan"].model.size("shared") == 27
