@@ -41,10 +41,14 @@ class Spelling:
     def respelt(self, column: int, cells: Sequence[Any]) -> Sequence[Any]:
         """With decimal points, no marks between thousands, and the year first. A doubt is a `RowError`."""
         text = _joined(cells)
-        if column not in self._has_points and "." in text and _PLAIN_DECIMAL.search(f"\0{text}"):
+        if _MAY_BE_RESPELT.search(text):
+            self._has_points.discard(column)
+        elif column in self._has_points or "." not in text:
+            return cells
+        elif _PLAIN_DECIMAL.search(f"\0{text}"):
             self._has_points.add(column)
-        is_doubtful = column not in self._has_points and _THREE_DECIMALS.search(text)
-        if not (is_doubtful or _MAY_BE_RESPELT.search(text)):
+            return cells
+        elif not _THREE_DECIMALS.search(text):
             return cells
         return [self._cell(column, row, cell) if isinstance(cell, str) else cell for row, cell in enumerate(cells)]
 
