@@ -65,7 +65,7 @@ class Transport:
         if secret and pin is None:
             raise ValueError("a secret goes only to a pinned server")
         self.address, self._timeout, self._tries, self._versioned = address, timeout, tries, versioned
-        self.patience = 0.0
+        self.patience, self._introduction = 0.0, __version__
         self.sent = self.received = self.overhead = 0
         self._origin = _origin(address)
         self._sockets = sockets or Sockets()
@@ -88,7 +88,8 @@ class Transport:
 
     def introduce(self, name: str) -> None:
         """Give the server the name that the device's owner has chosen."""
-        self._headers[m.DEVICE_HEADER] = f"{__version__} {quote(name)}".strip()
+        self._introduction = f"{__version__} {quote(name)}".strip()
+        self._set_header(m.DEVICE_HEADER, self._introduction)
 
     def reconnect_within(self, silence: float) -> None:
         """Notice a dead link in time for a server that waits `silence` seconds, and holds answers for half of that."""

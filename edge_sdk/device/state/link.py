@@ -229,6 +229,7 @@ class Link(FollowingTransport):
         if self._marks not in (None, FIRST_MARK):
             stated += f":{(self._marks or b'')[-MARK_BYTES:].hex() or _NOTHING}"
         self._set_header(SESSION_HEADER, stated)
+        self._set_header(m.DEVICE_HEADER, self._introduction if wants_news else "")  # Once a visit is enough.
 
     def _remember(self, notice: Notice | None) -> None:
         self._store(**{"whereabouts": notice} if notice else {"address": self.address})
