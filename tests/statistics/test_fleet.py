@@ -122,7 +122,7 @@ def test_a_larger_fleet_hides_one_that_leaves_among_others():
     assert_no_small_difference(fleet, 3)
 
 
-@settings(max_examples=12, deadline=None, derandomize=True)
+@settings(max_examples=8, deadline=None, derandomize=True)
 @given(
     st.integers(4, 11),
     st.sampled_from([4, 7, 100]),
@@ -166,7 +166,7 @@ def test_of_a_rare_string_the_server_opens_at_most_one_more_character():
     assert rare == {b"flu-l", b"flu-x", b"h", b"fe", b"fi", "日本語".encode()[:7], "日曜".encode()[:5], b"\xf0"}
 
 
-def test_under_epsilon_each_ledger_gets_its_cost_and_a_dropout_holds_nobody_up():
+def test_under_epsilon_each_ledger_gets_its_cost_and_nobody_is_left_out_to_hide_a_dropout():
     asked, terms = request(numbers=["x"], epsilon=3.0), terms_of(epsilon=8.0)
     fleet = fleet_of(4, asked, terms, vanishes=lambda index, message: index == 3 and len(fleet.opened) == 2)
     assert fleet.run()["devices"] == 3

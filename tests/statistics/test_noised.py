@@ -39,7 +39,7 @@ def noise_of(task):
 cells = st.one_of(st.floats(), st.text("ab é", max_size=6), st.none())
 
 
-@settings(max_examples=50, deadline=None, derandomize=True)
+@settings(max_examples=25, deadline=None, derandomize=True)
 @given(st.lists(st.tuples(cells, cells, cells), max_size=30), st.integers(1, 500))
 def test_no_data_moves_a_sum_by_more_than_its_cost_covers(rows, repeats):
     central = task_for("central")

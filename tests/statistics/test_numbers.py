@@ -81,9 +81,11 @@ def test_no_figure_is_the_least_or_greatest_value():
     assert "1234.5" not in text and "87654" not in text and '"0.5": 2014' in text
 
 
-def test_a_word_among_numbers_is_an_error():
+def test_a_stray_word_among_numbers_is_missing_and_many_are_an_error(caplog):
+    assert survey([{"x": ["1", "#DIV/0!"]}], numbers=["x"])["numbers"]["x"]["missing"] == 0.5
+    assert caplog.text.count("'x' holds '#div/0!'") == 1
     with pytest.raises(DataError, match="'sex' holds 'male', which is not a number"):
-        survey([{"sex": ["1", "male"]}], numbers=["sex"])
+        survey([{"sex": ["1", "male", "female"]}], numbers=["sex"])
 
 
 class Stream(Source):

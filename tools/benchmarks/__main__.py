@@ -45,6 +45,7 @@ PAGES = {
     ],
     "sensor-logs": ["-m benchmarks.occupancy {occupancy}"],
     "large-data": ["-m benchmarks.large_data {work}/large"],
+    "statistics": ["-m benchmarks.survey {work}/survey"],
     "capacity": ["-m benchmarks.server_load check-ins --seconds 6", "-m benchmarks.server_load round"],
     "emulator": [
         "-m benchmarks.fedavg_paper --mnist {mnist}",

@@ -87,17 +87,20 @@ class ExampleFile(Source):
         return arrays
 
     def names(self) -> Sequence[str]:
-        """Those of a table's columns: the first line that is about as wide as the widest of those that follow."""
+        """Those of a table's columns: the first line that is about as wide as most of those after it."""
         candidates: list[Sequence[str]] = []
 
         def note(names: Sequence[str]) -> list[int]:
-            candidates.append([name.strip() for name in names if name.strip()])
+            candidates.append([name.strip() for name in names])
             raise MissingColumn
 
-        with explained(self.path), suppress(MissingColumn):
+        with suppress(DataError), explained(self.path):
             next(TableFile(self.path, replace(named([], self._columns), pick=note)).read(self._ending()), None)
-        widest = max(map(len, candidates), default=0)
-        return next((names for names in candidates if 2 * len(names) > widest), [])
+        widths = sorted(len(names) - (names[-1:] == [""]) for names in candidates) or [0]
+        usual = widths[(len(widths) - 1) // 2]
+        fewest = max(usual - 1, min(usual, 2))  # R and pandas leave the first column without a name.
+        filled = (list(filter(None, names)) for names in candidates)
+        return next((names for names in filled if len(names) >= fewest), [])
 
     def check_columns(self, names: Sequence[str]) -> None:
         """A reading would take for the header any early row that holds these names, and so tell of its values."""

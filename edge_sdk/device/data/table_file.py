@@ -82,8 +82,9 @@ class TableFile:
         faults = {row: each.problem for row, each in enumerate(cells) if isinstance(each, Unusable)}
         columns: list[Sequence[Any]] = list(zip(*cells, strict=True)) or [()] * len(self.picked)
         self._spelling = self._spelling or Spelling(self._survey, by_semicolons=self._separator == ";")
-        respelt = set(range(len(columns))).difference(self._wanted.verbatim(self.header))
-        for index in sorted(() if self._wanted.free_text else respelt):
+        verbatim = self._wanted.verbatim(self.header)
+        is_all_text = self._wanted.free_text and not verbatim
+        for index in sorted(() if is_all_text else set(range(len(columns))).difference(verbatim)):
             try:
                 columns[index] = self._spelling.respelt(index, columns[index])
             except RowError as error:

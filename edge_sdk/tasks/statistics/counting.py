@@ -1,6 +1,8 @@
 """What a device counts in one column as its cells stream past. Memory depends on the question, not on the data."""
 
+import logging
 from collections import Counter
+from functools import lru_cache
 from itertools import chain
 
 import numpy as np
@@ -8,11 +10,12 @@ import numpy as np
 from edge_sdk.errors import DataError
 from edge_sdk.features import cells
 from edge_sdk.features.words import sentences
-from edge_sdk.plan.survey import BRANCHES, SurveyColumn
+from edge_sdk.plan.survey import BRANCHES, MAX_COLUMNS, SurveyColumn
 from edge_sdk.tasks.statistics.moments import Moments
 from edge_sdk.tasks.statistics.question import ColumnQuestion
 
 END = BRANCHES - 1
+_STRAY_SHARE = 0.05
 
 
 class NumberCounter:
@@ -25,12 +28,12 @@ class NumberCounter:
         self._name, self._edges, self._clamped = column.name, asked.edges, clamped
         self.bins = np.zeros(2 * len(self._edges) + 1, np.int64)
         self.moments, self.missing = Moments(), 0
+        self._words, self._first_word = 0, ""
 
     def add(self, chunk: cells.Cells) -> None:
         values = cells.numbers(chunk)
         absent = np.isnan(values)
-        if not self._clamped:
-            self._check(chunk, np.flatnonzero(absent).tolist())
+        self._note_words(Counter(cells.normalised(chunk[row]) for row in np.flatnonzero(absent).tolist()))
         values, edges = np.sort(values[~absent]), self._edges
         self.missing += int(absent.sum())
         ends = np.stack([np.searchsorted(values, edges, "left"), np.searchsorted(values, edges, "right")], axis=1)
@@ -39,11 +42,24 @@ class NumberCounter:
             values = np.nan_to_num(np.interp(values, edges[[0, -1]], [-1, 1])).clip(-1, 1)
         self.moments.add(values)
 
-    def _check(self, chunk: cells.Cells, absent: list[int]) -> None:
-        """A word among numbers is a mistake in the question more often than a missing value."""
-        for text in {str(chunk[row]) for row in absent}:
-            if not (cells.is_missing(text) or cells.normalised(text).lstrip("+-") in ("inf", "infinity")):
-                raise DataError(f"{self._name!r} holds {text!r:.40}, which is not a number: is it a category?")
+    def check(self) -> None:
+        """After the last chunk. A stray word counts as missing, and many show a mistake in the question."""
+        if not self._words:
+            return
+        fault = f"{self._name!r} holds {self._first_word!r:.40}, which is not a number"
+        if self._words > max(1, _STRAY_SHARE * self.bins.sum()) and not self._clamped:
+            raise DataError(f"{fault}, and {self._words - 1:,} more such cells: is it a category?")
+        _warn_once(f"{fault}; such cells count as missing ({self._words:,} in all)")
+
+    def _note_words(self, absent: Counter[str]) -> None:
+        for text, count in absent.items():
+            if not cells.is_missing(text):
+                self._words, self._first_word = self._words + count, self._first_word or text
+
+
+@lru_cache(maxsize=MAX_COLUMNS)
+def _warn_once(text: str) -> None:
+    logging.getLogger("edgefed.device").warning("%s", text)
 
 
 class StringCounter:

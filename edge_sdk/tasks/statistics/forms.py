@@ -16,7 +16,7 @@ from edge_sdk.tasks.statistics.question import MAX_CAP, ColumnQuestion, Question
 SIZES = MAX_CAP.bit_length()
 ROWS, ROW_SIZES = "rows", "sizes"
 
-Counter = NumberCounter | StringCounter
+ColumnCounter = NumberCounter | StringCounter
 
 
 def field_name(column: int, part: str) -> str:
@@ -45,7 +45,7 @@ class ExactForm:
         limit = 2.0**LIMB_BITS
         return tuple(TallyField(name, "its counts", -limit, limit, size) for name, size in self.sizes())
 
-    def figures(self, rows: int, counters: Sequence[Counter]) -> dict[str, Array]:
+    def figures(self, rows: int, counters: Sequence[ColumnCounter]) -> dict[str, Array]:
         figures = {ROWS: np.array([rows])}
         for index, counter in enumerate(counters):
             if isinstance(counter, NumberCounter):
@@ -83,7 +83,7 @@ class BoundedForm(ExactForm):
     def fields(self, unit: float) -> tuple[TallyField, ...]:
         return tuple(TallyField(name, "its counts", -unit, unit, size, unit**2) for name, size in self.sizes())
 
-    def figures(self, rows: int, counters: Sequence[Counter]) -> dict[str, Array]:
+    def figures(self, rows: int, counters: Sequence[ColumnCounter]) -> dict[str, Array]:
         figures = {ROWS: np.array([min(rows / (self.question.row_cap or 1), 1)]), ROW_SIZES: _power_of_two(rows)}
         for index, (counter, asked) in enumerate(zip(counters, self.question.columns, strict=True)):
             parts = _of_numbers(counter, asked) if isinstance(counter, NumberCounter) else _of_strings(counter, asked)

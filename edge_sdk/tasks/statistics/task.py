@@ -21,7 +21,7 @@ from edge_sdk.secure_sum.ring import Ring, Vector
 from edge_sdk.secure_sum.rules import Rules
 from edge_sdk.tasks.announcement import Announcement
 from edge_sdk.tasks.statistics.counting import NumberCounter, StringCounter
-from edge_sdk.tasks.statistics.forms import BoundedForm, Counter, ExactForm, field_name
+from edge_sdk.tasks.statistics.forms import BoundedForm, ColumnCounter, ExactForm, field_name
 from edge_sdk.tasks.statistics.question import Inquiry
 from edge_sdk.tasks.task import BaseTask
 
@@ -87,7 +87,7 @@ class StatisticsTask(BaseTask):
 
     def compute(self, chunks: Iterable[Raw]) -> dict[str, Array]:
         columns, rows = self._survey.columns, 0
-        counters: list[Counter] = []
+        counters: list[ColumnCounter] = []
         for column, asked in zip(columns, self._asked, strict=True):
             if column.kind == "numbers":
                 counters.append(NumberCounter(column, asked, clamped=self._mechanism.noised))
@@ -97,6 +97,9 @@ class StatisticsTask(BaseTask):
             rows += len(chunk[columns[0].name])
             for column, counter in zip(columns, counters, strict=True):
                 counter.add(chunk[column.name])
+        for counter in counters:
+            if isinstance(counter, NumberCounter):
+                counter.check()
         return self._form.figures(rows, counters)
 
     def encode(self, figures: Mapping[str, Array], stream: Keystream) -> Vector:

@@ -35,11 +35,10 @@ class FleetSurvey:
             return
         taken = {head.name for head in heads}
         name = next(name for number in itertools.count(1) if (name := f"stats-{number}") not in taken)
-        family, self._family = self._family or name, self._family or name
+        self._family = family = self._family or name
         with store.database.read() as connection:
-            held = terms.of_enrolled_devices(connection, family)
-            offered = terms.of_open_invites(connection, family)
-        survey = request.plan_within(name, held + offered, len(self.devices()))
+            held = terms.of_enrolled_devices(connection, family) or terms.of_open_invites(connection, family)
+        survey = request.plan_within(name, held, len(self.devices()))
         self.manifest, self.is_new = survey.manifest, True
         self._check_budget()
         store.publish(survey, family=family)

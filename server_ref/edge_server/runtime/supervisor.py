@@ -200,7 +200,10 @@ class Supervisor:
 
         if (revocations := self.store.setting(REVOCATIONS)) != self._revocations:
             self.revoked, self._revocations = self.store.fleet.revoked(), revocations
-        return [(head, facts(head)) for head in self.store.plans.heads()]
+        # A survey that was ended before this process saw it has nothing left to serve.
+        heads = self.store.plans.heads()
+        wanted = (head for head in heads if head.trains or head.state != "finished" or head.name in self.plans)
+        return [(head, facts(head)) for head in wanted]
 
     async def _contend(self, hosted: ServedPlan) -> None:
         """Own the plan whenever nobody else does. Whatever goes wrong with it leaves the other plans alone."""

@@ -64,6 +64,8 @@ def stats(options: Options) -> None:
     from edge_tools.statistics.files import survey_sources
 
     check_outputs([options.save, options.report], options.data or [], options.state)
+    if options.state and options.columns:
+        raise PlanError("--columns is for --data: on a fleet, each device's owner gives it to `edgefed join`")
     if options.data and len({path.resolve() for path in options.data}) < len(options.data):
         raise DataError("a file is named twice after --data, and would count as two devices")
     sources = [ExampleFile(path, columns=options.columns, once=True) for path in options.data or []]
@@ -115,4 +117,4 @@ def _deliver(statistics: "Statistics", options: Options) -> None:
         write_atomically(options.save, f"{content}\n".encode(), private=False)
     if options.report:
         write_atomically(options.report, as_page(statistics).encode(), private=False)
-    print(as_text(statistics))
+    print(as_text(statistics).encode(sys.stdout.encoding, "backslashreplace").decode(sys.stdout.encoding))
