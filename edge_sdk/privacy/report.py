@@ -3,10 +3,18 @@
 import math
 from typing import TYPE_CHECKING, NamedTuple
 
+from edge_sdk.secure_sum.one_time import MAX_STALENESS
 from edge_sdk.secure_sum.pairwise.graph import Graph
 
 if TYPE_CHECKING:
     from edge_sdk.plan import Manifest
+    from edge_sdk.plan.settings import Rounds
+
+_MIXED_VERSIONS = (
+    "A buffered sum mixes updates of different model versions, so devices cannot tell whether the server gave them "
+    "different models: one that does can make the others' updates vanish, and see one device's with whatever noise the "
+    "sum has. Its masks come from one-time keys alone, with no recovery shares, so it opens only with all its members."
+)
 
 
 class Answer(NamedTuple):
@@ -73,6 +81,7 @@ def _sent(manifest: "Manifest") -> list[str]:
         "In the clear, the server learns the device's public key, network address and version, when it is ready,",
         "how long it trains (a hint at how much data it has), and a one-word reason when it declines.",
         f"{_listed(kept)} are never sent.",
+        "Until a sum calls for it, the change stays on the device's disk." if settings.rounds.buffered else "",
     ]
 
 
@@ -148,11 +157,12 @@ def _trusted(manifest: "Manifest") -> list[str]:
         "A server that enrols fake devices around a real one, or whoever holds invites for the rest of a group, "
         "can subtract theirs from the sum."
     )
-    if noise in (None, "central") and settings.group_minimum < settings.group_size:
+    if noise in (None, "central") and (settings.group_minimum < settings.group_size or settings.rounds.buffered):
         subtraction += " A server can also run a round again without one participant, and subtract the two sums."
     return [
         modes[adding.aggregation],
         subtraction if adding.aggregation != "plain" else "",
+        _MIXED_VERSIONS if settings.rounds.buffered else "",
         f"Each device masks with only some others, so at most {privacy.collusion:.0%} may collude with the server."
         if sparse and adding.aggregation == "pairwise"
         else "",
@@ -182,13 +192,28 @@ def _sample(manifest: "Manifest") -> list[str]:
         weights = f"A participant counts by its number of examples, up to {limit}."
     return [
         f"Only devices that are {_listed(needed)} take part, so others are under-represented." if needed else "",
+        *(_buffered_sample(rounds) if rounds.buffered else _synchronous_sample(rounds)),
+        weights,
+        "Epsilon allows for the most dropouts, and takes no credit for random selection." if settings.noised else "",
+    ]
+
+
+def _synchronous_sample(rounds: "Rounds") -> list[str]:
+    return [
         f"Of {rounds.selected:,} selected, {rounds.cohort:,} count, in turns. Those on far slower links count less."
         if rounds.selected > rounds.cohort
         else "",
         "One that runs out of time sends what it has learnt from some of its examples.",
         f"A dropout's update is left out. With fewer than {rounds.minimum:,} left, the round is abandoned.",
-        weights,
-        "Epsilon allows for the most dropouts, and takes no credit for random selection." if settings.noised else "",
+    ]
+
+
+def _buffered_sample(rounds: "Rounds") -> list[str]:
+    return [
+        "Those that are quick, or often on, make more of the updates.",
+        f"An update that is s rounds old weighs 1/sqrt(1 + s), with s at most {MAX_STALENESS}, and each device checks",
+        f"that with these weights its sum still hides it as one of {rounds.minimum:,} equals would.",
+        "A sum is abandoned whole if one member never uploads.",
     ]
 
 

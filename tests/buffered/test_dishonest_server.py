@@ -88,7 +88,7 @@ def test_devices_that_are_shown_different_weights_give_garbage():
 
 
 def test_a_sum_that_lacks_a_member_is_garbage():
-    fleet = Fleet(4, cohort=4)
+    fleet = Fleet(4, cohort=4, min_contributors=4)
     fleet.take_turns(1)
     task = fleet.closed[0][0].publication.task
     total = task.ring.zeros()

@@ -20,10 +20,10 @@ def client(site, invite, number):
 
 
 def test_three_devices_that_never_run_at_once_train_a_model(site):
-    plan = toy.plan(schedule="buffered", cohort=3, rounds=2, epochs=5)
+    plan = toy.plan(schedule="buffered", cohort=3, rounds=1, epochs=20)
     server, invite = site.serve(plan, "--exit-when-done"), site.invite()
     said = []
-    for visit in range(9):
+    for visit in range(5):
         device = site.join(invite, visit % 3, "--once")
         assert device.wait(60) == 0, device.log
         said.append(device.log)
@@ -42,17 +42,18 @@ def test_compressed_and_noised_updates_outlast_a_killed_server_and_forget_erases
             return device.run_once()
 
     assert [visit(number).status for number in range(3)] == ["kept", "kept", "contributed"]
-    kept = (site.folder / "device0" / KEPT).read_bytes()
+    [file] = (site.folder / "device0").glob(f"{KEPT}*")
+    kept = file.read_bytes()
     server.destroy()
     site.serve(plan)
-    assert visit(0).status == "kept" and (site.folder / "device0" / KEPT).read_bytes() == kept
+    assert visit(0).status == "kept" and file.read_bytes() == kept
     assert [visit(number).status for number in (1, 2, 0, 1)] == ["kept", *["contributed"] * 3]
     assert site.status()["round"] == 1
 
-    assert (site.folder / "device1" / KEPT).exists()
+    assert list((site.folder / "device1").glob(f"{KEPT}*"))
     with client(site, invite, 1) as device:
         device.forget()
-    assert not list((site.folder / "device1").rglob(KEPT))
+    assert not list((site.folder / "device1").glob(f"*{KEPT}*"))
 
 
 def test_devices_that_stay_online_overlap_their_sums(site):

@@ -60,15 +60,15 @@ def test_each_sum_is_exact_or_abandoned_has_its_minimum_and_shares_no_update(
 
     minimum, used = fleet.plan.settings.rounds.minimum, Counter()
     for number, step in opened(fleet):
-        [members] = np.nonzero(step > 0.02)
+        [members] = np.nonzero(step > 0.003)
         weights, made = step[members] * len(members), [fleet.made[member] for member in members]
-        used.update(members.tolist())
-        assert np.abs(np.delete(step, members)).max() < 0.002
+        used.update((one.device, one.round) for one in made)
+        assert np.abs(np.delete(step, members)).max() < 0.001
         assert minimum <= len({one.device for one in made}) == len(members) <= cohort
-        assert weights.sum() ** 2 / np.square(weights).sum() > minimum - 0.01
+        assert weights.sum() ** 2 / np.square(weights).sum() > minimum - 0.02
         assert all(one.round <= number for one in made)
-        assert 0.3 < weights.mean() < 1.01
-    assert set(used.values()) == {1}
+        assert 1 / 9.1 < weights.mean() < 1.01
+    assert set(used.values()) == {1}, "no update counts twice, nor do two that a device made from one model"
 
 
 @settings(max_examples=6)

@@ -74,7 +74,8 @@ def test_a_slow_device_counts_with_its_staleness_weight_however_slow_it_is(behin
         together(fleet, range(4))
     together(fleet, range(5))
     step = last_step(fleet)
-    np.testing.assert_allclose(step[step > 0.02] * 5, [weight, 1, 1, 1, 1], atol=0.01)
+    weights = np.array([weight, 1, 1, 1, 1])
+    np.testing.assert_allclose(step[step > 0.02], weights / 5 * weights.mean(), atol=0.002)
 
 
 def test_a_sum_of_the_minimum_weighs_all_as_its_oldest_so_that_it_hides_as_much():
@@ -84,7 +85,7 @@ def test_a_sum_of_the_minimum_weighs_all_as_its_oldest_so_that_it_hides_as_much(
     fleet.take_turns(1, [3, 0, 1, 2])
     step = last_step(fleet)
     assert step[0] > 0
-    np.testing.assert_allclose(step[step > 0.02], [1 / 2 / 3] * 3, atol=1e-3)
+    np.testing.assert_allclose(step[step > 0.02], [1 / 4 / 3] * 3, atol=1e-3)
 
 
 def test_a_sum_that_opens_late_makes_a_shorter_step():
@@ -94,7 +95,7 @@ def test_a_sum_that_opens_late_makes_a_shorter_step():
         fleet.kill(index)
     fleet.take_turns(3, range(3))
     fleet.visit(3, until=lambda effect: effect == Keep(None))
-    np.testing.assert_allclose(last_step(fleet)[:3], [1 / 2 / 3] * 3, atol=1e-3)
+    np.testing.assert_allclose(last_step(fleet)[:3], [1 / 4 / 3] * 3, atol=1e-3)
 
 
 def test_a_device_that_is_killed_with_its_upload_sends_the_same_bytes_and_pays_once():
@@ -131,14 +132,38 @@ def test_nobody_waits_for_a_member_that_is_known_to_be_lost(how):
     assert f"member {fleet.devices[0].key.hex()[:8]} can no longer upload" in fleet.closed[0][1].report.abandoned
 
 
+@pytest.mark.parametrize("restart", [False, True])
+@pytest.mark.parametrize("returns_first", [False, True])
+def test_no_two_sums_of_one_model_differ_by_a_single_device(returns_first, restart):
+    fleet = Fleet(4, cohort=4)
+    for index in (3, 0):
+        fleet.visit(index)
+    for index in (1, 2):
+        fleet.visit(index, until=trains)
+    fleet.visit(1, until=lambda effect: isinstance(effect, Send))
+    fleet.kill(1)
+    for index in (2, 0, 1, 0):
+        fleet.visit(index)
+    assert len(fleet.uploads) == 3 and len(fleet.made) == 6, "three have uploaded, and two have trained again"
+    if returns_first:
+        fleet.visit(3)
+    if restart:
+        fleet.start_server()
+    fleet.take_turns(2, range(3))
+    fleet.take_turns(1)
+    counted = [fleet.made[number] for number in np.flatnonzero(fleet.coordinator.checkpoint.shared > 0.02)]
+    assert len({(one.device, one.round) for one in counted}) == len(counted)
+
+
 def test_others_go_on_while_a_sum_waits_for_a_device_that_never_returns():
-    fleet = Fleet(4, cohort=3)
-    fleet.visit(3)
+    fleet = Fleet(6, cohort=3)
+    for index in (3, 4, 5):
+        fleet.visit(index)
     fleet.take_turns(10, range(3))
     fleet.wait(2)
     fleet.store()
     [reason] = [result.report.abandoned for _, result in fleet.closed if result.report.abandoned]
-    assert "1 of its members stayed away for over 8 rounds" in reason
+    assert "2 of its members stayed away for over 8 rounds" in reason
     assert fleet.now < 3600
 
 

@@ -44,6 +44,11 @@ PAGES = {
         "-m benchmarks.fairness --mnist {mnist}",
     ],
     "sensor-logs": ["-m benchmarks.occupancy {occupancy}"],
+    "buffered": [
+        "-m benchmarks.buffered_turns --mnist {mnist}",
+        "-m benchmarks.buffered_speed --mnist {mnist}",
+        "-m benchmarks.buffered_speed --mnist {mnist} --pause 0",
+    ],
     "large-data": ["-m benchmarks.large_data {work}/large"],
     "statistics": ["-m benchmarks.survey {work}/survey"],
     "capacity": ["-m benchmarks.server_load check-ins --seconds 6", "-m benchmarks.server_load round"],

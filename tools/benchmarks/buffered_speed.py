@@ -95,9 +95,8 @@ def main() -> None:
             buffered = ending
     if not buffered:
         raise SystemExit(f"No buffered run reached {synchronous.accuracy:.2%} in the synchronous run's time")
-    print(
-        f"\nTo {synchronous.accuracy:.2%}, buffered rounds take {buffered.seconds / synchronous.seconds:.2f} of the time"
-    )
+    share = buffered.seconds / synchronous.seconds
+    print(f"\nTo reach {synchronous.accuracy:.2%}, buffered rounds take {share:.2f} of the time")
     print(f"{'Share of':<14}{'GFLOP/s':>8}{'devices':>9}{'synchronous updates':>21}{'buffered updates':>18}")
     for number, kind in enumerate(fleet.kinds):
         counts = (buffered.devices, synchronous.updates, buffered.updates)

@@ -11,13 +11,10 @@ Nothing here is stored but checkpoints. After a restart the open sums are gone, 
 
 import dataclasses
 from collections import Counter, deque
-from dataclasses import dataclass
 from statistics import fmean
 
 import numpy as np
 
-from edge_sdk.aggregate.path import Mean
-from edge_sdk.arrays import Array
 from edge_sdk.errors import ProtocolError
 from edge_sdk.identity import Identity
 from edge_sdk.keystream import digest
@@ -26,37 +23,17 @@ from edge_sdk.tasks.download import write_selection
 from edge_sdk.wire import messages as m
 from edge_server.rounds.activity import PAUSED, Activity
 from edge_server.rounds.base import BaseCoordinator
+from edge_server.rounds.buffered_closing import VERSIONS, BufferedClose
 from edge_server.rounds.buffered_stalls import BufferedStalls
 from edge_server.rounds.closing import Close
+from edge_server.rounds.deadline import Deadline
 from edge_server.rounds.events import Requested, Transferred
 from edge_server.rounds.publication import Publication, publish
 from edge_server.rounds.report import Result
-from edge_server.rounds.schedules.buffered import PATIENCE, TOO_STALE, Buffer, OpenSum, Ready, Working
+from edge_server.rounds.schedules.buffered import PATIENCE, Buffer, OpenSum, Ready, Working
 from edge_server.rounds.selection import MEETING_PERIOD
-from edge_server.strategies import Strategy
 
-_VERSIONS = "versions"
 _REMEMBERED_SUMS = 64
-
-
-@dataclass(frozen=True, eq=False)
-class BufferedClose(Close):
-    call: m.Call
-    lateness_weight: float
-    """Makes up for the rounds that have passed since the members weighted their updates."""
-    versions: Array
-    """The assignments that the next checkpoint descends from, so that no update from another history joins it."""
-
-    def open(self, strategy: Strategy) -> Result:
-        result = super().open(strategy)
-        if not result.checkpoint:
-            return result
-        memory = result.checkpoint.memory | {_VERSIONS: self.versions}
-        return dataclasses.replace(result, checkpoint=dataclasses.replace(result.checkpoint, memory=memory))
-
-    def _means(self) -> tuple[list[Mean], frozenset[bytes]]:
-        means, contributors = super()._means()
-        return [Mean(mean.delta * np.float32(self.lateness_weight), mean.tally) for mean in means], contributors
 
 
 class BufferedCoordinator(BaseCoordinator):
@@ -66,18 +43,18 @@ class BufferedCoordinator(BaseCoordinator):
         self._closing: OpenSum | None = None
         self._verdicts: deque[tuple[bytes, str | None]] = deque(maxlen=_REMEMBERED_SUMS)
         self._reader = Identity(self._publisher, b"", self._publisher.public)
-        stored = self._checkpoint.memory.get(_VERSIONS, ())
+        stored = self._checkpoint.memory.get(VERSIONS, ())
         self._versions = {row[1:].tobytes(): int(row[0]) for row in stored}
         """The round of each recent assignment, by its attempt."""
         self._last_round_at: float | None = None
         self._selected = 0
-        self._place_freed = False
+        self._now, self._place_freed = 0.0, False
 
     @property
     def publication(self) -> Publication | None:
         """The model that devices are assigned. While draining, None once no upload is about to end a sum."""
         buffer = self._buffer
-        if self._orders.draining and not (buffer.ended or any(map(buffer.is_arriving, buffer.sums.values()))):
+        if self._orders.draining and not buffer.is_closing(self._now):
             return None
         return self._publication or (buffer.ended[0].publication if buffer.ended else None)
 
@@ -90,10 +67,12 @@ class BufferedCoordinator(BaseCoordinator):
 
     def activity(self, now: float) -> Activity:
         number, buffer = self._checkpoint.round, self._buffer
-        if self.finished or self._orders.paused:
-            return Activity.finished(self.finished) if self.finished else PAUSED
+        if self.finished:
+            return Activity.finished(self.finished).because(self._stall(now))
+        if self._orders.paused:
+            return PAUSED
         activity = Activity.running(number + 1, buffer.taken, evaluating=bool(self._trained))
-        if buffer.is_idle:
+        if buffer.is_idle(now):
             activity = Activity.waiting("devices", Counter(), number if self._trained else None)
         return activity.because(self._stall(now))
 
@@ -147,8 +126,7 @@ class BufferedCoordinator(BaseCoordinator):
         if any(card.key == other.card.key for other in self._buffer.ready.values()):
             return False
         if work := self._buffer.training.get(card.identity):
-            announcement = work.publication.announcement
-            return (card.assignment, card.round) == (announcement.context.attempt, announcement.version.round)
+            return (card.assignment, card.round) == (work.publication.announcement.context.attempt, work.round)
         if card.task != "training":
             return card.assignment == self._newest().announcement.context.attempt
         self._newest()
@@ -159,10 +137,13 @@ class BufferedCoordinator(BaseCoordinator):
         evaluation, checkpoint = bool(self._trained), self._checkpoint
         if not self._publication or self._publication.evaluates != evaluation:
             name = digest(b"%d %d" % (checkpoint.round, evaluation), checkpoint.shared.tobytes())
-            self._publication = publish(self.manifest, checkpoint, self._publisher, name, evaluation=evaluation)
+            self._publication = self._publish(name)
             if not evaluation:
                 self._versions[self._publication.announcement.context.attempt] = checkpoint.round + 1
         return self._publication
+
+    def _publish(self, secret: bytes) -> Publication:
+        return publish(self.manifest, self._checkpoint, self._publisher, secret, evaluation=bool(self._trained))
 
     def _check_in(self, device: bytes, request: m.CheckIn, size: int, now: float) -> m.Reply | None:
         buffer = self._buffer
@@ -171,21 +152,24 @@ class BufferedCoordinator(BaseCoordinator):
         if device in buffer.ready:
             return self._keep_or_hold(device, now)
         if request.card:
-            return m.Dismissed("late", 0.0, f"this device's update is of no use now, as when it was {TOO_STALE}")
-        if repeated := self._would_repeat(device, now):
+            return m.Dismissed("late", 0.0, "this device's update is too old to be of use")
+        earlier = buffer.holding(device, self._checkpoint.round + 1)
+        if awaited := next((one for one in earlier if not self._can_go_without(one, now)), None):
             self._lobby.leave(device)
-            if buffer.is_arriving(repeated):
+            if buffer.is_arriving(awaited, now):
                 return None
-            return m.Dismissed("not_needed", _retry(now - repeated.started), self._stall(now))
+            return m.Dismissed("not_needed", _retry(now - awaited.started), self._stall(now))
         if not (buffer.has_room and self._task) or self._orders.paused or self._orders.draining:
-            if buffer.sums and buffer.is_idle and not self._orders.paused:
+            if buffer.sums and buffer.is_idle(now) and not self._orders.paused:
                 self._lobby.leave(device)
                 return m.Dismissed("not_needed", self._lobby.next_meeting(now, self._able), self._stall(now))
             return self._wait_for_turn(device, now, round_running=True)
         self._lobby.leave(device)
-        buffer.training[device], buffer.present[device] = Working(self._newest(), now), now
+        # A second update from one model gets an assignment that is not remembered, so that a restart voids it.
+        publication = self._publish(self._next_secret()) if earlier else self._newest()
+        buffer.training[device], buffer.present[device] = Working(publication, now), now
         self._selected += 1
-        return self._newest().announcement.assignment
+        return publication.announcement.assignment
 
     def _keep_or_hold(self, device: bytes, now: float) -> m.Dismissed | None:
         buffer, rounds = self._buffer, self._settings.rounds
@@ -206,21 +190,15 @@ class BufferedCoordinator(BaseCoordinator):
         return coming >= self._settings.rounds.minimum
 
     def _stall(self, now: float) -> str:
+        if self.finished:
+            return "" if self._trained else self._stalls.of_spent_budget(self._orders.enrolled, self._spent.exhausted)
         failures = self._stalls.of_failures(self._abandoned_in_a_row)
         return ". ".join(filter(None, [self._stalls.of_buffer(self._buffer, now, self._able), failures]))
 
-    def _would_repeat(self, device: bytes, now: float) -> OpenSum | None:
-        """The sum that already has this device's update from the newest model, unless others can go on without it."""
-        buffer, rounds = self._buffer, self._settings.rounds
-        for one in (*buffer.ended, *buffer.sums.values()):
-            if one.failure or device not in one.collector.contributors:
-                continue
-            if one.members[device].card.round <= self._checkpoint.round:
-                continue
-            about_to_open = buffer.is_arriving(one) and now - one.started < rounds.selection_window
-            if about_to_open or not one.missing or self._able - len(one.missing) < rounds.minimum:
-                return one
-        return None
+    def _can_go_without(self, one: OpenSum, now: float) -> bool:
+        """Whether the sum is held up, and the rest of the fleet could form another."""
+        enough = self._able - len(one.missing) >= self._settings.rounds.minimum
+        return enough and not self._buffer.is_arriving(one, now)
 
     def _poll(self, device: bytes, attempt: bytes, now: float) -> m.Reply | None:
         return self._dismissal(device, attempt, now)
@@ -239,6 +217,8 @@ class BufferedCoordinator(BaseCoordinator):
 
     def _transferred(self, event: Transferred, now: float) -> None:
         self._buffer.hear(event.device, now)
+        if event.direction == "upload" and (one := self._buffer.awaited.get(event.device)):
+            one.prompt.moved(event.device, event.direction, event.position, now)
 
     def _hung_up(self, device: bytes) -> None:
         super()._hung_up(device)
@@ -258,7 +238,7 @@ class BufferedCoordinator(BaseCoordinator):
         return True
 
     def _advance(self, now: float) -> bool:
-        changed, self._place_freed = self._place_freed, False
+        changed, self._now, self._place_freed = self._place_freed, now, False
         self._end_unwanted()
         orders = self._orders
         while not (orders.paused or orders.draining) and (members := self._buffer.next_members(now, self._able)):
@@ -282,8 +262,8 @@ class BufferedCoordinator(BaseCoordinator):
                 self._verdicts.append((one.attempt, one.failure))
 
     def _form(self, devices: list[bytes], now: float) -> None:
-        members, evaluation = {device: self._buffer.ready[device] for device in devices}, bool(self._trained)
-        own = publish(self.manifest, self._checkpoint, self._publisher, self._next_secret(), evaluation=evaluation)
+        members, rounds = {device: self._buffer.ready[device] for device in devices}, self._settings.rounds
+        own = self._publish(self._next_secret())
         publication = dataclasses.replace(own, model=self._newest().model)  # Only its size is of use, so share it.
         cards = tuple(member.card for member in members.values())
         ages, minimum = [self._checkpoint.round + 1 - card.round for card in cards], self._settings.group_minimum
@@ -291,7 +271,8 @@ class BufferedCoordinator(BaseCoordinator):
         least = next(n for n in range(MAX_STALENESS + 1) if hides_enough(staleness_weights(ages, n), minimum))
         call = m.Call(own.announcement.assignment, write_selection(self.manifest, own.selection), cards, least)
         collector = self._scheme.collector(own.task.rules(self._publisher.public), self._publisher)
-        self._buffer.open(OpenSum(publication, call, collector, members, now))
+        prompt = Deadline(now, rounds.phase_deadline, rounds.silence)
+        self._buffer.open(OpenSum(publication, call, collector, members, now, prompt))
 
     def _close(self, now: float) -> Close | None:
         buffer = self._buffer
@@ -309,10 +290,6 @@ class BufferedCoordinator(BaseCoordinator):
         )
         buffer.dropped.clear()
         self._selected = 0
-        then, since = (
-            fmean(staleness_weights([at - card.round for card in cards], one.call.least_staleness))
-            for at in (one.round, number)
-        )
         self._newest()
         recent = [(at, attempt) for attempt, at in self._versions.items() if at > number - MAX_STALENESS]
         return BufferedClose(
@@ -325,7 +302,6 @@ class BufferedCoordinator(BaseCoordinator):
             one.sent,
             spending,
             call=one.call,
-            lateness_weight=since / then,
             versions=np.array([[at, *np.frombuffer(attempt, np.int64)] for at, attempt in recent], np.int64),
         )
 

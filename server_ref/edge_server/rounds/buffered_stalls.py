@@ -9,7 +9,7 @@ _NAMED = 3
 class BufferedStalls(Stalls):
     def of_buffer(self, buffer: Buffer, now: float, enrolled: int) -> str:
         """Nothing if the devices that are here will bring about a round."""
-        if not buffer.is_idle:
+        if not buffer.is_idle(now):
             return ""
         if buffer.sums:
             cause = self._of_open_sums(buffer, now)

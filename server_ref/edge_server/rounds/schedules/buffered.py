@@ -4,6 +4,8 @@ Invariants:
 - A device that has a place is in exactly one of `training`, `ready` and `awaited`.
 - A sum's members are fixed when it is formed. It ends when the last has uploaded, or is abandoned whole.
 - A one-time key whose upload has arrived joins no other sum.
+- Of two updates that a device made from one model, at most one is ever in a sum that opens. They are nearly the same,
+  so the difference of two such sums could be one other device's update.
 - Only a device that is not `present` can hold up others, and only until `sum_deadline`.
 """
 
@@ -15,18 +17,24 @@ from edge_sdk.plan.settings import Rounds
 from edge_sdk.secure_sum.one_time import MAX_STALENESS
 from edge_sdk.secure_sum.plain import Collector
 from edge_sdk.wire import messages as m
+from edge_server.rounds.deadline import Deadline
 from edge_server.rounds.publication import Publication
 
 PATIENCE = 30.0
 """How long a device is kept on the line for a sum that is nearly formed."""
-TOO_STALE = f"away for over {MAX_STALENESS} rounds"
+_TOO_STALE = f"away for over {MAX_STALENESS} rounds"
 _MISSED = "missed sum_deadline"
+_REPEATED = "its earlier update counted"
 
 
 @dataclass(frozen=True)
 class Working:
     publication: Publication
     since: float
+
+    @property
+    def round(self) -> int:
+        return self.publication.announcement.version.round
 
 
 @dataclass(frozen=True)
@@ -47,6 +55,8 @@ class OpenSum:
     collector: Collector
     members: dict[bytes, Ready]
     started: float
+    prompt: Deadline
+    """Until it passes, members that are present are expected to upload soon."""
     sent: Counter[bytes] = field(default_factory=Counter)
     failure: str | None = None
 
@@ -89,10 +99,9 @@ class Buffer:
         """Not while sums queue up to be stored, since each would make the next staler."""
         return self.taken < self._rounds.places and len(self.ended) <= 1
 
-    @property
-    def is_idle(self) -> bool:
+    def is_idle(self, now: float) -> bool:
         """Whether the next round needs a device that is not here."""
-        if self.ended or any(map(self.is_arriving, self.sums.values())):
+        if self.is_closing(now):
             return False
         return len(self.training) + len(self.ready) < self._rounds.minimum
 
@@ -104,8 +113,18 @@ class Buffer:
         members = self.awaited[device].members if device in self.awaited else self.ready
         return members[device].card if device in members else None
 
-    def is_arriving(self, one: OpenSum) -> bool:
-        return one.missing <= self.present.keys()
+    def is_arriving(self, one: OpenSum, now: float) -> bool:
+        missing = one.missing
+        return missing <= self.present.keys() and not one.prompt.missed_by(missing, now)
+
+    def is_closing(self, now: float) -> bool:
+        """Whether a sum has ended, or is about to."""
+        return bool(self.ended) or any(self.is_arriving(one, now) for one in self.sums.values())
+
+    def holding(self, device: bytes, round: int) -> list[OpenSum]:
+        """The sums, still good, in which the device is with an update from this round's model."""
+        sums = (one for one in (*self.ended, *self.sums.values()) if device in one.members and not one.failure)
+        return [one for one in sums if one.members[device].card.round == round]
 
     def step_out(self, device: bytes, reason: str) -> None:
         """The device's visit is over. An update that it holds stays good."""
@@ -134,16 +153,16 @@ class Buffer:
             self.drop(device, _MISSED)
         for device, update in list(self.ready.items()):
             if round - update.since_round > MAX_STALENESS and device not in self.present:
-                self.drop(device, TOO_STALE)
+                self.drop(device, _TOO_STALE)
         for one in list(self.sums.values()):
             missing = one.missing
             if now - one.started > rounds.sum_deadline:
                 self.dropped[_MISSED] += len(missing)
                 late = f"{len(missing)} of its members did not upload within {rounds.sum_deadline:g} s"
                 self.abandon(one, f"{late}: raise sum_deadline if devices come by less often than that")
-            elif round - one.round > MAX_STALENESS and not self.is_arriving(one):
-                self.dropped[TOO_STALE] += len(missing)
-                away = f"{len(missing)} of its members stayed {TOO_STALE}"
+            elif round - one.round > MAX_STALENESS and not self.is_arriving(one, now):
+                self.dropped[_TOO_STALE] += len(missing)
+                away = f"{len(missing)} of its members stayed {_TOO_STALE}"
                 self.abandon(one, f"{away}: a lower concurrency or a smaller cohort makes that rarer")
 
     def next_members(self, now: float, able: int) -> list[bytes]:
@@ -190,6 +209,16 @@ class Buffer:
         self.present.pop(device, None)
         if not one.missing:
             self.ended.append(self.sums.pop(one.attempt))
+            self._drop_repeats(one)
+
+    def _drop_repeats(self, complete: OpenSum) -> None:
+        for device, member in complete.members.items():
+            round, work, update = member.card.round, self.training.get(device), self.ready.get(device)
+            if (work and work.round == round) or (update and update.card.round == round):
+                self.drop(device, _REPEATED)
+            for other in self.holding(device, round):
+                if other is not complete:
+                    self.abandon(other, f"{len(other.missing)} of its members were away, so the rest formed another")
 
     def abandon(self, one: OpenSum, reason: str) -> None:
         """Members that have not uploaded still have their updates, and can offer them again."""

@@ -20,7 +20,7 @@ from edge_sdk.threads import single_threaded
 from edge_sdk.wire import messages as m
 from edge_sdk.wire.codec import decode
 from edge_server.rounds import Result
-from edge_server.rounds.buffered import BufferedClose
+from edge_server.rounds.buffered_closing import BufferedClose
 from edge_tools.emulator.buffered.timeline import BufferedTimeline, Job
 from edge_tools.emulator.conduct import Opened, Seen
 from edge_tools.emulator.device import EmulatedDevice
@@ -101,7 +101,8 @@ class BufferedEmulation(Emulation):
         assert device.outcome
         fleet = self.fleet
         habit = 60 * fleet.field("rest_minutes", np.array([device.number])).item() if device.selected else 0.0
-        self.state.rested_at[device.number] = now + max(habit, fleet.profile.pause_seconds, device.outcome.retry_after)
+        paced = device.outcome.retry_after if fleet.takes_time or not device.selected else 0.0
+        self.state.rested_at[device.number] = now + max(habit, fleet.profile.pause_seconds, paced)
         return float(self.state.rested_at[device.number])
 
     def note(self, device: EmulatedDevice, fate: str | None = None) -> None:

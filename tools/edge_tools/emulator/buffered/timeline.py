@@ -20,7 +20,7 @@ from edge_sdk.wire import messages as m
 from edge_sdk.wire.codec import encode
 from edge_server.rounds import Result
 from edge_server.rounds.base import BaseCoordinator
-from edge_server.rounds.buffered import BufferedClose
+from edge_server.rounds.buffered_closing import BufferedClose
 from edge_server.rounds.events import Requested, Response, Stored
 from edge_server.rounds.publication import Publication
 from edge_tools.emulator.device import EmulatedDevice, Transfer
@@ -60,8 +60,6 @@ class BufferedTimeline(Visits):
     def __init__(self, coordinator: BaseCoordinator, devices: Devices, rng: random.Random) -> None:
         super().__init__(coordinator, rng, 0.0)
         self._devices, self._serials = devices, itertools.count()
-        self._ring = coordinator.manifest.encoding.ring
-        self._blank = bytes(self._ring.packed_size)
         self._kept: dict[int, Kept] = {}
         self._jobs: dict[int, Job] = {}
         self._uploaded: dict[bytes, dict[bytes, Job]] = defaultdict(dict)  # By attempt, then device.
@@ -129,9 +127,10 @@ class BufferedTimeline(Visits):
             case Mask(seat):
                 received, others = len(encode(seat.call)), len(seat.call.cards) - 1
                 self.downloaded_bytes += received
-                masking = others * (NEIGHBOUR_FLOPS + MASKING_FLOPS * len(self._blank))
-                flops = ENCODING_FLOPS * self._ring.coordinates + masking
-                upload = m.Upload(seat.announcement.context.attempt, self._blank)
+                ring = seat.task(self._coordinator.manifest).ring
+                masking = others * (NEIGHBOUR_FLOPS + MASKING_FLOPS * ring.packed_size)
+                flops = ENCODING_FLOPS * ring.coordinates + masking
+                upload = m.Upload(seat.announcement.context.attempt, bytes(ring.packed_size))
                 self._work(device, traits.latency + received / traits.download + flops / traits.flops, upload)
 
     def _keep(self, device: EmulatedDevice, kept: Kept | None) -> None:

@@ -1,0 +1,58 @@
+"""The end of a buffered sum: a step that is shortened for its staleness."""
+
+import dataclasses
+from dataclasses import dataclass
+from statistics import fmean
+
+import numpy as np
+
+from edge_sdk.arrays import Array, Weights
+from edge_sdk.plan import Settings
+from edge_sdk.secure_sum.one_time import staleness_weights
+from edge_sdk.wire import messages as m
+from edge_server.rounds.closing import Close
+from edge_server.rounds.report import Result
+from edge_server.strategies import OpenedRound, Strategy
+
+VERSIONS = "versions"
+
+
+@dataclass(frozen=True, eq=False)
+class BufferedClose(Close):
+    call: m.Call
+    versions: Array
+    """The assignments that the next checkpoint descends from, so that no update from another history joins it."""
+
+    def open(self, strategy: Strategy) -> Result:
+        then, now = self._mean_weight(self.publication.announcement.version.round), self._mean_weight(self.report.round)
+        result = super().open(_Shortened(strategy, then, now**2))
+        if not result.checkpoint:
+            return result
+        memory = result.checkpoint.memory | {VERSIONS: self.versions}
+        return dataclasses.replace(result, checkpoint=dataclasses.replace(result.checkpoint, memory=memory))
+
+    def _mean_weight(self, round: int) -> float:
+        return fmean(staleness_weights([round - card.round for card in self.call.cards], self.call.least_staleness))
+
+
+class _Shortened(Strategy):
+    """From updates that are s rounds old, it takes 1 / (1 + s) of the step that their weighted mean would make.
+
+    The s steps since then have already gone much of the same way. Where devices are equally quick, their own weights of
+    1 / sqrt(1 + s) alone make the model swing ever further from s = 3 on. Staleness acts as momentum does, so the
+    server's momentum falls by the same share.
+    """
+
+    def __init__(self, strategy: Strategy, mean_weight: float, share: float) -> None:
+        self._strategy, self._mean_weight, self._share, self.name = strategy, mean_weight, share, strategy.name
+
+    def step(self, opened: OpenedRound) -> tuple[Array, Weights]:
+        server = opened.settings.server
+        server = dataclasses.replace(server, server_momentum=server.server_momentum * self._share)
+        settings = dataclasses.replace(opened.settings, server=server)
+        update = opened.update / np.float32(self._mean_weight)
+        step, state = self._strategy.step(dataclasses.replace(opened, update=update, settings=settings))
+        return step * np.float32(self._share), state
+
+    def rate(self, settings: Settings, number: int) -> float:
+        return self._strategy.rate(settings, number)
