@@ -20,7 +20,7 @@ from benchmarks.digits import digits_plan, read_mnist
 from edge_sdk.errors import EdgefedError
 from edge_tools.emulator import Profile, partition, simulate
 
-RATES = (1.0, 1.5, 2.0, 3.0, 4.0)
+RATES = (1.0, 2.0, 3.0, 4.0)
 SMOOTHED = 5
 
 
@@ -82,12 +82,13 @@ def main() -> None:
         "masked": False,
         "workers": 1,
     }
-    endings = []
+    endings = {}
     for rate in options.rates:
-        endings.append(train(arguments, rounds=options.rounds, server_rate=rate))
-        print(f"synchronous, server rate {rate:g}: {endings[-1]}", flush=True)
-    synchronous, buffered = max(endings, key=lambda ending: ending.accuracy), None
-    for rate in options.rates:
+        endings[rate] = train(arguments, rounds=options.rounds, server_rate=rate)
+        print(f"synchronous, server rate {rate:g}: {endings[rate]}", flush=True)
+    best_first = sorted(endings, key=lambda rate: -endings[rate].accuracy)
+    synchronous, buffered = endings[best_first[0]], None
+    for rate in best_first:  # Each is given up once it cannot win.
         settings = {"schedule": "buffered", "concurrency": options.concurrency, "server_rate": rate, "rounds": 10**6}
         ending = train(arguments, synchronous.accuracy, (buffered or synchronous).seconds, **settings)
         print(f"buffered, server rate {rate:g}: {ending}", flush=True)
