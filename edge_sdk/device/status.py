@@ -27,10 +27,11 @@ def device_status(folder: Path) -> dict[str, Any]:
     spent, policy = read_record(folder / names.LEDGER, Ledger) or Ledger(), stored_policy(folder)
     terms = enrolment.invite.terms if enrolment else None
     noised = terms is not None and (terms.epsilon is not None or spent.rho > 0)
+    plan = _accepted_plan(folder)
     return {
         "name": enrolment and (policy.name or nickname(enrolment.identity.signer.public)),
         "id": enrolment and enrolment.identity.signer.public[:8].hex(),
-        "plan": enrolment and (_accepted_plan(folder) or enrolment.invite.plan or None),
+        "plan": enrolment and (plan.name if plan else enrolment.invite.plan or None),
         "server": enrolment and _address(folder, enrolment),
         "running": _is_running(folder),
         "opted_out": names.has_opted_out(folder),
@@ -47,6 +48,7 @@ def device_status(folder: Path) -> dict[str, Any]:
         "bytes_today": sum(entry.hours),
         "daily_cap_bytes": int(policy.daily_mb * 1e6),
         "aggregation": terms and terms.aggregation,
+        "schedule": plan and plan.settings.rounds.schedule,
         "smallest_sum": terms and terms.minimum,
         "noised_uploads": spent.uploads,
         "epsilon": (epsilon_for(spent.rho, terms.delta) if spent.rho else 0.0) if terms and noised else None,
@@ -64,11 +66,11 @@ def _address(folder: Path, enrolment: Enrolment) -> str:
     return latest_whereabouts(enrolment.invite, contact).addresses[0]
 
 
-def _accepted_plan(folder: Path) -> str | None:
+def _accepted_plan(folder: Path) -> Manifest | None:
     with suppress(EdgefedError):
         if offer := read_record(folder / names.OFFER, m.Offer):
             manifest = Manifest.from_bytes(offer.manifest)
-            return None if manifest.is_survey else manifest.name
+            return None if manifest.is_survey else manifest
     return None
 
 

@@ -8,9 +8,10 @@ import time
 from collections.abc import Callable
 from contextlib import closing, suppress
 from enum import StrEnum
+from functools import partial
 
 from edge_sdk.device.local_work import LocalWork
-from edge_sdk.device.net.transport import Transport
+from edge_sdk.device.net.transport import MAX_REPLY_BYTES, Transport
 from edge_sdk.device.outcome import Declined, Outcome
 from edge_sdk.device.participant import Compute, Fetch, Keep, Mask, Persist, Prepare, Recall, Respond, Send, Train
 from edge_sdk.device.state.folder import DeviceFolder
@@ -200,7 +201,10 @@ class Visit(Errand):
 
     def _send(self, request: m.Request) -> m.Reply:
         self._held = True  # A request that is arriving or being held shows life well enough.
-        reply: m.Reply = self.transport.call(m.ROUND_PATH, request, m.Reply)
+        call = partial(self.transport.call, m.ROUND_PATH, request, m.Reply)
+        if isinstance(request, m.CheckIn) and request.card:  # A `Call` may have a bit for each coordinate.
+            call = partial(call, MAX_REPLY_BYTES + self._manifest.model.size("shared") // 8)
+        reply: m.Reply = call()
         self._folder.catch_up()
         self._held, self._heard = False, time.monotonic()
         self.stall = m.printable(reply.detail) if isinstance(reply, m.Wait) else ""

@@ -7,6 +7,7 @@ from edge_sdk import Client, Trainer
 from edge_sdk.device.state.files import KEPT
 from edge_server.storage import Store
 from tests import toy
+from tests.processes import run
 
 
 def accuracy(site, plan):
@@ -29,6 +30,7 @@ def test_three_devices_that_never_run_at_once_train_a_model(site):
         said.append(device.log)
     assert "its update is kept for a later visit" in said[0]
     assert "its sum opens when 2 more have uploaded" in said[2]
+    assert "if the server gives all devices the same models" in run("status", "--state", site.folder / "device0").stdout
     assert server.wait(60) == 0
     assert accuracy(site, plan) > 0.95
 

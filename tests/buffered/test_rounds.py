@@ -210,6 +210,16 @@ def test_the_last_checkpoint_is_evaluated_by_devices_that_never_meet():
     assert not any(device.kept for device in fleet.devices)
 
 
+def test_a_round_that_is_being_stored_when_training_is_ended_counts_and_is_evaluated():
+    fleet = one_upload_in(holdout=0.2)
+    fleet.visit(0)
+    fleet.visit(1, until=lambda effect: fleet.closing)
+    fleet.handle(Orders(enrolled=3, stopped=True))
+    fleet.take_turns(2)
+    assert [(result.report.round, result.report.committed) for _, result in fleet.closed] == [(1, True), (2, False)]
+    assert fleet.coordinator.finished == "the operator has ended training"
+
+
 def test_a_spent_budget_ends_the_plan_only_after_the_last_member_has_uploaded():
     fleet = Fleet(3, cohort=3, epsilon=8, participations=2)
     fleet.take_turns(5)

@@ -311,11 +311,8 @@ class BufferedCoordinator(BaseCoordinator):
         self._verdicts.append((one.attempt, report.abandoned))
         self._stalls.attempt_ended(report.abandoned, now)
         self._abandoned_in_a_row = self._abandoned_in_a_row + 1 if report.abandoned else 0
-        if _task_of(one) == self._task:
-            failures = self._failures
+        if not one.failure or one.publication.evaluates:  # That a member stays away is no reason to slow the others.
             self._adopt(result)
-            if one.failure and not one.publication.evaluates:  # That a member stays away is no reason to slow others.
-                self._failures = failures
         if report.committed:
             oldest = self._checkpoint.round + 1 - MAX_STALENESS
             self._versions = {attempt: at for attempt, at in self._versions.items() if at >= oldest}

@@ -207,6 +207,8 @@ def _size(count: int) -> str:
 def _privacy(status: dict[str, Any]) -> str:
     plain = status["aggregation"] == "plain"
     seen = "the server sees each update" if plain else f"updates hide in sums of {status['smallest_sum']} or more"
+    if status["schedule"] == "buffered":
+        seen += ", if the server gives all devices the same models"
     if status["epsilon"] is None:
         return f"{seen}; no noise is added, so there is no epsilon"
     budget = f" of {status['epsilon_budget']:g}" if status["epsilon_budget"] else ""
