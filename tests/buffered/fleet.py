@@ -60,7 +60,7 @@ class Fleet:
             checkpoint_format.to_bytes(checkpoint or self.coordinator.checkpoint, b"")
         )
         settings, self.closing = self.plan.settings, None
-        self.coordinator = coordinator_of(settings)(
+        self.coordinator = coordinator_of(self.plan.manifest)(
             self.plan.manifest, stored, PUBLISHER, scheme_of(settings), os.urandom(32), participations=self.spent
         )
         for device in self.devices:

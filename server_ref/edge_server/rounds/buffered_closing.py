@@ -13,6 +13,7 @@ from edge_sdk.wire import messages as m
 from edge_server.rounds.closing import Close
 from edge_server.rounds.report import Result
 from edge_server.strategies import OpenedRound, Strategy
+from edge_server.strategies.optimizers import Adam
 
 VERSIONS = "versions"
 
@@ -40,19 +41,23 @@ class _Shortened(Strategy):
 
     The s steps since then have already gone much of the same way. Where devices are equally quick, their own weights of
     1 / sqrt(1 + s) alone make the model swing ever further from s = 3 on. Staleness acts as momentum does, so the
-    server's momentum falls by the same share.
+    server's momentum falls by the same share. Adam needs its momentum, and its steps do not shrink with the updates, so
+    it takes the share twice instead.
     """
 
     def __init__(self, strategy: Strategy, mean_weight: float, share: float) -> None:
         self._strategy, self._mean_weight, self._share, self.name = strategy, mean_weight, share, strategy.name
 
     def step(self, opened: OpenedRound) -> tuple[Array, Weights]:
-        server = opened.settings.server
-        server = dataclasses.replace(server, server_momentum=server.server_momentum * self._share)
+        server, share = opened.settings.server, self._share
+        if isinstance(self._strategy, Adam):
+            share *= share
+        else:
+            server = dataclasses.replace(server, server_momentum=server.server_momentum * share)
         settings = dataclasses.replace(opened.settings, server=server)
         update = opened.update / np.float32(self._mean_weight)
         step, state = self._strategy.step(dataclasses.replace(opened, update=update, settings=settings))
-        return step * np.float32(self._share), state
+        return step * np.float32(share), state
 
     def rate(self, settings: Settings, number: int) -> float:
         return self._strategy.rate(settings, number)
