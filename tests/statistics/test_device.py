@@ -10,7 +10,7 @@ from edge_sdk.device.survey_work import SurveyWork
 from edge_sdk.identity import Signer
 from edge_sdk.tasks.statistics.question import Inquiry
 from edge_server.rounds.survey.coordinator import ask
-from edge_server.rounds.survey.findings import Findings
+from edge_server.rounds.survey.findings import SurveyFindings
 from tests.parties import identity
 from tests.statistics.helpers import request
 
@@ -33,7 +33,7 @@ def test_rows_that_are_added_between_sums_do_not_count(tmp_path):
     work, manifest = work_on(tmp_path / "a.csv", "x\n1\n2\n"), request(["x"]).plan("s", 1, aggregation="plain").manifest
 
     def rows():
-        asked = ask(manifest, 1, Inquiry(Findings.first(manifest).question, 1, 1), Signer(), bytes(32))
+        asked = ask(manifest, 1, Inquiry(SurveyFindings.first(manifest).question, 1, 1), Signer(), bytes(32))
         upload = next(work.contribute(manifest, asked.announcement, asked.model, identity()))
         return asked.task.decode(asked.task.ring.unpack(upload.vector), 1, None).fields["rows"]
 

@@ -103,3 +103,8 @@ def test_what_is_mostly_noise_is_not_shown():
     assert result["rows"] is x["count"] is x["mean"] is x["deviation"] is None and not x["quantiles"]
     assert result["categories"]["kind"]["values"] == {"a": None} and not result["strings"]["text"]["values"]
     assert "hidden by noise" in as_text(result) and "hidden by noise" in as_page(result)
+
+
+def test_no_quantile_is_guessed_within_one_bin():
+    x = survey([{"x": 1e9 + np.arange(10) / 1000}] * 10, numbers=["x"], epsilon=1000.0)["numbers"]["x"]
+    assert x["mean"] == pytest.approx(1e9, rel=0.01) and x["deviation"] is None and not x["quantiles"]

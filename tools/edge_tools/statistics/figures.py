@@ -59,7 +59,8 @@ def number_row(name: str, figures: Statistics) -> list[str]:
         if figures[key] is None:
             return HIDDEN if margins else _NONE
         if margins:
-            return f"{shown_number(figures[key], margins[key])} ± {margins[key]:.2g}"
+            margin = float(f"{margins[key]:.2g}")
+            return f"{shown_number(figures[key], margin)} ± {shown_number(margin)}"
         return shown_number(figures[key], spread)
 
     known = figures["quantiles"]

@@ -13,7 +13,7 @@ from edge_sdk.plan.settings import MAX_COHORT
 from edge_sdk.tasks.statistics.question import Inquiry
 from edge_sdk.tasks.statistics.task import StatisticsTask, Totals
 from edge_server.rounds.survey.coordinator import ask
-from edge_server.rounds.survey.findings import Findings
+from edge_server.rounds.survey.findings import SurveyFindings
 from edge_server.rounds.survey.plan import SurveyRequest
 from edge_server.rounds.survey.results import Statistics, statistics_of
 from edge_server.rounds.survey.roll_call import usual_minimum
@@ -30,7 +30,7 @@ def survey_sources(
     if len(sources) < _FEWEST_THAT_HIDE and request.threshold is None:
         request = dataclasses.replace(request, threshold=1)
     manifest = request.plan("statistics", fewest=1).manifest
-    findings, totals = Findings.first(manifest), None
+    findings, totals = SurveyFindings.first(manifest), None
     while not findings.done:
         show(f"question {findings.number}")
         answers = _answers(manifest, findings, sources)
@@ -40,7 +40,7 @@ def survey_sources(
     return statistics_of(manifest, findings, totals)
 
 
-def _answers(manifest: Manifest, findings: Findings, sources: Sequence[Source]) -> Totals:
+def _answers(manifest: Manifest, findings: SurveyFindings, sources: Sequence[Source]) -> Totals:
     inquiry = Inquiry(findings.question, len(sources), usual_minimum(len(sources)))
     task = ask(manifest, findings.number, inquiry, Signer(), os.urandom(32)).task
     assert isinstance(task, StatisticsTask)

@@ -20,7 +20,7 @@ from edge_server.rounds.coordinator import Coordinator
 from edge_server.rounds.publication import Publication
 from edge_server.rounds.report import Result
 from edge_server.rounds.stalls import STATE
-from edge_server.rounds.survey.roll_call import Call, RollCall
+from edge_server.rounds.survey.roll_call import NextSum, RollCall
 from edge_server.rounds.survey.state import SurveyState
 from edge_server.strategies import Strategy
 
@@ -38,7 +38,7 @@ def ask(manifest: Manifest, number: int, inquiry: Inquiry, publisher: Signer, se
 @dataclass(frozen=True, eq=False)
 class SurveyClose(Close):
     state: SurveyState
-    call: Call
+    call: NextSum
     uploads: int
     """The most that a device has made, under noise."""
 

@@ -38,7 +38,7 @@ class ColumnFindings:
 
 
 @dataclass(frozen=True)
-class Findings:
+class SurveyFindings:
     columns: tuple[ColumnFindings, ...]
     question: Question
     """The one to ask now, or the last."""
@@ -52,7 +52,7 @@ class Findings:
     done: bool = False
 
     @classmethod
-    def first(cls, manifest: Manifest) -> "Findings":
+    def first(cls, manifest: Manifest) -> "SurveyFindings":
         survey, noised = _survey(manifest), manifest.settings.noised
         edges = ranges.DECADES if noised else FIRST_EDGES
         columns = []
@@ -64,7 +64,7 @@ class Findings:
         question = _exploring(columns) if noised else _exact(survey, columns)
         return cls(tuple(columns), replace(question, asks_sizes=noised))
 
-    def after(self, manifest: Manifest, totals: Totals, devices: int, uploads: int = 0) -> "Findings":
+    def after(self, manifest: Manifest, totals: Totals, devices: int, uploads: int = 0) -> "SurveyFindings":
         """`devices` have just answered, and under noise none has had more than `uploads`, abandoned ones included.
 
         `totals` are those of every time that the question has been asked.
@@ -75,7 +75,7 @@ class Findings:
             return known._after_noised(manifest, totals, max(self.number, uploads))
         return known._after_exact(_survey(manifest), totals)
 
-    def _after_exact(self, survey: Survey, totals: Totals) -> "Findings":
+    def _after_exact(self, survey: Survey, totals: Totals) -> "SurveyFindings":
         columns = []
         for index, column in enumerate(self._searched(survey, totals)):
             if self.number >= MAX_QUESTIONS - 1:
@@ -92,7 +92,7 @@ class Findings:
             return replace(self, columns=tuple(columns), measured=True, done=True)
         return replace(self, columns=tuple(columns), question=question, number=self.number + 1)
 
-    def _after_noised(self, manifest: Manifest, totals: Totals, spent: int) -> "Findings":
+    def _after_noised(self, manifest: Manifest, totals: Totals, spent: int) -> "SurveyFindings":
         survey, left = _survey(manifest), manifest.settings.participations - spent
         if self.question.row_cap:
             return replace(self, number=self.number + (left > 0), measured=True, done=left <= 0)

@@ -11,7 +11,7 @@ from edge_sdk.plan import Manifest
 from edge_sdk.tasks.statistics.forms import ROWS
 from edge_sdk.tasks.statistics.moments import Moments
 from edge_sdk.tasks.statistics.task import Totals
-from edge_server.rounds.survey.findings import Findings
+from edge_server.rounds.survey.findings import SurveyFindings
 from edge_server.rounds.survey.quantiles import SHARES, ExactHistogram
 from edge_server.rounds.survey.ranges import DECADES
 
@@ -21,10 +21,11 @@ Statistics = dict[str, Any]
 
 _MARGIN = 1.96  # Deviations of the noise on either side of a 95% interval.
 _CLEAR = 4.0  # A count or variance is shown from this many deviations on, so that its margin is under half of it.
+_FULLEST_BIN = 0.4  # Within a fuller one, a quantile would be a guess.
 _WIDEST_SHARE_MARGIN = 0.125  # Of the whole, for a share or for a mean's place in its range.
 
 
-def statistics_of(manifest: Manifest, findings: Findings, totals: Totals) -> Statistics:
+def statistics_of(manifest: Manifest, findings: SurveyFindings, totals: Totals) -> Statistics:
     assert manifest.survey and findings.measured
     reading = (_NoisedReading if manifest.settings.noised else _ExactReading)(findings, totals)
     statistics: Statistics = {
@@ -57,7 +58,7 @@ def _by_share(quantiles: Mapping[float, float]) -> dict[str, float]:
 
 
 class _ExactReading:
-    def __init__(self, findings: Findings, totals: Totals) -> None:
+    def __init__(self, findings: SurveyFindings, totals: Totals) -> None:
         self._findings, self._asked, self._totals = findings, findings.question.columns, totals
 
     def rows(self) -> int | None:
@@ -171,6 +172,7 @@ class _NoisedReading(_ExactReading):
         for share in (share for share in SHARES if ranks[0] < share < ranks[-1]):
             below = int(np.searchsorted(ranks, share)) + 1
             noise = self._totals.noise * math.sqrt(below * (1 - share) ** 2 + (len(bins) - below) * share**2)
-            if _MARGIN * noise < whole * min(share, 1 - share) / 2:
+            is_resolved = bins[below - 1] < _FULLEST_BIN * whole
+            if is_resolved and _MARGIN * noise < whole * min(share, 1 - share) / 2:
                 quantiles[share] = float(np.interp(share, ranks, edges))
         return quantiles

@@ -30,7 +30,7 @@ def usual_minimum(size: int) -> int:
 
 
 @dataclass(frozen=True)
-class Call:
+class NextSum:
     """How many of those who wait to ask. With none, the survey goes on without those that it has waited for."""
 
     size: int
@@ -44,7 +44,7 @@ class RollCall(Lobby):
         self._fewest, self._largest = manifest.fewest, manifest.settings.group_size
         self._hides_absence = manifest.settings.noised and manifest.settings.privacy.noise != "central"
         self._declined: set[bytes] = set()
-        self.call = Call(0, 0)
+        self.call = NextSum(0, 0)
         """That of the attempt which is running, or about to."""
         self._called: set[bytes] = set()
         self._last_arrival = self._last_heard = -math.inf
@@ -120,7 +120,7 @@ class RollCall(Lobby):
         ahead = (self._panel_of[device] - record.turn) % (len(record.panels) + (not self._state.due))
         return min(max(ahead - 1, 0) * self.turns.round_seconds / 2, self._rounds.silence / 2)
 
-    def _call_newcomers(self, enrolled: int, gives_up: bool) -> Call | None:
+    def _call_newcomers(self, enrolled: int, gives_up: bool) -> NextSum | None:
         unheard = enrolled - len(self._panel_of) - len(self._declined)
         if not gives_up and len(self) < min(unheard, self._largest + self._fewest):
             return None  # Counting those who are present takes a pass over the lobby.
@@ -130,11 +130,11 @@ class RollCall(Lobby):
         if present < unheard and not gives_up:
             return None
         if present < self._fewest:
-            return Call(0, 0, ends_gathering=True) if self._panel_of else None
+            return NextSum(0, 0, ends_gathering=True) if self._panel_of else None
         size = present if present <= self._largest else max(math.ceil(present / 2), self._fewest)
         return self._usual(size, ends_gathering=present - size < self._fewest)
 
-    def _call_panel(self, members: int, gives_up: bool) -> Call | None:
+    def _call_panel(self, members: int, gives_up: bool) -> NextSum | None:
         if not gives_up and len(self) < members:
             return None
         present = len(self.present)
@@ -145,8 +145,8 @@ class RollCall(Lobby):
         if can_spare_some and (present < members or self._hides_absence or self._failures >= _WHOLE_TRIES):
             return self._usual(size)
         if present == members:
-            return Call(members, members)
-        return Call(0, 0) if len(self._state.record.panels) > 1 else None
+            return NextSum(members, members)
+        return NextSum(0, 0) if len(self._state.record.panels) > 1 else None
 
-    def _usual(self, size: int, *, ends_gathering: bool = False) -> Call:
-        return Call(size, max(self._fewest, usual_minimum(size)), ends_gathering)
+    def _usual(self, size: int, *, ends_gathering: bool = False) -> NextSum:
+        return NextSum(size, max(self._fewest, usual_minimum(size)), ends_gathering)

@@ -13,7 +13,7 @@ from edge_sdk.wire.bits import split
 from edge_sdk.wire.codec import decode, encode
 from edge_sdk.wire.records import root
 from edge_server.rounds.checkpoint import Checkpoint
-from edge_server.rounds.survey.findings import Findings
+from edge_server.rounds.survey.findings import SurveyFindings
 
 _RECORD, _RECORD_SIZE, _TOTALS = "survey", "survey size", "totals/"
 
@@ -36,7 +36,7 @@ class Panel:
 @root(91)
 @dataclass(frozen=True)
 class SurveyRecord:
-    findings: Findings
+    findings: SurveyFindings
     panels: tuple[Panel, ...] = ()
     turn: int = 0
     """How many panels have answered the question. During the first, that is all of them, as they are only forming."""
@@ -55,7 +55,7 @@ class SurveyState:
     def of(cls, manifest: Manifest, checkpoint: Checkpoint) -> "SurveyState":
         memory = checkpoint.memory
         if _RECORD not in memory:
-            return cls(SurveyRecord(Findings.first(manifest)))
+            return cls(SurveyRecord(SurveyFindings.first(manifest)))
         record = decode(memory[_RECORD].tobytes()[: memory[_RECORD_SIZE].item()], SurveyRecord)
         fields = {name.removeprefix(_TOTALS): own for name, own in memory.items() if name.startswith(_TOTALS)}
         if manifest.settings.noised:
@@ -72,7 +72,7 @@ class SurveyState:
         return replace(checkpoint, round=checkpoint.round + 1, memory=memory)
 
     @property
-    def findings(self) -> Findings:
+    def findings(self) -> SurveyFindings:
         return self.record.findings
 
     @property
