@@ -35,8 +35,9 @@ class Presence:
         self._update(device, reason=reason)
 
     def _update(self, device: bytes, **news: str | None) -> None:
+        given = {name: value for name, value in news.items() if value is not None}
         earlier = self._news.get(device, Sighting(0.0))
-        self._news[device] = earlier._replace(seen=time.time(), **news)
+        self._news[device] = earlier._replace(seen=time.time(), **given)
 
     async def keep_storing(self) -> None:
         forgotten = -math.inf
