@@ -102,6 +102,7 @@ class Visit(Errand):
         """The plan whose conditions are known to be met."""
         self._examples: Examples | None = None
         self._steps: Steps | None = None
+        self._called_in: int | None = None
         self._attempt, self._downloaded = b"", 0
         self._heard, self._held = 0.0, False
         self._beating: threading.Thread | None = None
@@ -121,6 +122,8 @@ class Visit(Errand):
                     result = self._perform(effects.send(result))
         except StopIteration as end:
             outcome: Outcome = end.value
+            if outcome.contributed and self._called_in:  # It may have trained for a later round since.
+                self.round = self._called_in
             return outcome
         finally:
             if self._examples is not None:
@@ -221,7 +224,8 @@ class Visit(Errand):
         return None
 
     def _mask(self, seat: Seat, kept: KeptUpdate) -> m.Upload:
-        self.round, self._attempt = seat.announcement.version.round, seat.announcement.context.attempt
+        self.round = self._called_in = seat.announcement.version.round
+        self._attempt = seat.announcement.context.attempt
         task, publisher = seat.task(self._manifest), self._folder.participant.identity.publisher
         with single_threaded():
             return seat.mask(task, unpack_update(kept.update), os.urandom(32), kept.secret, publisher)

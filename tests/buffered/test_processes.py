@@ -1,5 +1,6 @@
 """With a real server, over TLS."""
 
+import json
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
@@ -49,13 +50,27 @@ def test_compressed_and_noised_updates_outlast_a_killed_server_and_forget_erases
     server.destroy()
     site.serve(plan)
     assert visit(0).status == "kept" and file.read_bytes() == kept
-    assert [visit(number).status for number in (1, 2, 0, 1)] == ["kept", *["contributed"] * 3]
+    outcomes = [(outcome.status, outcome.round) for outcome in map(visit, (1, 2, 0, 1))]
+    assert outcomes == [("kept", None), *[("contributed", 1)] * 3]
     assert site.status()["round"] == 1
 
     assert list((site.folder / "device1").glob(f"{KEPT}*"))
     with client(site, invite, 1) as device:
         device.forget()
     assert not list((site.folder / "device1").glob(f"*{KEPT}*"))
+
+
+def test_devices_that_never_meet_finish_two_buffered_plans(site):
+    plan = toy.plan(schedule="buffered", cohort=3, rounds=2)
+    site.serve(plan)
+    site.output("add", site.folder / "served.plan", "--name", "variant", "--set", "epochs=2")
+    invite, statuses = site.invite(), []
+    while statuses[-3:] != ["finished"] * 3:
+        with client(site, invite, len(statuses) % 3) as device:
+            statuses.append(device.run_once().status)
+        assert len(statuses) < 40, statuses
+    for name in ("toy", "variant"):
+        assert json.loads(site.output("status", "--json", "--plan", name))["round"] == 2
 
 
 def test_devices_that_stay_online_overlap_their_sums(site):

@@ -46,6 +46,7 @@ class Subject:
         seed: int = 0,
     ) -> "Subject":
         """`devices` is as for `simulate`. Without `held_out`, a tenth of them stay away and lend their examples."""
+        plan = plan.with_settings(schedule="synchronous")  # Attacks choose who is in each sum, and from which model.
         population = population_of(plan, devices)
         rng = np.random.default_rng(abs(seed))
         if held_out is None:
