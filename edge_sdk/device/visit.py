@@ -136,7 +136,9 @@ class Visit(Errand):
         self._work.interrupted = self.called_off
 
     def _perform(self, effect: object) -> object:
-        self.transport.address_plan(self._folder.participant.addressed)
+        participant = self._folder.participant
+        checks_in = isinstance(effect, Send) and isinstance(effect.request, m.CheckIn)
+        self.transport.address_plan(participant.addressed if participant.has_others or checks_in else "")
         match effect:
             case Prepare(manifest):
                 return self._prepare(manifest)

@@ -14,7 +14,7 @@ PROTOCOL = 3
 PROTOCOL_HEADER = "Edgefed-Protocol"
 """States `PROTOCOL` in a device's requests and in the server's answers. Without it, the version is 1."""
 PLAN_HEADER = "Edgefed-Plan"
-"""Names the plan that a request is for, percent-encoded. Without it, that is the plan whose turn it is."""
+"""Names the plan that a request is for, percent-encoded. Without it, that is the fleet's oldest."""
 DEVICE_HEADER = "Edgefed-Device"
 """The device's version of edgefed and then, percent-encoded after a space, any name that its owner gave it."""
 

@@ -44,5 +44,5 @@ def around(owner, method, describe):
 around(Transport, "call", lambda self, path, request, *_: type(request).__name__)
 around(Transport, "download", lambda *_: "download")
 around(training, "train", lambda *_: "training")
-around(os, "replace", lambda source, target: f"writing {os.path.basename(target)}")  # noqa: PTH119
+around(os, "replace", lambda source, target: f"writing {os.path.basename(target).partition('-')[0]}")  # noqa: PTH119
 sys.exit(main(sys.argv[4:]))

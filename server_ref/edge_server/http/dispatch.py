@@ -33,12 +33,18 @@ class Dispatch:
         """A plan that has been replaced still ends the attempt that it has begun."""
         if self._named and self._named not in self._supervisor.plans:
             await self._supervisor.refresh()
-        named = self._supervisor.plans.get(self._named)
+        named = self._supervisor.plans.get(self._named) if self._named else self._only_known()
         if named and named.admits(self._device) and (named.run or not (named.head.successor or named.problem)):
             return named
         if not self.plans:
             await self._supervisor.refresh()
         return whose_turn(self.plans)
+
+    def _only_known(self) -> ServedPlan | None:
+        """A device that knows of one plan saves the header. Whatever came since is younger, or has replaced that one."""
+        replaced = (plan for plan in self._supervisor.plans.values() if plan.head.successor)
+        ending = [plan for plan in replaced if plan.run and plan.run.coordinator.has_selected(self._key)]
+        return next(iter(ending + self.plans), None)
 
     def released(self) -> ServedPlan | None:
         """The plan whose releases the device asks for: the successor of the one that it names, or else the oldest."""

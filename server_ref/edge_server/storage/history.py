@@ -117,7 +117,7 @@ class History:
         self._progress.write_note(plan)
         if replaced:
             self.checkpoint(plan)  # If the latest is damaged, any other may be needed.
-        for name in [blob.hex() for blob in replaced] + half_written:
+        for name in [blob.hex() for blob in replaced] + (half_written if committed else []):
             self._blobs.delete(shelf(plan), name)
 
     def evaluations(self, plan: str) -> dict[int, Figures | None]:
