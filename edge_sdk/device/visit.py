@@ -137,8 +137,9 @@ class Visit(Errand):
 
     def _perform(self, effect: object) -> object:
         participant = self._folder.participant
-        checks_in = isinstance(effect, Send) and isinstance(effect.request, m.CheckIn)
-        self.transport.address_plan(participant.addressed if participant.has_others or checks_in else "")
+        request = effect.request if isinstance(effect, Send) else None
+        states_uploads = isinstance(request, m.CheckIn) and request.participations > 0
+        self.transport.address_plan(participant.addressed if participant.has_others or states_uploads else "")
         match effect:
             case Prepare(manifest):
                 return self._prepare(manifest)

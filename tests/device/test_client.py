@@ -128,7 +128,7 @@ def test_devices_without_usable_examples_take_no_place_in_a_round(fleet):
     client = fleet.client("store", None)
     assert client.run_once().status == "no_examples"
     store.append(x[:2], [7, 7])
-    assert "2 of 2 stored examples do not fit: row 0 of y holds 7" in client.run_once().detail
+    assert "stored example 0 does not fit: row 0 of y holds 7" in client.run_once().detail
     assert (fleet.site.status()["round"], fleet.site.status()["abandoned"]) == (0, None)
     store.append(x, y)
     assert contribute(client).round == 1

@@ -21,4 +21,4 @@ def test_three_fans_learn_their_faults_while_they_go_on_recording(site):
     site.output("release")
     predicted = run("predict", fans[0], program=EXAMPLE, cwd=site.folder)
     assert int(re.search(r"right in (\d+)%", predicted.stdout + predicted.stderr)[1]) > 85, predicted.stdout
-    assert "predicts with  a release" in run("status", "--state", site.folder / fans[0]).stdout
+    assert "predicts with  release 1" in run("status", "--state", site.folder / fans[0]).stdout

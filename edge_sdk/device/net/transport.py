@@ -72,13 +72,12 @@ class Transport:
         self._adapter = PinnedAdapter(self._origin, pin, self._sockets)
         self._headers = {**_UNWANTED_HEADERS, m.PROTOCOL_HEADER: str(m.PROTOCOL)}
         if secret:
-            self._headers[m.DEVICE_HEADER] = __version__
             self._headers["Authorization"] = f"Bearer {secret.hex()}"
         self._up = PieceSize(_FIRST_UPLOAD_PIECE, _UPLOAD_PIECE_AFTER_PAUSE)
         self._down = PieceSize(_FIRST_DOWNLOAD_PIECE, _FIRST_DOWNLOAD_PIECE)
 
     def address_plan(self, plan: str) -> None:
-        """Requests are for this plan from now on; without a name, for the one whose turn it is."""
+        """Requests are for this plan from now on; without a name, for the fleet's oldest."""
         self._set_header(m.PLAN_HEADER, quote(plan))
 
     def _set_header(self, name: str, value: str) -> None:
