@@ -1,5 +1,4 @@
-"""Four hospitals learn to tell heart disease from their own CSV files. docs/tables.md has the commands around this."""
-
+# Four hospitals learn to tell heart disease from their own CSV files. docs/tables.md has the commands around this.
 import torch
 
 from edge_sdk.export import export_plan
