@@ -41,7 +41,7 @@ class Dispatch:
         return whose_turn(self.plans)
 
     def _only_known(self) -> ServedPlan | None:
-        """A device that knows of one plan saves the header. Whatever came since is younger, or has replaced that one."""
+        """A device that knows of one plan saves the header. Any later plan is younger, or has replaced that one."""
         replaced = (plan for plan in self._supervisor.plans.values() if plan.head.successor)
         ending = [plan for plan in replaced if plan.run and plan.run.coordinator.has_selected(self._key)]
         return next(iter(ending + self.plans), None)
