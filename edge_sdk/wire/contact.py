@@ -62,6 +62,8 @@ class Hello:
     admission: Notice | None
     revocations: Notice | None
     spent: tuple[Spent, ...]
+    rho: float
+    """Its ledger's total."""
     marks: bytes = b""
     """One for each of the last starts from its folder, and the present one last. Empty if it only fetches releases."""
     rival: bytes = b""
@@ -82,6 +84,8 @@ class Welcome:
     """The mark of another that has called under this key since. The device says hello again with it."""
     unsettled: bool = False
     """Another folder had this key until now. What it uploaded last is in `spent` only once that round has ended."""
+    lost_rho: float = 0.0
+    """What that folder had spent beyond this one, on plans which the server has lost."""
 
 
 @root(104)

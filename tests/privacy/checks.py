@@ -301,7 +301,7 @@ def the_ledger_is_on_disk_before_the_upload_leaves():
 
     with tempfile.TemporaryDirectory() as path:
         enrolment = Mock(identity=device.identity, invite=Mock(terms=device.terms))
-        link = Mock(call=call, sent=0, received=0, overhead=0, spent=())
+        link = Mock(call=call, sent=0, received=0, overhead=0, spent=(), lost_rho=0.0)
         folder = DeviceFolder(Path(path), enrolment, Policy(), link)
         folder.participant.manifest = federation.plan.manifest
         work = Mock(prepare=lambda _: ([0],), contribute=lambda *_: iter([m.Upload(b"", b"")]))

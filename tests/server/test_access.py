@@ -91,7 +91,7 @@ def test_a_hello_needs_the_key_its_certificate_and_the_publishers_word_on_revoca
 
     def hello(signer, certificate, token=device.token, signed_token=device.token, revocations=None, marks=b""):
         signature = signer.sign("hello", hashlib.sha256(bytes.fromhex(signed_token)).digest())
-        request = Hello(signer.public, certificate, signature, "bare", None, revocations, (), marks)
+        request = Hello(signer.public, certificate, signature, "bare", None, revocations, (), 0.0, marks)
         answer = decode(Caller(served.address, token).request("POST", HELLO_PATH, encode(request)).content, ANSWER)
         return answer.standing if isinstance(answer, Welcome) else answer.reason
 

@@ -80,10 +80,12 @@ class Soak:
         self.histories.append([])
         self.serve()
 
-    def restore_device(self):
-        self.devices[number := self.rng.randrange(DEVICES)].destroy()
-        stored.copy(self.site.folder / f"image{number}", self.folder(number))
-        self.devices[number] = self.start(number, self.folder(number))
+    def restore_devices(self):
+        """All of them, so that no other's ledger ends the rounds in time."""
+        for number, device in enumerate(self.devices):
+            device.destroy()
+            stored.copy(self.site.folder / f"image{number}", self.folder(number))
+        self.devices = [self.start(number, self.folder(number)) for number in range(DEVICES)]
 
     def copy_device(self):
         number = self.rng.randrange(DEVICES)
@@ -103,7 +105,7 @@ def committed(server):
 
 def test_soak_no_round_is_committed_twice_and_no_device_exceeds_its_budget(site):
     soak = Soak(site)
-    faults = [soak.kill_server, soak.kill_device, soak.restore_server, soak.restore_device, soak.copy_device]
+    faults = [soak.kill_server, soak.kill_device, soak.restore_server, soak.restore_devices, soak.copy_device]
     for _ in range(CYCLES):
         for fault in soak.rng.sample([*faults, soak.change_model], 6):
             fault()
@@ -127,7 +129,7 @@ def test_soak_no_round_is_committed_twice_and_no_device_exceeds_its_budget(site)
     for number in range(DEVICES):
         costs = [float(line) for line in (site.folder / f"uploads{number}").read_text().splitlines()]
         spent.append(epsilon_for(sum(costs), delta))
-        assert read_record(soak.folder(number) / "ledger", Ledger).uploads >= len(costs)
+        assert read_record(soak.folder(number) / "ledger", Ledger).rho >= sum(costs) - 1e-9
     rounds = sum(len(committed(server)) for servers in soak.histories for server in servers)
     print(f"{6 * CYCLES} faults, {rounds} rounds; epsilon sent: {spent}")
     assert 0.9 * EPSILON < max(spent) <= EPSILON

@@ -114,11 +114,13 @@ def test_a_restored_folder_goes_on_with_its_ledger_raised_and_a_second_one_is_tu
     with closing(Store(site.state)) as store:
         store.history.spend("toy", {key(folder): 7})
         cost = store.manifest().encoding.mechanism.cost
+    write_record(folder / "ledger", Ledger().debited("a plan that the server has lost", 0.01))
+    visit(folder)
     for _ in range(2):
         stored.copy(image, folder)
         assert [visit(folder), visit(folder)] == ["paused"] * 2
         ledger = read_record(folder / "ledger", Ledger)
-        assert (ledger.uploads_for("toy"), ledger.rho) == (7, pytest.approx(7 * cost))
+        assert (ledger.uploads_for("toy"), ledger.rho) == (7, pytest.approx(7 * cost + 0.01))
     assert "copy" not in paused.log and not entry(edgefed, folder)["copied"]
 
     stored.copy(folder, copy)

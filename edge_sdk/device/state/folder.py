@@ -1,5 +1,6 @@
 """An enrolled device's state folder while a client holds it, and the count of its traffic."""
 
+import dataclasses
 import math
 import time
 from collections.abc import Callable
@@ -82,9 +83,11 @@ class DeviceFolder:
         for spent in self.transport.spent:
             if (lacking := spent.uploads - ledger.uploads_for(spent.plan)) > 0 and 0 < spent.cost < math.inf:
                 ledger = ledger.debited(spent.plan, spent.cost, lacking)
+        if 0 < self.transport.lost_rho < math.inf:
+            ledger = dataclasses.replace(ledger, rho=ledger.rho + self.transport.lost_rho)
         if ledger != self.participant.ledger:
             self.persist(ledger)
-            self.participant.ledger = ledger
+            self.participant.ledger, self.transport.lost_rho = ledger, 0.0
 
     def drop_kept_updates(self) -> None:
         """Another folder may have handed them in, and no update may be in two sums."""

@@ -119,6 +119,7 @@ class Link(FollowingTransport):
         """None outside a session, and empty until its first hello."""
         self.spent: tuple[Spent, ...] = ()
         """Where the server, at the last hello, had counted more under this key than the ledger."""
+        self.lost_rho = 0.0
         self.is_behind = False
         """Whether the session's first hello has shown the folder to be in an older state than its key has been in."""
         self._unsettled = self._welcomed = False
@@ -191,6 +192,7 @@ class Link(FollowingTransport):
                 self._store(standing=welcome.standing)
             raise ShutOut(welcome.standing) from None
         if welcome.stamp:
+            self.lost_rho = welcome.lost_rho
             self.is_behind |= welcome.unsettled and not self._welcomed
             self.spent, self._unsettled, self._welcomed = welcome.spent, self._unsettled or welcome.unsettled, True
             self._store(stamp=welcome.stamp, admission=welcome.admission, revocations=welcome.revocations)
@@ -206,7 +208,14 @@ class Link(FollowingTransport):
         ledger = read_record(self._folder / LEDGER, Ledger) or Ledger()
         spent = tuple(Spent(entry.plan, entry.uploads) for entry in ledger.plans[-_MOST_PLANS_STATED:])
         hello = Hello(
-            self._signer.public, self._certificate, signature, self._plan, *notices, spent, self._marks or b""
+            self._signer.public,
+            self._certificate,
+            signature,
+            self._plan,
+            *notices,
+            spent,
+            ledger.rho,
+            self._marks or b"",
         )
         for _ in range(_MOST_HELLOS):
             welcome: Welcome = Transport.call(self, HELLO_PATH, hello, Welcome)

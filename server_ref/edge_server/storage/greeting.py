@@ -18,14 +18,15 @@ from edge_sdk.keystream import digest
 from edge_sdk.notices import read_notice, sign_notice
 from edge_sdk.plan import Manifest
 from edge_sdk.privacy.terms import Terms
-from edge_sdk.wire.contact import MARK_BYTES, Hello, Notice, Spent, Welcome
+from edge_sdk.wire.contact import MARK_BYTES, Hello, Notice, Welcome
 from edge_sdk.wire.records import root
 from edge_server.logs import event
 from edge_server.storage import contributions, terms, whereabouts
 from edge_server.storage.fleet import REVOCATIONS, count_devices, members_of, name_of, revoke, short_id
 from edge_server.storage.sessions import Sessions
+from edge_server.storage.spending import reconcile
 from edge_server.storage.store import Store
-from edge_server.storage.tables import devices, invites, participations, plans
+from edge_server.storage.tables import devices, invites, plans
 
 MOST_REVOCATIONS = 256
 _STAMP_BYTES = 8
@@ -73,12 +74,12 @@ def greet(store: Store, hello: Hello, access_hash: bytes) -> Welcome:
         return Welcome("revoked")
     if device is None or device.access_hash != access_hash:
         return Welcome("unknown")
-    spent = _reconcile_spending(store, hello)
     if hello.marks and (answer := _take_marks(store, hello)):
         return answer
     present = _sessions(device.sessions).present
     unsettled = bool(hello.marks and bytes.fromhex(present) not in _split(hello.marks, MARK_BYTES))
-    return dataclasses.replace(welcome(store, hello.identity), spent=spent, unsettled=unsettled)
+    spent, lost_rho = reconcile(store, hello, device.lost_rho or 0.0, unsettled=unsettled)
+    return dataclasses.replace(welcome(store, hello.identity), spent=spent, unsettled=unsettled, lost_rho=lost_rho)
 
 
 def welcome(store: Store, identity: bytes) -> Welcome:
@@ -126,22 +127,6 @@ def _report_copy(device: Row[Any]) -> None:
         "and the device that was there first goes on: give the copy an invite of its own"
     )
     event("copied", text, logging.WARNING, device=short_id(device.identity))
-
-
-def _reconcile_spending(store: Store, hello: Hello) -> tuple[Spent, ...]:
-    """Either side may have been restored. The server takes the higher counts, and returns what the device lacks."""
-    rows = store.database.rows(select(participations).where(participations.c.device == hello.identity))
-    counted, stated = {row.plan: row.uploads for row in rows}, {entry.plan: entry.uploads for entry in hello.spent}
-    differing = [plan for plan in counted | stated if counted.get(plan, 0) != stated.get(plan, 0)]
-    lacking = []
-    for row in store.database.rows(select(plans.c.name, plans.c.manifest).where(plans.c.name.in_(differing))):
-        mechanism, known = Manifest.from_bytes(row.manifest).encoding.mechanism, counted.get(row.name, 0)
-        own = min(stated.get(row.name, 0), mechanism.participations) if mechanism.noised else 0
-        if own > known:
-            store.history.spend(row.name, {hello.identity: own})
-        elif own < known:
-            lacking.append(Spent(row.name, known, mechanism.cost))
-    return tuple(lacking)
 
 
 def _revoke_again(store: Store, notice: Notice) -> None:

@@ -1,0 +1,39 @@
+"""A device's ledger and the server's counts, each raised to the other. Either side may have been restored."""
+
+import math
+
+from sqlalchemy import select, update
+
+from edge_sdk.plan import Manifest
+from edge_sdk.wire.contact import Hello, Spent
+from edge_server.storage.store import Store
+from edge_server.storage.tables import devices, participations, plans
+
+_ROUNDING = 1e-9
+
+
+def reconcile(store: Store, hello: Hello, noted_rho: float, *, unsettled: bool) -> tuple[tuple[Spent, ...], float]:
+    """Returns what the device lacks: by plan, and for plans that a restore has lost.
+
+    `noted_rho` is what its key was last known to have spent on those.
+    """
+    rows = store.database.rows(select(participations).where(participations.c.device == hello.identity))
+    counted, stated = {row.plan: row.uploads for row in rows}, {entry.plan: entry.uploads for entry in hello.spent}
+    lacking, unexplained = [], hello.rho
+    for row in store.database.rows(select(plans.c.name, plans.c.manifest).where(plans.c.name.in_(counted | stated))):
+        if not (mechanism := Manifest.from_bytes(row.manifest).encoding.mechanism).noised:
+            continue
+        known, own = counted.get(row.name, 0), min(max(stated.get(row.name, 0), 0), mechanism.participations)
+        unexplained -= own * mechanism.cost
+        if own > known:
+            store.history.spend(row.name, {hello.identity: own})
+        elif own < known:
+            lacking.append(Spent(row.name, known, mechanism.cost))
+    if not (hello.marks and math.isfinite(unexplained)) or abs(unexplained - noted_rho) <= _ROUNDING:
+        return tuple(lacking), 0.0
+    if unsettled and unexplained < noted_rho:
+        return tuple(lacking), noted_rho - max(unexplained, 0.0)
+    with store.database.write() as connection:
+        noting = update(devices).where(devices.c.identity == hello.identity)
+        connection.execute(noting.values(lost_rho=max(unexplained, 0.0)))
+    return tuple(lacking), 0.0
