@@ -82,6 +82,7 @@ class Soak:
 
     def restore_devices(self):
         """All of them, so that no other's ledger ends the rounds in time."""
+        self.goes_on()  # So that the images lack some uploads.
         for number, device in enumerate(self.devices):
             device.destroy()
             stored.copy(self.site.folder / f"image{number}", self.folder(number))

@@ -113,6 +113,10 @@ def test_a_real_fleet(pooled, files, site, tmp_path, capsys):
     assert_of(pooled, tmp_path / "stats.json")
     assert "No answer from lacking: a column is missing there" in capsys.readouterr().err
 
+    assert "stats-1 went back to before it had any statistics" in site.output("rewind", "--without", files[0].stem)
+    with closing(Store(site.state)) as store:
+        assert list(store.history.evaluations("stats-1")) == [0] and store.plans.head("stats-1").state == "finished"
+
 
 def test_a_survey_that_devices_can_no_longer_afford_is_not_begun(tmp_path):
     with closing(Store(tmp_path / "server", create=True)) as store:

@@ -204,19 +204,11 @@ class Link(FollowingTransport):
         if self._marks == b"":
             self._marks = self._add_mark()
         signature = self._signer.sign("hello", hashlib.sha256(access_secret(self._signer.secret)).digest())
+        identity = self._signer.public, self._certificate, signature
         notices = self._contact.admission, self._contact.revocations
         ledger = read_record(self._folder / LEDGER, Ledger) or Ledger()
         spent = tuple(Spent(entry.plan, entry.uploads) for entry in ledger.plans[-_MOST_PLANS_STATED:])
-        hello = Hello(
-            self._signer.public,
-            self._certificate,
-            signature,
-            self._plan,
-            *notices,
-            spent,
-            ledger.rho,
-            self._marks or b"",
-        )
+        hello = Hello(*identity, self._plan, *notices, spent, ledger.rho, self._marks or b"")
         for _ in range(_MOST_HELLOS):
             welcome: Welcome = Transport.call(self, HELLO_PATH, hello, Welcome)
             if not welcome.rival:
