@@ -35,6 +35,8 @@ class ReleaseFetcher:
         fetched = self._client.download(predictor.update)
         if fetched is True and (model := predictor.model):
             log.info("now predicting with release %d of %s", model.release.sequence, model.plan.name)
+        elif fetched is True:
+            log.warning("the server has withdrawn its releases, so there is no model to predict with")
         elif isinstance(fetched, Outcome) and fetched.status == "failed" and fetched.detail != self._problem:
             self._problem = fetched.detail
             log.warning("no release was fetched: %s", fetched.detail)
