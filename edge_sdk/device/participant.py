@@ -276,7 +276,7 @@ class Participant:
         if isinstance(reply, m.Dismissed):
             return Outcome.dismissed(reply)
         try:
-            seat = Seat.read(m.expect(reply, m.Call), kept.card, self.identity, manifest)
+            seat = Seat.read(m.expect(reply, m.SumCall), kept.card, self.identity, manifest)
         except (ProtocolError, WireError) as error:  # Offering the same card again would only bring the same call.
             return Outcome.declined("failed", str(error))
         if not self._affords(manifest):

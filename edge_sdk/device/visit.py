@@ -208,7 +208,7 @@ class Visit(Errand):
     def _send(self, request: m.Request) -> m.Reply:
         self._held = True  # A request that is arriving or being held shows life well enough.
         call = partial(self.transport.call, m.ROUND_PATH, request, m.Reply)
-        if isinstance(request, m.CheckIn) and request.card:  # A `Call` may have a bit for each coordinate.
+        if isinstance(request, m.CheckIn) and request.card:  # A `SumCall` may have a bit for each coordinate.
             call = partial(call, MAX_REPLY_BYTES + self._manifest.model.size("shared") // 8)
         reply: m.Reply = call()
         self._folder.catch_up()

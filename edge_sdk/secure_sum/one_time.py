@@ -67,7 +67,7 @@ def check_members(cards: Sequence[m.KeyCard], own: m.KeyCard, minimum: int, capa
         raise ProtocolError("the roster repeats a device or a key")
 
 
-def mask(rules: Rules, call: m.Call, own: m.KeyCard, secret: bytes, update: Vector) -> m.Upload:
+def mask(rules: Rules, call: m.SumCall, own: m.KeyCard, secret: bytes, update: Vector) -> m.Upload:
     """For a call that has been checked. The earlier of a pair adds their mask, and the later subtracts it."""
     members = (digest(card.identity, card.key, card.signature) for card in call.cards)
     roster = digest(rules.context, call.selection, b"%d" % call.least_staleness, *members)

@@ -50,11 +50,11 @@ class Seat:
     """A device's place in a sum."""
 
     announcement: Announcement
-    call: m.Call
+    call: m.SumCall
     card: m.KeyCard
 
     @classmethod
-    def read(cls, call: m.Call, card: m.KeyCard, identity: Identity, manifest: Manifest) -> "Seat":
+    def read(cls, call: m.SumCall, card: m.KeyCard, identity: Identity, manifest: Manifest) -> "Seat":
         """Raises `ProtocolError` unless the call hides the device's update among the plan's minimum of others."""
         settings, announcement = manifest.settings, Announcement.read(call.assignment, identity, manifest)
         one_time.check_members(call.cards, card, settings.group_minimum, settings.group_size)

@@ -137,7 +137,7 @@ class Assignment:
 
 @root(80)
 @dataclass(frozen=True)
-class Call:
+class SumCall:
     """The device's card is in a buffered sum, with these others. `selection` is as in `RoundModel`."""
 
     assignment: Assignment
@@ -357,7 +357,7 @@ ReleaseReply = SignedRelease | NoNewRelease
 Step = Keys | Shares | Upload | Confirmation | Reveal
 Instruction = Roster | Inbox | Survivors | Confirmations
 Request = CheckIn | Step | Poll | Heartbeat | Leave
-Reply = Offer | Assignment | Call | Instruction | Wait | Hurry | Dismissed
+Reply = Offer | Assignment | SumCall | Instruction | Wait | Hurry | Dismissed
 
 
 def expect(message: object, kind: type[T]) -> T:

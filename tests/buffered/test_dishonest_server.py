@@ -71,7 +71,7 @@ def test_a_device_sends_nothing_to_a_roster_that_would_not_hide_it(problem):
     fleet.visit(0)
     fleet.visit(1)
     manifest = fleet.plan.manifest.sha256
-    fleet.tamper = lambda reply: CALLS[problem](reply, manifest) if isinstance(reply, m.Call) else reply
+    fleet.tamper = lambda reply: CALLS[problem](reply, manifest) if isinstance(reply, m.SumCall) else reply
     outcome = fleet.visit(2)
     assert outcome.status == "failed" and problem in outcome.detail
     assert (fleet.uploads, fleet.devices[2].ledger.uploads, fleet.devices[2].kept) == ([], 0, None)
@@ -81,7 +81,9 @@ def test_devices_that_are_shown_different_weights_give_garbage():
     fleet = Fleet(3, cohort=3)
     for index in range(3):
         fleet.visit(index)
-    fleet.tamper = lambda reply: dataclasses.replace(reply, least_staleness=8) if isinstance(reply, m.Call) else reply
+    fleet.tamper = lambda reply: (
+        dataclasses.replace(reply, least_staleness=8) if isinstance(reply, m.SumCall) else reply
+    )
     fleet.visit(0)
     fleet.visit(1)
     assert "the masks did not cancel" in fleet.closed[0][1].report.abandoned

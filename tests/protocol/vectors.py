@@ -74,7 +74,7 @@ def _messages():
         m.Enrolled(short),
         m.CheckIn(KEY, 2),
         m.CheckIn(KEY, 2, card := m.KeyCard(KEY, short, OTHER, "training", 7, ATTEMPT, short)),
-        m.Call(m.Assignment(short, KEY, short, OTHER), short, (card, card), 1),
+        m.SumCall(m.Assignment(short, KEY, short, OTHER), short, (card, card), 1),
         m.Offer(short, short),
         m.ModelVersion(KEY, 7, part, 0.1),
         *(m.SumContext(KEY, ATTEMPT, task, OTHER, 1.5, 64.0, 32.0, 200.0) for task in ("training", "evaluation")),

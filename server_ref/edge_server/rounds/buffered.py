@@ -3,7 +3,7 @@
 | A device that      | Sends                  | Is answered with                                          |
 |--------------------|------------------------|-----------------------------------------------------------|
 | holds nothing      | `CheckIn`              | an `Assignment` to the newest model, once there is room   |
-| holds an update    | `CheckIn` with a card  | a `Call`, once a sum has been formed with it; or "kept"   |
+| holds an update    | `CheckIn` with a card  | a `SumCall`, once it is in a sum; or "kept"               |
 | has been called    | `Upload`               | "contributed"; the last member, when the sum is stored    |
 
 Nothing here is stored but checkpoints. After a restart the open sums are gone, and devices offer their cards again.
@@ -269,7 +269,7 @@ class BufferedCoordinator(BaseCoordinator):
         ages, minimum = [self._checkpoint.round + 1 - card.round for card in cards], self._settings.group_minimum
         # Unequal weights hide less. Where that would be too little, the freshest updates weigh as older ones do.
         least = next(n for n in range(MAX_STALENESS + 1) if hides_enough(staleness_weights(ages, n), minimum))
-        call = m.Call(own.announcement.assignment, write_selection(self.manifest, own.selection), cards, least)
+        call = m.SumCall(own.announcement.assignment, write_selection(self.manifest, own.selection), cards, least)
         collector = self._scheme.collector(own.task.rules(self._publisher.public), self._publisher)
         prompt = Deadline(now, rounds.phase_deadline, rounds.silence)
         self._buffer.open(OpenSum(publication, call, collector, members, now, prompt))

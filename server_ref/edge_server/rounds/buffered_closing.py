@@ -20,7 +20,7 @@ VERSIONS = "versions"
 
 @dataclass(frozen=True, eq=False)
 class BufferedClose(Close):
-    call: m.Call
+    call: m.SumCall
     versions: Array
     """The assignments that the next checkpoint descends from, so that no update from another history joins it."""
 

@@ -51,7 +51,7 @@ class Ready:
 @dataclass(eq=False)
 class OpenSum:
     publication: Publication
-    call: m.Call
+    call: m.SumCall
     collector: Collector
     members: dict[bytes, Ready]
     started: float

@@ -64,7 +64,7 @@ class Begin:
     publisher: bytes
     masked: bool
     show_uploads: bool
-    call: m.Call | None = None
+    call: m.SumCall | None = None
 
 
 @dataclass(frozen=True)
