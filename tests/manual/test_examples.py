@@ -20,6 +20,8 @@ from tests.processes import run
 RUN_ELSEWHERE = {
     "docs/images.md": "tests/manual/test_media.py",
     "docs/audio.md": "tests/manual/test_media.py",
+    "docs/sensor-logs.md": "tests/manual/test_logs_and_text.py",
+    "docs/text.md": "tests/manual/test_logs_and_text.py",
     "docs/onnx-models.md": "tests/ort_training",
 }
 RUN_HERE = ["README.md", "docs/tables.md"] + [
