@@ -35,7 +35,7 @@ def occupancy_plan(statistics: GivenStatistics, seed: int = 0) -> Plan:
         loss=nn.functional.cross_entropy,
         optimizer=torch.optim.SGD(model.parameters(), lr=0.02),
         batch_size=32,
-        rounds=100,
+        rounds=40,
         metrics=["f1"],
     )
 

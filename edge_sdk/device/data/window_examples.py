@@ -1,5 +1,6 @@
 """A log for a plan with `Windows`. A position is a place where a window may start."""
 
+from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
@@ -17,7 +18,7 @@ from edge_sdk.features.base import Side
 from edge_sdk.features.cells import category
 from edge_sdk.features.windows import Readings, Windows
 from edge_sdk.plan import Plan
-from edge_sdk.tasks.examples import Examples, Skipped
+from edge_sdk.tasks.examples import PIECE_VALUES, Examples, Skipped
 
 _NEWEST_ROWS = 200
 
@@ -76,6 +77,13 @@ class LogWindows(StoredExamples):
             series = self.series.take(spans, mode="clip")
             is_usable &= (series == series[:, :1]).all(axis=1)
         return np.flatnonzero(is_usable), self.features.cut(readings, starts[is_usable])
+
+    def split(self, positions: Array) -> Iterator[Array]:
+        """The rows between a window and its target are read too, though the model never gets them."""
+        batch_size = self.model.batch_size
+        size = max(PIECE_VALUES // (self._steps.span * batch_size), 1) * batch_size
+        for piece in super().split(positions):
+            yield from np.split(piece, range(size, len(piece), size))
 
     def among(self, positions: Array, side: Side, share: float) -> Array:
         """Most places are not held out, and one row of each is enough to show that."""
