@@ -35,6 +35,8 @@ class Lineage:
     """That of the last one's checkpoint from which it took weights, or 0."""
     cost: float = 0.0
     """The most that those weights have cost one device, in zero-concentrated DP."""
+    fixed: tuple[str, ...] = ()
+    """Its frozen and local tensors whose values it took over. They are in its parts, and in no checkpoint."""
 
 
 @root(1)

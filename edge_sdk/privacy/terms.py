@@ -1,8 +1,10 @@
 """The privacy terms that an invite offers. A device keeps them, and holds every plan to them."""
 
 import typing
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
+from edge_sdk.features.cells import plain_name
 from edge_sdk.privacy.accounting import epsilon_for
 from edge_sdk.privacy.mechanisms import Noise
 from edge_sdk.secure_sum.pairwise.graph import COMPLETE_UP_TO
@@ -19,6 +21,12 @@ def column_list(text: str) -> tuple[str, ...]:
     """From names with commas between them, or `all`."""
     names = tuple(dict.fromkeys(name.strip().casefold() for name in text.split(",") if name.strip()))
     return (EVERY_COLUMN,) if names == ("all",) else names
+
+
+def unlisted_columns(names: Iterable[str], allowed: Collection[str]) -> list[str]:
+    if EVERY_COLUMN in allowed:
+        return []
+    return sorted(set(map(plain_name, names)) - set(map(plain_name, allowed)))
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,10 @@ import numpy as np
 import pytest
 from torch import nn
 
+from edge_sdk.device.state.local import load_local, save_local
 from edge_sdk.errors import PlanError, StateError
+from edge_sdk.plan.manifest import Lineage
+from edge_sdk.plan.model import Tensor
 from edge_sdk.privacy.invite import Invite
 from edge_sdk.wire.lines import from_line
 from edge_server.admin.weights import state_dict
@@ -42,6 +45,61 @@ def test_a_successor_starts_from_the_weights_whose_names_and_shapes_match(folder
         np.testing.assert_array_equal(weights[name], 2 if name.startswith("0.") else exported)
     assert (status(folder)["plan"], status(folder)["devices"]) == ("toy-2", 1)
     assert "replaced by toy-2" in status(folder, "toy")["activity"]
+
+
+def test_trained_weights_outlast_a_model_that_freezes_them_until_their_device_is_erased(tmp_path):
+    stored.start(tmp_path, toy.plan(cohort=3))
+    stored.train(tmp_path, 1)
+    stored.train(tmp_path, 1, contributors=[device := stored.enrol(tmp_path)])
+    with operating(tmp_path) as operator:
+        operator.add(deeper(frozen=["0"]), name="frozen", replaces="toy")
+        assert "0.weight" in operator.add(deeper(), name="thawed", replaces="frozen")["inherited"]
+        np.testing.assert_array_equal(state_dict(Store(tmp_path), None, 0)["0.weight"], 2)
+        operator.rewind(without=device.hex())
+        np.testing.assert_array_equal(state_dict(Store(tmp_path), None, 0)["0.weight"], 1)
+
+
+def test_a_variants_release_reaches_the_devices_of_the_plan_that_it_replaces(folder):
+    with operating(folder) as operator:
+        operator.add(toy.plan(cohort=3), name="long")
+        stored.train(folder, 1, plan="long")
+        operator.release("long")
+        for _ in range(3):
+            operator.release("toy")
+        held = operator.newest_release("toy")
+        operator.add(toy.plan(cohort=3), name="long", replaces="toy")
+        new = operator.newest_release()
+        assert (new.plan.manifest.line, new.round) == (("toy", "long"), 1)
+        assert new.sequence > held.sequence and new.description.issued > held.description.issued
+        operator.rollback()
+        assert operator.newest_release().plan.name == "toy"
+        for command in (operator.release, operator.rollback):
+            with pytest.raises(StateError, match="replaced by 'long'"):
+                command("toy")
+
+
+def test_a_plan_is_not_taken_from_the_devices_that_are_limited_to_it(folder):
+    with operating(folder) as operator:
+        operator.add(other := renamed(toy.plan(cohort=3), "other"))
+        Store(folder).fleet.enrol(from_line(operator.invite("other")["invite"], Invite).token, bytes(32), bytes(32))
+        with pytest.raises(StateError, match="would lose the devices"):
+            operator.add(other, replaces="toy")
+        assert [plan["successor"] for plan in operator.plans()] == [None, None]
+
+
+def test_local_parameters_carry_over_and_each_plan_keeps_its_own(tmp_path):
+    old = bare_plan(extra=[Tensor("bias", (2,), role="local")])
+    variant = old.described(name="variant")
+    successor, promoted = (old.described(name=name, lineage=Lineage(("bare",), ())) for name in ("next", "variant"))
+
+    def bias(plan):
+        return load_local(tmp_path, plan.manifest)["bias"][0]
+
+    for value, plan in enumerate([old, variant], 1):
+        save_local(tmp_path, plan.manifest, {"bias": np.full(2, value, np.float32)})
+    assert (bias(successor), bias(promoted)) == (1, 2)
+    save_local(tmp_path, successor.manifest, {"bias": np.full(2, 3, np.float32)})
+    assert (bias(old), bias(successor)) == (1, 3)
 
 
 def test_releases_go_on_across_a_change_of_model_and_can_be_rolled_back_over_it(folder):

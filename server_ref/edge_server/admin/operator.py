@@ -7,10 +7,10 @@ from typing import Any, Literal
 
 from edge_sdk.errors import StateError
 from edge_sdk.keystream import derive
-from edge_sdk.plan import Plan, Settings
+from edge_sdk.plan import Manifest, Plan, Settings
 from edge_sdk.plan.gate import Gate, Limit
 from edge_sdk.privacy.invite import Invite
-from edge_sdk.privacy.terms import column_list
+from edge_sdk.privacy.terms import Terms, column_list, unlisted_columns
 from edge_sdk.release import Release
 from edge_sdk.wire.lines import to_line
 from edge_server.admin.device_list import listed_devices
@@ -45,6 +45,13 @@ def describe_settings(added: Data) -> list[str]:
     if added["refused"]:
         lines.append(f"{added['plan']}: some enrolled devices will refuse it, because {added['refused']}: {NEW_TERMS}")
     return lines
+
+
+def _unlisted(terms: Terms, manifest: Manifest) -> str | None:
+    """Only a device can tell which columns a plan without features reads, and what its owner has allowed."""
+    if manifest.features and terms.columns and (others := unlisted_columns(manifest.reads, terms.columns)):
+        return f"it reads {', '.join(others[:20])}, which their terms do not list, unless `join --allow-columns` does"
+    return None
 
 
 class Operator:
@@ -124,6 +131,8 @@ class Operator:
         devices will not work for it, if some will not.
         """
         published = self._store.publish(plan, named, serving=serving, name=name, replaces=replaces)
+        if own := published.own_release:  # Signed anew, it names the plan that it replaces, whose devices then take it.
+            self.release(published.name, own["round"], own["int8"])
         return self._added(published, plan.settings, named or {})
 
     def change(self, plan: str, named: Data) -> Data:
@@ -140,7 +149,9 @@ class Operator:
         with self._store.database.read() as connection:
             family = self._store.plans.head(manifest.name).family
             held = holders.enrolled(connection, family, manifest.settings.rounds.members)
-        refused = next(filter(None, (one.terms.objection(manifest) for one in held)), None)
+        refused = next(
+            filter(None, (one.terms.objection(manifest) or _unlisted(one.terms, manifest) for one in held)), None
+        )
         news = {"changed": changed, "kept": kept, "inherited": list(published.inherited), "refused": refused}
         return self.status(manifest.name) | news
 

@@ -3,7 +3,7 @@
 import asyncio
 import time
 
-from edge_sdk.errors import StateError
+from edge_sdk.errors import EdgefedError
 from edge_sdk.plan import Manifest
 from edge_server.admin.operator import Operator
 from edge_server.errors import StorageError
@@ -31,7 +31,7 @@ async def keep_releasing(store: Store, coordinator: BaseCoordinator) -> None:
                 has_failed = False
         except StorageError:
             judged = None
-        except StateError as error:
+        except EdgefedError as error:
             if finished or not has_failed:
                 event("not_released", f"{manifest.name}: {error}", plan=manifest.name)
             has_failed = True

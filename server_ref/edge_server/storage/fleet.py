@@ -261,8 +261,9 @@ def _find(connection: Connection, key: Column[bytes], kind: str, text: str) -> b
 def _find_device(connection: Connection, text: str) -> bytes:
     if _ID.fullmatch(text.strip()):
         return _find(connection, devices.c.identity, "device", text)
-    rows = connection.execute(select(devices.c.identity, devices.c.name, devices.c.revoked))
-    named = [row for row in rows if name_of(row).casefold() == text.strip().casefold()]
+    rows = connection.execute(select(*devices.c["identity", "name", "member", "revoked"]))
+    wanted = text.strip().casefold()
+    named = [row for row in rows if wanted in (name_of(row).casefold(), row.member and row.member.casefold())]
     found = [row for row in named if not row.revoked] or named
     if len(found) > 1:
         raise StateError(f"several devices are named {text!r:.80}: give the id that `edgefed devices` lists")

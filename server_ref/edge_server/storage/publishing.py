@@ -3,7 +3,7 @@
 import itertools
 import os
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, Row, insert, select, update
@@ -20,7 +20,7 @@ from edge_server.storage.blobs import PARTS, Blobs
 from edge_server.storage.database import Database
 from edge_server.storage.history import History
 from edge_server.storage.plans import Head, Plans, change, insert_plan, link_successors, lock, revise
-from edge_server.storage.releases import hand_over_newest
+from edge_server.storage.releases import Releases
 from edge_server.storage.settings_change import (
     ANOTHER_PLAN,
     NEW_TERMS,
@@ -32,7 +32,7 @@ from edge_server.storage.settings_change import (
     values,
 )
 from edge_server.storage.succession import Predecessor, Successor, succeed
-from edge_server.storage.tables import checkpoints, plans
+from edge_server.storage.tables import checkpoints, devices, plans
 
 
 class Published(NamedTuple):
@@ -41,14 +41,22 @@ class Published(NamedTuple):
     """Those that the plan had, if the server knew it."""
     inherited: tuple[str, ...] = ()
     """The tensors that it has taken over."""
+    own_release: dict[str, Any] | None = None
+    """The newest of a variant that has just taken another plan's place."""
 
 
 class Publishing:
     def __init__(
-        self, database: Database, blobs: Blobs, known: Plans, history: History, note_progress: Callable[[str], None]
+        self,
+        database: Database,
+        blobs: Blobs,
+        known: Plans,
+        history: History,
+        releases: Releases,
+        note_progress: Callable[[str], None],
     ) -> None:
         self._database, self._blobs, self._plans, self._history = database, blobs, known, history
-        self._note_progress = note_progress
+        self._releases, self._note_progress = releases, note_progress
 
     def publish(
         self,
@@ -107,7 +115,7 @@ class Publishing:
         in_file, new = values(file.settings), Successor(file.with_settings(**named), {}, unaccounted=False)
         if old:
             last = self._history.checkpoint(old.name, old.round)
-            before = Predecessor(self._plans.manifest(old.name), last, old.most_participations, old.unaccounted)
+            before = Predecessor(self._plans.load(old.name), last, old.most_participations, old.unaccounted)
             new = succeed(before, new.plan)
         plan = new.plan
         _check_shufflers(plan.manifest)
@@ -125,6 +133,7 @@ class Publishing:
             connection.execute(insert(checkpoints).values(plan=plan.name, round=0, blob=first, kept=False))
             if old:
                 _replace(connection, old, plan.manifest)
+                self._releases.hand_over(connection, old.name, plan.name)
             if old and new.inherited:
                 contributions.inherit(connection, old.name, plan.name)
         return Published(plan.name, inherited=tuple(new.inherited))
@@ -160,9 +169,12 @@ class Publishing:
                 connection.execute(update(checkpoints).where(checkpoints.c.plan == plan.name).values(blob=first))
                 # An owner that is just beginning the first round under the old settings must not commit it.
                 change(connection, plan.name, fence=row.fence + 1, lease_until=0)
-            if old:
-                _replace(connection, old, new)
-        return Published(plan.name, stored.settings)
+            if not old:
+                return Published(plan.name, stored.settings)
+            _check_keeps_devices(connection, row, old)
+            _replace(connection, old, new)
+            own_release = self._releases.hand_over(connection, old.name, plan.name)
+        return Published(plan.name, stored.settings, own_release=own_release)
 
     def _put_first_checkpoint(self, plan: Plan, inherited: Weights) -> bytes:
         stored = checkpoint_format.to_bytes(Checkpoint.first(plan, inherited), os.urandom(16))
@@ -191,7 +203,17 @@ def _promoted(plan: Plan, row: Row[Any], old: Manifest) -> Plan:
     if row.successor:
         raise StateError(f"{plan.name!r} has been replaced itself: give it a new --name")
     own = plan.manifest.lineage or Lineage((), plan.manifest.parts)
-    return plan.described(lineage=Lineage(old.line + own.replaces, own.exported, own.round, own.cost))
+    return plan.described(lineage=replace(own, replaces=old.line + own.replaces))
+
+
+def _check_keeps_devices(connection: Connection, row: Row[Any], old: Head) -> None:
+    """A plan takes the family of the one that it replaces."""
+    limited = select(devices.c.identity).where(devices.c.family == row.family, ~devices.c.revoked).limit(1)
+    if row.family != old.family and connection.scalar(limited):
+        raise StateError(
+            f"{row.name!r} would lose the devices that were invited for it alone: "
+            f"to replace {old.name!r} with its model, give a new --name"
+        )
 
 
 def _replace(connection: Connection, old: Head, new: Manifest) -> None:
@@ -200,7 +222,6 @@ def _replace(connection: Connection, old: Head, new: Manifest) -> None:
         if not held.terms.objection(before) and (objection := held.terms.objection(new)):
             raise StateError(f"enrolled devices would refuse the new plan ({held}), because {objection}: {NEW_TERMS}")
     link_successors(connection)
-    hand_over_newest(connection, old.name, new.name)
 
 
 def _check_shufflers(manifest: Manifest) -> None:

@@ -45,7 +45,7 @@ class Releases:
             if sha256.hex() not in known:
                 self._blobs.put(PARTS, content)
         with self._database.write() as connection:
-            if release.round > lock(connection, plan).round:
+            if release.round > _lock_current(connection, plan).round:
                 raise StateError(f"{plan!r} has just been rewound to before round {release.round}")
             source = (checkpoints.c.plan == plan) & (checkpoints.c.round == release.round)
             connection.execute(update(checkpoints).where(source).values(kept=True))
@@ -68,7 +68,7 @@ class Releases:
     def roll_back(self, plan: str, to: int | None = None) -> dict[str, Any]:
         """Restore release `to`, or the one that the newest replaced. Each rollback goes one step further back."""
         with self._database.write() as connection:
-            lock(connection, plan)
+            _lock_current(connection, plan)
             last = _entry(connection, plan)
             if last is None or (to is None and last.previous is None):
                 raise StateError(f"{plan!r} has no earlier release to go back to")
@@ -106,6 +106,18 @@ class Releases:
                 self._append(connection, plan, sign(nothing, self._publisher, 1), **facts)
         return len(undone)
 
+    def hand_over(self, connection: Connection, old: str, new: str) -> dict[str, Any] | None:
+        """Devices predict with a replaced plan's release until its successor's next, which can be rolled back to it.
+
+        Returns the release that the successor had of its own, as a variant.
+        """
+        last, own = _entry(connection, old), _entry(connection, new)
+        if last and not own:
+            connection.execute(insert(releases).values(last._asdict() | _INHERITED | {"plan": new}))
+        elif last and not last.withdrawn:
+            self._restore(connection, new, last)
+        return _listed(own._asdict()) if own and own.round and not own.withdrawn else None
+
     def parts(self) -> tuple[set[bytes], set[bytes]]:
         """The hashes of the parts of all releases that stand, and of all that are withdrawn."""
         standing: set[bytes] = set()
@@ -126,7 +138,7 @@ class Releases:
 
     def _append(self, connection: Connection, plan: str, signed: SignedRelease, **facts: Any) -> dict[str, Any]:
         last = _entry(connection, plan)
-        facts |= {"sequence": last.sequence + 1 if last else 1, "created": time.time()}
+        facts |= {"sequence": max(last.sequence, signed.sequence) + 1 if last else 1, "created": time.time()}
         facts.setdefault("withdrawn", False)
         issued = int(facts["created"] * 1000)
         if last:  # A clock that is set back must not make this the older one.
@@ -157,10 +169,10 @@ class Releases:
         return [_listed(row._asdict()) for row in self._database.rows(entries.order_by(releases.c.sequence.desc()))]
 
 
-def hand_over_newest(connection: Connection, old: str, new: str) -> None:
-    """Devices predict with a replaced plan's release until its successor has one, which can be rolled back to it."""
-    if (last := _entry(connection, old)) and not _entry(connection, new):
-        connection.execute(insert(releases).values(last._asdict() | _INHERITED | {"plan": new}))
+def _lock_current(connection: Connection, plan: str) -> Row[Any]:
+    if (row := lock(connection, plan)).successor:
+        raise StateError(f"{plan!r} has been replaced by {row.successor!r}, whose releases its devices now follow")
+    return row
 
 
 def _last_standing(connection: Connection, line: tuple[str, ...]) -> Row[Any] | None:

@@ -93,9 +93,9 @@ def _earliest_cut(store: Store, head: Head, earlier: Cuts, first_round: int | No
     plan, inherited = store.plans.load(head.name), {}
     if (lineage := plan.manifest.lineage) and lineage.round:
         name = lineage.replaces[-1]
-        model = store.plans.manifest(name).model
-        source = earlier[name].checkpoint if name in earlier else store.history.checkpoint(name)
-        inherited = carried(model, source.weights(model), plan.model)
+        cut = earlier.get(name)
+        source = cut.checkpoint if cut else store.history.checkpoint(name)
+        inherited = carried((cut and cut.rebuilt) or store.plans.load(name), source, plan.model)
         plan = with_fixed(plan, inherited)
     return Cut(head, 0, Checkpoint.first(plan, inherited), first_round, plan)
 

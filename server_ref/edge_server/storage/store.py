@@ -88,10 +88,12 @@ class Store:
             write_record(folder / _SERVICES, services)
         self.plans = Plans(self.database, self.blobs, self.progress.write_note)
         self.history = History(self.database, self.blobs, self.progress)
-        publishing = Publishing(self.database, self.blobs, self.plans, self.history, self.progress.write_note)
+        self.releases = Releases(self.database, self.blobs, self.keys.publisher, self.progress.write_note)
+        publishing = Publishing(
+            self.database, self.blobs, self.plans, self.history, self.releases, self.progress.write_note
+        )
         self.publish, self.change_settings = publishing.publish, publishing.change_settings
         self.fleet = Fleet(self.database, self.progress.write_note)
-        self.releases = Releases(self.database, self.blobs, self.keys.publisher, self.progress.write_note)
 
     def close(self) -> None:
         self.database.close()

@@ -4,14 +4,14 @@ import dataclasses
 from typing import NamedTuple
 
 from edge_sdk.arrays import Weights
-from edge_sdk.plan import Manifest, Plan
+from edge_sdk.plan import Plan
 from edge_sdk.plan.manifest import Lineage
 from edge_sdk.plan.model import FEDERATED, Model
 from edge_server.rounds import Checkpoint
 
 
 class Predecessor(NamedTuple):
-    manifest: Manifest
+    plan: Plan
     checkpoint: Checkpoint
     most_participations: int
     unaccounted: bool
@@ -24,9 +24,12 @@ class Successor(NamedTuple):
     """It has noise, but starts from weights that no epsilon covers."""
 
 
-def carried(old: Model, trained: Weights, new: Model) -> Weights:
+def carried(old: Plan, checkpoint: Checkpoint, new: Model) -> Weights:
     """The weights that the fleet has trained, where the new model has a tensor of the same name, shape and type."""
-    by_name = {name: tensor for tensor in old.having(*FEDERATED) for name in (tensor.name, *tensor.aliases)}
+    fixed = old.manifest.lineage.fixed if old.manifest.lineage else ()
+    learnt = [tensor for tensor in old.model.tensors if tensor.role in FEDERATED or tensor.name in fixed]
+    by_name = {name: tensor for tensor in learnt for name in (tensor.name, *tensor.aliases)}
+    trained = old.weights() | checkpoint.weights(old.model)
     weights = {}
     for tensor in new.tensors:
         source = next((by_name[name] for name in (tensor.name, *tensor.aliases) if name in by_name), None)
@@ -37,21 +40,26 @@ def carried(old: Model, trained: Weights, new: Model) -> Weights:
 
 def with_fixed(plan: Plan, inherited: Weights) -> Plan:
     """The plan with those of these weights in its parts that it freezes or keeps local."""
-    fixed = {t.name: inherited[t.name] for t in plan.model.having("frozen", "local") if t.name in inherited}
+    fixed = _fixed(plan.model, inherited)
     return plan.with_weights(fixed) if fixed else plan
+
+
+def _fixed(model: Model, inherited: Weights) -> Weights:
+    return {t.name: inherited[t.name] for t in model.having("frozen", "local") if t.name in inherited}
 
 
 def succeed(old: Predecessor, file: Plan) -> Successor:
     """Federated weights are for the first checkpoint. Those that `file` freezes or keeps local go into its parts."""
-    before = old.manifest
+    before = old.plan.manifest
     has_learnt = bool(old.checkpoint.round or (before.lineage and before.lineage.round))
-    inherited = carried(before.model, old.checkpoint.weights(before.model), file.model) if has_learnt else {}
+    inherited = carried(old.plan, old.checkpoint, file.model) if has_learnt else {}
     lineage = Lineage(before.line, file.manifest.parts)
     if not inherited:
         return Successor(file.described(lineage=lineage), {}, unaccounted=False)
     mechanism = before.encoding.mechanism
     cost = mechanism.earlier_cost + old.most_participations * mechanism.cost if mechanism.noised else 0.0
-    lineage = dataclasses.replace(lineage, round=max(old.checkpoint.round, 1), cost=cost)
+    fixed = tuple(_fixed(file.model, inherited))
+    lineage = dataclasses.replace(lineage, round=max(old.checkpoint.round, 1), cost=cost, fixed=fixed)
     plan = with_fixed(file, inherited)
     emulated = before.emulated_start or file.manifest.emulated_start
     unaccounted = file.settings.noised and (old.unaccounted or not mechanism.noised)

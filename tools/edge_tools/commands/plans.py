@@ -40,8 +40,9 @@ def add(options: Options) -> None:
     for line in describe_settings(status):
         print(line)
     if options.replaces:
-        taken = shorten(", ".join(status["inherited"]), 300) or "none of its weights"
-        print(f"{status['plan']} replaces {options.replaces}, and takes over {taken}")
+        taken = shorten(", ".join(status["inherited"]), 300)
+        weights = f"takes over {taken}" if taken else "keeps its own weights"
+        print(f"{status['plan']} replaces {options.replaces}, and {weights}")
     print(f"{status['plan']} is at round {status['round']} of {status['rounds']}")
 
 
