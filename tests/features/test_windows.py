@@ -194,7 +194,7 @@ def test_each_row_that_ends_a_window_is_answered_as_in_training(tmp_path):
         (lambda frame: frame[::5], DataError, "300 s apart, and the plan takes one row every 60 s"),
         (lambda frame: frame.assign(time=np.arange(len(frame)) + 1.8e9), DataError, "1 s apart"),
         (lambda frame: frame.assign(time="noon"), DataError, "line 2, column 'time' holds 'noon'"),
-        (lambda frame: frame.assign(state="ajar"), DataError, "'ajar', which is not one of off, on"),
+        (lambda frame: frame.assign(state="ajar"), DataError, "'ajar', which is not one of 'off', 'on'"),
         (lambda frame: frame.drop(columns="heat"), MissingColumn, "no column 'heat'"),
     ],
 )

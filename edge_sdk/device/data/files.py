@@ -64,20 +64,27 @@ def read_lines(path: Path, file: IO[bytes], ending: Ending) -> Iterator[str]:
     size = 0
     with _open_text(path, file) as text:
         for number in itertools.count(1):
-            try:
-                line = text.readline(MAX_LINE)
-            except (EOFError, UnicodeDecodeError) as error:
-                is_cut = isinstance(error, EOFError) or error.reason == "unexpected end of data"
-                if is_cut and ending.leave_out(number):
-                    return
-                raise
+            line = next_line(text, number, ending)
             size += len(line)
-            if len(line) == MAX_LINE or size > MAX_BYTES:
-                limits = f"{MAX_LINE >> 20} MiB a line or {MAX_BYTES >> 30} GiB"
-                raise DataError(f"line {number} passes the limit of {limits}")
-            if "\0" in line:
-                raise DataError(f"line {number} holds a zero byte: save the file as UTF-8 text")
+            if size > MAX_BYTES:
+                raise DataError(f"line {number} passes the limit of {MAX_BYTES >> 30} GiB")
             if line:
                 yield line
             if not line.endswith("\n"):
                 return
+
+
+def next_line(text: IO[str], number: int, ending: Ending) -> str:
+    """Empty at the end, and where the file stops within a character or a compressed block that may yet be finished."""
+    try:
+        line = text.readline(MAX_LINE)
+    except (EOFError, UnicodeDecodeError) as error:
+        is_cut = isinstance(error, EOFError) or error.reason == "unexpected end of data"
+        if is_cut and ending.leave_out(number):
+            return ""
+        raise
+    if len(line) == MAX_LINE:
+        raise DataError(f"line {number} passes the limit of {MAX_LINE >> 20} MiB a line")
+    if "\0" in line:
+        raise DataError(f"line {number} holds a zero byte: save the file as UTF-8 text")
+    return line

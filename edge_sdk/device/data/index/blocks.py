@@ -16,7 +16,7 @@ from typing import IO, Any, NamedTuple, cast
 import numpy as np
 
 from edge_sdk.arrays import Array
-from edge_sdk.device.data.files import MAX_LINE
+from edge_sdk.device.data.files import next_line
 from edge_sdk.device.data.writing import Ending, Finished, HalfWritten
 from edge_sdk.errors import DataError
 
@@ -160,18 +160,10 @@ class Scan:
             if size >= BLOCK_BYTES and self._whole == len(self._pending):
                 self._close_block()
                 size = 0
-            try:
-                line = text.readline(MAX_LINE)
-            except (EOFError, UnicodeDecodeError) as error:
-                is_cut = isinstance(error, EOFError) or error.reason == "unexpected end of data"
-                if is_cut and ending.leave_out(number):
-                    return
-                raise
+            line = next_line(text, number, ending)
             size += len(line)
-            if len(line) == MAX_LINE or size > MAX_BLOCK:
-                raise DataError(f"line {number} passes the limit of {MAX_LINE >> 20} MiB a line or 1 GiB a row")
-            if "\0" in line:
-                raise DataError(f"line {number} holds a zero byte: save the file as UTF-8 text")
+            if size > MAX_BLOCK:
+                raise DataError(f"line {number} passes the limit of {MAX_BLOCK >> 30} GiB for a row or a JSON array")
             if not line:
                 return
             self._pending.append(line)
