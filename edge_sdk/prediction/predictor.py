@@ -6,6 +6,7 @@ import os
 import threading
 from collections.abc import Callable
 from contextlib import closing, nullcontext, suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -24,17 +25,13 @@ from edge_sdk.prediction.answers import Answer
 from edge_sdk.prediction.held import HeldRelease
 from edge_sdk.prediction.personal import Personalisation, PersonalModel, fine_tune
 from edge_sdk.prediction.released import ReleasedModel
-from edge_sdk.release import Release
+from edge_sdk.release import Order, Release
 from edge_sdk.training import Evaluation, Trainer
 from edge_sdk.training.runner import OnnxRunner, Runner
 from edge_sdk.wire import messages as m
 from edge_sdk.wire.part import Part
 
 log = logging.getLogger("edgefed.device")
-_AHEAD = (
-    "this device's release %d is newer than any on its server, which may have been restored from a backup; "
-    "it stays in use until the operator releases or rolls back again"
-)
 
 
 class Predictor:
@@ -116,7 +113,7 @@ class Predictor:
             transport.address_plan(self._held.line())
             reply = transport.call(m.RELEASE_PATH, m.ReleaseQuery(held.sequence, held.issued), m.ReleaseReply)
             if isinstance(reply, m.NoNewRelease) and reply.ahead:
-                log.warning(_AHEAD, held.sequence)
+                _warn_of_being_ahead(self.folder, held)
             return isinstance(reply, m.SignedRelease) and self._replace(reply, stream or transport.stream)
 
     def install(self, release: Release | str | os.PathLike[str]) -> bool:
@@ -203,6 +200,16 @@ class Predictor:
         if personal is None or personal.release != _name(release):
             return None
         return unpack_tensors(release.plan.model.having(*FEDERATED, "local"), personal.weights)
+
+
+@lru_cache(maxsize=16)
+def _warn_of_being_ahead(folder: Path, held: Order) -> None:
+    """Once, though an unattended device asks every few seconds."""
+    log.warning(
+        "this device's release %d is newer than any on its server, which may have been restored from a backup; "
+        "it stays in use until the operator releases or rolls back again",
+        held.sequence,
+    )
 
 
 def _name(release: Release) -> bytes:

@@ -394,16 +394,16 @@ def examples_for(plans, source, terms=None, **policy):
 @guard(PERMISSION, "self._terms.epsilon is None or self._is_first(manifest)")
 def under_noise_only_the_first_model_learns_whether_examples_fit():
     plans = [bare_plan(100, epsilon=8), bare_plan(100, epsilon=8, epochs=2), bare_plan(101, epsilon=8)]
-    unfit = Mock(examples=Mock(side_effect=DataError("a value is too large")))
+    unfit = Mock(examples=Mock(side_effect=DataError("a value is too large")), plain_columns=lambda plan: ())
     assert examples_for(plans, lambda plan: unfit) == ["bad_examples", "bad_examples", 0]
 
 
-@guard(PERMISSION, "others and EVERY_COLUMN not in allowed", "False")
+@guard(PERMISSION, "unlisted_columns(names, allowed := self._allowed)", "False")
 def a_later_plan_reads_no_other_column():
     def source(plan):
         examples = ArrayExamples(plan.model, [np.zeros(5)])
         examples.columns = frozenset({"age", "salary"} if plan.model.size("shared") == 102 else {"Age"})
-        return Mock(examples=lambda plan: examples)
+        return Mock(examples=lambda plan: examples, plain_columns=lambda plan: ())
 
     plans = [bare_plan(size) for size in (100, 101, 102)]
     assert examples_for(plans, source) == [5, 5, "no_consent"]

@@ -11,13 +11,14 @@ from typing import NamedTuple, cast
 
 from edge_sdk.arrays import Array
 from edge_sdk.device.data.files import ARRAYS, LOG, PARQUET, PROSE, explained, file_format, read_lines
-from edge_sdk.device.data.names import Request
-from edge_sdk.device.data.npz import open_archive, read_arrays
+from edge_sdk.device.data.names import Request, parse_columns
+from edge_sdk.device.data.npz import array_sources, open_archive, read_arrays
 from edge_sdk.device.data.plain import PlainTable
 from edge_sdk.device.data.prose import is_prose, prose_reader, prose_rows
 from edge_sdk.device.data.rereading import Rereading
 from edge_sdk.device.data.source import PathReader, Source
 from edge_sdk.device.data.table_file import TableFile, named
+from edge_sdk.device.data.tables import Wanted
 from edge_sdk.device.data.writing import Ending, HalfWritten, Watch
 from edge_sdk.errors import DataError, MissingColumn
 from edge_sdk.features.base import Features, Raw
@@ -95,7 +96,7 @@ class ExampleFile(Source):
             raise MissingColumn
 
         with suppress(DataError), explained(self.path):
-            next(TableFile(self.path, replace(named([], self._columns), pick=note)).read(self._ending()), None)
+            next(TableFile(self.path, Wanted(note, parse_columns(self._columns)[1])).read(self._ending()), None)
         widths = sorted(len(names) - (names[-1:] == [""]) for names in candidates) or [0]
         usual = widths[(len(widths) - 1) // 2]
         fewest = max(usual - 1, min(usual, 2))  # R and pandas leave the first column without a name.
@@ -109,6 +110,17 @@ class ExampleFile(Source):
         own = self.names()
         with explained(self.path):
             named(names, self._columns).pick(own)
+
+    def plain_columns(self, plan: Plan) -> Collection[str]:
+        request = Request.of(plan.model, self._columns or plan.settings.training.columns, None)
+        with explained(self.path):
+            if file_format(self.path) == ARRAYS:
+                with open_archive(self.path, self._ending()) as archive:
+                    return array_sources(archive.files, request)[1]
+            if plan.has_asset(VOCABULARY_ASSET):
+                return ()
+            names = request.header or self.names()
+            return [names[place] for places in request.sources(names) for place in places]
 
     def chunks_with_text(self, names: Sequence[str], texts: Collection[str]) -> Iterator[Raw]:
         return self.chunks(names, texts=texts)

@@ -43,16 +43,20 @@ def open_archive(path: Path, ending: Ending) -> Iterator[np.lib.npyio.NpzFile]:
                 raise HalfWritten("it was written over while it was read")
 
 
+def array_sources(names: list[str], request: Request) -> tuple[list[list[str]], frozenset[str]]:
+    """The arrays that fill each of the model's columns, and those of them that have names of their own."""
+    count = len(request.model.columns)
+    if all(re.fullmatch(r"arr_\d+", name) for name in names) and len(names) in (count, count + len(request.unread)):
+        return [[name] for name in names[:count]], frozenset()  # From np.savez(path, x, y).
+    sources = [[names[place] for place in places] for places in request.sources(names, "array")]
+    return sources, frozenset(name for group in sources for name in group)
+
+
 def read_arrays(path: Path, request: Request, ending: Ending, *, samples: bool) -> tuple[StoredArrays, Array | None]:
     """The examples, and the owner of each usable one. `samples` says that a round uses only some of the rows."""
     with open_archive(path, ending) as archive:
-        names, used = archive.files, frozenset[str]()
-        count = len(request.model.columns)
-        if all(re.fullmatch(r"arr_\d+", name) for name in names) and len(names) in (count, count + len(request.unread)):
-            sources = [[name] for name in names[:count]]  # From np.savez(path, x, y).
-        else:
-            sources = [[names[place] for place in places] for places in request.sources(names, "array")]
-            used = frozenset(name for group in sources for name in group)
+        names = archive.files
+        sources, used = array_sources(names, request)
         arrays = [
             np.stack([archive[name] for name in group], 1) if group[1:] else _member(path, archive, group[0], samples)
             for group in sources

@@ -34,6 +34,10 @@ class Source(ABC):
         """Raise `MissingColumn` for one that the source lacks, whatever its values are."""
         next(self.chunks(names), None)
 
+    def plain_columns(self, plan: Plan) -> Collection[str]:
+        """Its columns that a plan without features would read, by their names alone. May raise `MissingColumn`."""
+        return ()
+
     def chunks_with_text(self, names: Sequence[str], texts: Collection[str]) -> Iterator[Raw]:
         """As `chunks`, where the columns in `texts` may hold any text."""
         return self.chunks(names)
@@ -89,6 +93,9 @@ class GivenColumns(Source):
 
     def chunks(self, names: Sequence[str]) -> Iterator[Raw]:
         yield pick_columns(self._given, names)
+
+    def plain_columns(self, plan: Plan) -> Collection[str]:
+        return list(pick_columns(self._given, [column.name for column in plan.model.columns]))
 
 
 def pick_columns(given: Mapping[str, Any], names: Sequence[str]) -> Raw:

@@ -151,6 +151,9 @@ class ExampleStore(Source):
         for start in range(0, len(rows), _CHUNK_ROWS):
             yield rows.columns(np.arange(start, min(start + _CHUNK_ROWS, len(rows))), names)[1]
 
+    def plain_columns(self, plan: Plan) -> frozenset[str]:
+        return self._snapshot().plain_columns(plan.model)
+
     def __len__(self) -> int:
         return len(self._snapshot())
 

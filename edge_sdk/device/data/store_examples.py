@@ -49,6 +49,10 @@ class Snapshot:
         own = list(stored.values())
         return frozenset(own[place] for place in find_all(own, names)) if len(self) else frozenset()
 
+    def plain_columns(self, model: Model) -> frozenset[str]:
+        stored = {name for layout in self.layouts for name in names_of(layout)}
+        return frozenset(column.name for column in model.columns if column.name in stored)
+
     def columns(self, positions: Array, names: Sequence[str]) -> tuple[Array, Raw]:
         """The indices of the rows that are still there, and their cells. A column that a row lacks is missing in it."""
         present = [positions[:0]]
@@ -97,8 +101,7 @@ class _NumberRows(StoredExamples):
     def __init__(self, rows: Snapshot, model: Model) -> None:
         super().__init__(model)
         self._rows = rows
-        stored = {name for layout in rows.layouts for name in names_of(layout)}
-        self.columns = frozenset(column.name for column in model.columns if column.name in stored)
+        self.columns = rows.plain_columns(model)
 
     def __len__(self) -> int:
         return len(self._rows)

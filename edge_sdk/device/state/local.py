@@ -32,7 +32,8 @@ def local_path(folder: Path, manifest: Manifest) -> Path:
 
 def load_local(folder: Path, manifest: Manifest) -> Weights:
     """What this device has learnt of the plan's local tensors. What is missing or damaged is left out."""
-    missing, weights = set(manifest.model.having("local")), {}
+    missing = set(manifest.model.having("local"))
+    weights: Weights = {}
     paths = [of_plan(folder, LOCAL, [name]) for name in reversed(manifest.line)]
     for path in [*paths, folder / LOCAL]:  # Release 0.1.0 had that one file.
         with suppress(StateError):
