@@ -9,6 +9,7 @@ import time
 from collections import Counter
 from contextlib import closing
 
+from edge_sdk.device.status import device_status
 from edge_sdk.files import read_record
 from edge_sdk.privacy.accounting import epsilon_for
 from edge_sdk.privacy.ledger import Ledger
@@ -30,7 +31,8 @@ class Soak:
 
     def __init__(self, site):
         self.site, self.rng = site, random.Random(int(os.environ.get("EDGEFED_SOAK_SEED", 0)))
-        self.server = site.serve(toy.plan(100, **SETTINGS))
+        self.program = sys.executable, "-m", "tests.server.witnessed", site.folder
+        self.server = site.serve(toy.plan(100, **SETTINGS), program=self.program)
         self.histories = [[self.server]]
         """The servers between one restore and the next."""
         (site.folder / "slow").touch()
@@ -43,14 +45,13 @@ class Soak:
         return self.site.folder / f"device{number}"
 
     def start(self, number, folder):
-        program = sys.executable, "-m", "tests.server.witnessed", self.site.folder / f"uploads{number}"
         options = "--state", folder, "--data", self.site.folder / f"data{number}.npz", "--ignore-conditions"
         if not options[3].exists():
             self.site.data(number)
-        return self.site.start(folder.name, "join", self.line, *options, program=program)
+        return self.site.start(folder.name, "join", self.line, *options, program=self.program)
 
     def serve(self):
-        self.server = self.site.start("serve", "serve", "--state", self.site.state)
+        self.server = self.site.start("serve", "serve", "--state", self.site.state, program=self.program)
         self.histories[-1].append(self.server)
         self.server.wait_for_log("listening")
 
@@ -126,11 +127,12 @@ def test_soak_no_round_is_committed_twice_and_no_device_exceeds_its_budget(site)
             reports = reversed(store.history.latest(head.name, 10**6))
             assert [one["round"] for one in reports if not one["abandoned"]] == list(range(1, head.round + 1))
         delta = store.manifest().settings.privacy.delta
-    spent = []
+    spent, uploads = [], {tuple(line.split()) for line in (site.folder / "uploads").read_text().splitlines()}
     for number in range(DEVICES):
-        costs = [float(line) for line in (site.folder / f"uploads{number}").read_text().splitlines()]
+        key = device_status(soak.folder(number))["id"]
+        costs = [float(cost) for device, _, cost in uploads if device == key]
         spent.append(epsilon_for(sum(costs), delta))
         assert read_record(soak.folder(number) / "ledger", Ledger).rho >= sum(costs) - 1e-9
     rounds = sum(len(committed(server)) for servers in soak.histories for server in servers)
-    print(f"{6 * CYCLES} faults, {rounds} rounds; epsilon sent: {spent}")
+    print(f"{6 * CYCLES} faults, {rounds} rounds; epsilon received: {spent}")
     assert 0.9 * EPSILON < max(spent) <= EPSILON
