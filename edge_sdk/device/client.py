@@ -101,7 +101,7 @@ class Client:
         self._state: DeviceFolder | None = None
         self._work: LocalWork | None = None
         self._errand: Errand | None = None
-        self._stopped = self._too_few = False
+        self._stopped = self._too_few = self._stays = False
         self._failures = self._ticks_waited = 0
         self._next_expiry = self._next_reconsidering = 0.0
         self._logged_stall = ""
@@ -203,8 +203,10 @@ class Client:
     def run(self, *, stay: bool = False) -> Iterator[Outcome]:
         """Each visit's outcome, with the right wait between them, until one is final or `stop` is called.
 
-        With `stay` it outlasts the end of training, in case the operator adds rounds or plans.
+        With `stay` it outlasts the end of training, in case the operator adds rounds or plans, and a member that
+        waits in vain yields `too_few` now and then, so that the caller can fetch releases.
         """
+        self._stays = stay
         if self._enrolment and not has_opted_out(self.folder):
             self._sleep(self._open().journal.entry.pause)
         while True:
@@ -286,7 +288,7 @@ class Client:
             participant.addressed = participant.manifest.name
             participant.pass_over(participant.manifest.sha256, obstacle)  # Another plan may ask for less.
         self._work = self._work or LocalWork(state, self.examples, self._runner)
-        visit = Visit(state, self._work, self._obstacles.to_a_round)
+        visit = Visit(state, self._work, self._obstacles.to_a_round, brief=self._stays)
         return self._watch(visit, visit.run)
 
     def _enrol(self) -> Outcome | None:

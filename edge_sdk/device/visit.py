@@ -93,10 +93,16 @@ class Errand:
 
 
 class Visit(Errand):
-    """`obstacle` says why the device may not work now, if it may not."""
+    """`obstacle` says why the device may not work now, if it may not.
 
-    def __init__(self, folder: DeviceFolder, work: LocalWork, obstacle: Callable[[], Outcome | None]) -> None:
+    A member waits for the others without a limit, unless the visit is `brief`: then it ends once the plan has stalled.
+    """
+
+    def __init__(
+        self, folder: DeviceFolder, work: LocalWork, obstacle: Callable[[], Outcome | None], *, brief: bool = False
+    ) -> None:
         super().__init__(folder.transport)
+        self._brief = brief
         self._folder, self._work, self._obstacle = folder, work, obstacle
         self._checked = folder.participant.manifest
         """The plan whose conditions are known to be met."""
@@ -214,6 +220,8 @@ class Visit(Errand):
         self._folder.catch_up()
         self._held, self._heard = False, time.monotonic()
         self.stall = m.printable(reply.detail) if isinstance(reply, m.Wait) else ""
+        if self._brief and self.stall and isinstance(request, m.CheckIn) and self._manifest.settings.rounds.members:
+            raise Declined(Outcome("too_few", 0.0, self.stall))
         return reply
 
     def _fetch(self, announcement: Announcement) -> bytes | None:

@@ -9,6 +9,7 @@ from edge_sdk.device.status import device_status
 from edge_sdk.prediction.current import ReleaseFetcher
 from tests import toy
 from tests.processes import wait_for
+from tests.server import stored
 from tests.server.helpers import invite, operating, renamed, status, told
 
 
@@ -101,3 +102,15 @@ def test_an_owner_can_accept_weaker_terms_and_keeps_the_ledger(site, edgefed):
     edgefed("add", site.folder / "served.plan", "--cohort", 3)
     wait_for(lambda: "toy: there are no examples" in edgefed("devices"))
     assert status(site.state)["devices"] == 1
+
+
+def test_a_member_that_waits_for_the_others_gets_new_releases(site, edgefed):
+    stored.start(site.state, toy.plan(members=["North", "South", "West"], silence=1))
+    stored.train(site.state)
+    site.start("serve", "serve", "--state", site.state, "--port", 0).wait_for_log("listening")
+    with Client(edgefed("invite", "--member", "North"), site.folder / "north", toy.examples(40)) as client:
+        outcome = next(client.run(stay=True))
+        assert (outcome.status, outcome.retry_after) == ("too_few", 0) and "South is not enrolled" in outcome.detail
+        edgefed("release")
+        ReleaseFetcher(client).after(outcome)
+    assert Predictor(site.folder / "north").model.release.round == 1
