@@ -20,7 +20,7 @@ from edge_sdk.features.window_steps import WindowSteps
 _EXAMPLE_ROWS = 4
 
 
-class Readings(NamedTuple):
+class LogRows(NamedTuple):
     """A log's rows as numbers. One that cannot be read has no time, and one without an answer has NaN there."""
 
     times: Array
@@ -136,7 +136,7 @@ class Windows(Features):
                 faults.setdefault(row, f"does not end a window of {steps.length} rows without a gap")
         return Prepared(self.cut(readings, starts, labelled=labelled), dict(sorted(faults.items())))
 
-    def read(self, raw: Raw, *, labelled: bool = True) -> tuple[Readings, Faults]:
+    def read(self, raw: Raw, *, labelled: bool = True) -> tuple[LogRows, Faults]:
         steps, stamps = self.steps, raw[self.steps.time]
         times = cells.times(stamps)
         faults = {
@@ -146,12 +146,12 @@ class Windows(Features):
         inputs = side_by_side(steps.rows.inputs, raw, faults)
         times[list(faults)] = np.nan
         if not (labelled and steps.answers):
-            return Readings(times, inputs, np.empty((len(times), 0))), faults
+            return LogRows(times, inputs, np.empty((len(times), 0))), faults
         answers = side_by_side(steps.answers, raw, faults, answers=True)
         answers[list(faults)] = np.nan
-        return Readings(times, inputs, answers), faults
+        return LogRows(times, inputs, answers), faults
 
-    def are_usable(self, readings: Readings, starts: Array, *, labelled: bool = True) -> Array:
+    def are_usable(self, readings: LogRows, starts: Array, *, labelled: bool = True) -> Array:
         """Whether the window from each start has no gap, some reading, and its whole answer."""
         steps = self.steps
         usable = steps.are_unbroken(readings.times, starts, steps.span if labelled else steps.length)
@@ -161,7 +161,7 @@ class Windows(Features):
             usable &= ~np.isnan(readings.answers[self._answer_rows(starts)]).any(axis=(1, 2))
         return usable
 
-    def cut(self, readings: Readings, starts: Array, *, labelled: bool = True) -> tuple[Array, ...]:
+    def cut(self, readings: LogRows, starts: Array, *, labelled: bool = True) -> tuple[Array, ...]:
         """Prepared windows: their unscaled inputs, and for training their first and last times and their answers."""
         inputs = readings.inputs[starts[:, None] + np.arange(self.steps.length)]
         if not labelled:

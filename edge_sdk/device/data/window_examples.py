@@ -16,7 +16,7 @@ from edge_sdk.device.data.tables import Wanted
 from edge_sdk.errors import DataError
 from edge_sdk.features.base import Side
 from edge_sdk.features.cells import category
-from edge_sdk.features.windows import Readings, Windows
+from edge_sdk.features.windows import LogRows, Windows
 from edge_sdk.plan import Plan
 from edge_sdk.tasks.examples import PIECE_VALUES, Examples, Skipped
 
@@ -93,11 +93,11 @@ class LogWindows(StoredExamples):
             positions = positions[self._steps.sides(times, times, share) == side]
         return super().among(positions, side, share)
 
-    def readings(self, rows: Array) -> Readings:
+    def readings(self, rows: Array) -> LogRows:
         """Of the rows at these ascending positions. One that is gone has no time."""
         steps = self._steps
         shapes = (len(rows),), (len(rows), len(steps.rows.inputs)), (len(rows), len(steps.answers))
-        readings = Readings(*(np.full(shape, np.nan) for shape in shapes))
+        readings = LogRows(*(np.full(shape, np.nan) for shape in shapes))
         for found in filter(None, self._rows.stream(rows)):
             chunk = self._rows.chunk(present := list(found.values()))
             part, faults = self.features.read(dict(zip(self.features.reads, chunk.columns, strict=True)))
