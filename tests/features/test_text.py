@@ -256,3 +256,9 @@ def test_what_cannot_work_is_refused(tmp_path, bpe, classifier, language_model, 
     monkeypatch.setitem(sys.modules, "tokenizers", None)
     with pytest.raises(MissingLibrary, match=r"edgefed\[text\]"):
         read_examples(tmp_path / "a.txt", Plan.from_bytes(language_model[1].to_bytes()))
+
+
+def test_a_line_with_zero_bytes_is_skipped_and_named(tmp_path, language_model, caplog):
+    (tmp_path / "a.txt").write_text("the cat\nthe d\0\0\0\0it ran\nthe dog\n")
+    assert len(read_examples(tmp_path / "a.txt", language_model[1]).arrays[0]) == 2
+    assert "line 2 holds zero bytes" in caplog.text

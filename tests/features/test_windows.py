@@ -230,3 +230,20 @@ def test_steps_that_cannot_work_are_refused(options, message):
 def test_statistics_may_be_a_file(tmp_path):
     (tmp_path / "stats.json").write_text(json.dumps(STATISTICS))
     assert Windows(**COMMON | {"statistics": tmp_path / "stats.json"}).steps == Windows(**COMMON).steps
+
+
+@pytest.mark.parametrize("name", ["a.csv", "r.txt", "json.log"])
+def test_zero_bytes_from_a_power_cut_cost_only_their_line(tmp_path, plan, name):
+    WRITERS[name](log(0, 40), path := tmp_path / name)
+    lines = path.read_bytes().splitlines(keepends=True)
+    path.write_bytes(b"".join([*lines[:-20], lines[-20][:12], bytes(3000), *lines[-10:]]))
+    source = ExampleFile(path)
+    examples = source.examples(plan)
+    assert minutes(examples, Side.TRAINING, 0) == {*range(20), *range(31, 40)}
+    assert len(examples.skipped) == 1 and f"line {len(lines) - 19} " in examples.skipped.first
+
+
+def test_text_in_wide_characters_is_not_taken_for_a_power_cut(tmp_path, plan):
+    log(0, 40).to_csv(tmp_path / "a.csv", encoding="utf-16-le")
+    with pytest.raises(DataError, match="save the file as UTF-8"):
+        read_examples(tmp_path / "a.csv", plan)

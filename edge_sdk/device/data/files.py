@@ -25,6 +25,8 @@ DELIMITED = (".csv", ".tsv", ".tab", LOG, ".dat", ".data")
 ROTATED = r"\.(?P<number>\d{1,4})|[.-](?P<date>\d{4}-?\d\d-?\d\d[\d_-]*)"
 """What logrotate and Python's logging add to the name of an old log."""
 
+_WIDE_CHARACTERS = re.compile(r"(?:[^\0]\0{1,3}){2}[^\0]")  # UTF-16 or UTF-32. A power cut leaves one long run.
+
 
 @contextmanager
 def explained(path: Path) -> Iterator[None]:
@@ -85,6 +87,6 @@ def next_line(text: IO[str], number: int, ending: Ending) -> str:
         raise
     if len(line) == MAX_LINE:
         raise DataError(f"line {number} passes the limit of {MAX_LINE >> 20} MiB a line")
-    if "\0" in line:
-        raise DataError(f"line {number} holds a zero byte: save the file as UTF-8 text")
+    if "\0" in line and _WIDE_CHARACTERS.search(line):
+        raise DataError(f"line {number} holds zero bytes between its letters: save the file as UTF-8 text")
     return line

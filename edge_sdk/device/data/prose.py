@@ -10,7 +10,7 @@ from edge_sdk.device.data.index import LineIndex, RowReader
 from edge_sdk.device.data.index.following import IndexedFile
 from edge_sdk.device.data.listing import Lister
 from edge_sdk.device.data.names import find
-from edge_sdk.device.data.tables import Row
+from edge_sdk.device.data.tables import ZERO_BYTES, Row, Unusable
 from edge_sdk.device.data.writing import QUIET_SECONDS, Ending, Finished, open_unreplaced
 from edge_sdk.errors import MissingColumn
 from edge_sdk.features.cells import plain_name
@@ -41,6 +41,9 @@ def prose_reader(owner: str = "line", *, whole_lines: bool = False) -> RowReader
         for number, line in enumerate(lines, 1):
             if not line.endswith(("\n", ".", "!", "?")) and ending.leave_out(number):
                 return
+            if "\0" in line:
+                yield number, Unusable(2, ZERO_BYTES)
+                continue
             if plain_name(owner) == "speaker" and (spoken := _SPEAKER.fullmatch(line)):
                 speaker, line = spoken.groups()
             if not line.strip():

@@ -19,6 +19,7 @@ from edge_sdk.features.cells import plain_name
 Row = tuple[int, Sequence[Any]]
 
 NO_OBJECT = 'is not a JSON object with named values, as in {"x": [1, 2], "y": 0}'
+ZERO_BYTES = "holds zero bytes, as a power cut leaves them"
 
 _SEPARATORS = ",\t;|"
 _NO_SEPARATOR = "\0"
@@ -130,6 +131,10 @@ def delimited_rows(
     last_used, end = max(places), header.line
     for line in lines:
         number = end + 1
+        if "\0" in line:
+            end = number
+            yield number, Unusable(len(places), ZERO_BYTES)
+            continue
         cells, spanned = _cells(line, lines, header.separator, number)
         end += len(spanned)
         if not spanned[-1].endswith("\n"):
