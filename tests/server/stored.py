@@ -87,7 +87,18 @@ def _bind_devices_to_plans(connection):
     fleet_columns = {
         "plans": ("family", "trains", "successor", "added", "turn"),
         "invites": ("family",),
-        "devices": ("family", "name", "version", "seen", "reason", "revoked_at", "sessions", "copied", "lost_rho"),
+        "devices": (
+            "family",
+            "name",
+            "version",
+            "seen",
+            "reason",
+            "revoked_at",
+            "sessions",
+            "copied",
+            "lost_rho",
+            "stated_rho",
+        ),
     }
     for table, columns in fleet_columns.items():
         for column in columns:

@@ -121,6 +121,9 @@ def test_a_restored_folder_goes_on_with_its_ledger_raised_and_a_second_one_is_tu
         assert [visit(folder), visit(folder)] == ["paused"] * 2
         ledger = read_record(folder / "ledger", Ledger)
         assert (ledger.uploads_for("toy"), ledger.rho) == (7, pytest.approx(7 * cost + 0.01))
+    write_record(folder / "ledger", Ledger())  # As in a backup that was taken since the last start.
+    assert visit(folder) == "paused" and read_record(folder / "ledger", Ledger).rho == pytest.approx(ledger.rho)
+    ledger = read_record(folder / "ledger", Ledger)
     assert "copy" not in paused.log and not entry(edgefed, folder)["copied"]
 
     stored.copy(folder, copy)

@@ -78,7 +78,8 @@ def greet(store: Store, hello: Hello, access_hash: bytes) -> Welcome:
         return answer
     present = _sessions(device.sessions).present
     unsettled = bool(hello.marks and bytes.fromhex(present) not in _split(hello.marks, MARK_BYTES))
-    spent, lost_rho = reconcile(store, hello, device.lost_rho or 0.0, unsettled=unsettled)
+    spent, lost_rho = reconcile(store, hello, device)
+    unsettled |= bool(hello.marks and (spent or lost_rho))  # A backup from the last start has the present mark.
     return dataclasses.replace(welcome(store, hello.identity), spent=spent, unsettled=unsettled, lost_rho=lost_rho)
 
 

@@ -1,8 +1,9 @@
 """A device's ledger and the server's counts, each raised to the other. Either side may have been restored."""
 
 import math
+from typing import Any
 
-from sqlalchemy import select, update
+from sqlalchemy import Row, select, update
 
 from edge_sdk.plan import Manifest
 from edge_sdk.wire.contact import Hello, Spent
@@ -12,10 +13,10 @@ from edge_server.storage.tables import devices, participations, plans
 _ROUNDING = 1e-9
 
 
-def reconcile(store: Store, hello: Hello, noted_rho: float, *, unsettled: bool) -> tuple[tuple[Spent, ...], float]:
+def reconcile(store: Store, hello: Hello, device: Row[Any]) -> tuple[tuple[Spent, ...], float]:
     """Returns what the device lacks: by plan, and for plans that a restore has lost.
 
-    `noted_rho` is what its key was last known to have spent on those.
+    The server notes the highest total that the key has stated, and how much of that its own plans did not explain.
     """
     rows = store.database.rows(select(participations).where(participations.c.device == hello.identity))
     counted, stated = {row.plan: row.uploads for row in rows}, {entry.plan: entry.uploads for entry in hello.spent}
@@ -29,11 +30,14 @@ def reconcile(store: Store, hello: Hello, noted_rho: float, *, unsettled: bool) 
             store.history.spend(row.name, {hello.identity: own})
         elif own < known:
             lacking.append(Spent(row.name, known, mechanism.cost))
-    if not (hello.marks and math.isfinite(unexplained)) or abs(unexplained - noted_rho) <= _ROUNDING:
+    if not (hello.marks and math.isfinite(hello.rho)):
         return tuple(lacking), 0.0
-    if unsettled and unexplained < noted_rho:
-        return tuple(lacking), noted_rho - max(unexplained, 0.0)
-    with store.database.write() as connection:
-        noting = update(devices).where(devices.c.identity == hello.identity)
-        connection.execute(noting.values(lost_rho=max(unexplained, 0.0)))
+    unexplained = unexplained if unexplained > _ROUNDING else 0.0
+    if hello.rho < (device.stated_rho or 0.0) - _ROUNDING:
+        lost_rho = device.lost_rho - unexplained
+        return tuple(lacking), lost_rho if lost_rho > _ROUNDING else 0.0
+    if (hello.rho, unexplained) != (device.stated_rho or 0.0, device.lost_rho or 0.0):
+        with store.database.write() as connection:
+            noting = update(devices).where(devices.c.identity == hello.identity)
+            connection.execute(noting.values(stated_rho=hello.rho, lost_rho=unexplained))
     return tuple(lacking), 0.0

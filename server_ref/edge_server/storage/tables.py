@@ -137,6 +137,7 @@ devices = Table(
     Column("sessions", JSON(none_as_null=True)),
     Column("copied", Double),
     Column("lost_rho", Double),
+    Column("stated_rho", Double),
     Index("devices_by_family", "revoked", "family"),
     Index("devices_by_invite", "invite", "arrived"),
 )

@@ -131,3 +131,4 @@ def _tell_copies_apart() -> None:
     op.add_column("devices", Column("sessions", JSON(none_as_null=True)))
     op.add_column("devices", Column("copied", Double))
     op.add_column("devices", Column("lost_rho", Double))
+    op.add_column("devices", Column("stated_rho", Double))
