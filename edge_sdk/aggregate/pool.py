@@ -12,8 +12,9 @@ import numpy as np
 from edge_sdk.aggregate.layout import NOISED_UNIT, TallyField
 from edge_sdk.arrays import Array
 from edge_sdk.keystream import Keystream
+from edge_sdk.metrics.counters import Counting
 from edge_sdk.metrics.declared import MetricSet
-from edge_sdk.metrics.figures import MetricFigures, exact_figures, noised_figures
+from edge_sdk.metrics.figures import MetricFigures, noised_figures, summed_figures
 
 _MAX_SQUARE = 2.0  # Of all the shares together: as much as the devices' accuracy has.
 _ROUNDING_VARIANCE = 0.25
@@ -33,7 +34,8 @@ class Pool:
 
     def figures(self) -> MetricFigures:
         if self.variance is None:
-            return exact_figures(self.metrics, np.concatenate(self.sums))
+            rows, *parts = self.sums
+            return summed_figures(self.metrics, dict(zip(self.metrics.countings, parts, strict=True)), int(rows[0]))
         shares = dict(zip(self.metrics.countings, self.sums, strict=True))
         return noised_figures(self.metrics, shares, math.sqrt(self.variance))
 
@@ -42,6 +44,10 @@ class NoCounts:
     """For a plan without named metrics, and the interface of the others."""
 
     fields: tuple[TallyField, ...] = ()
+
+    def final(self) -> "NoCounts":
+        """Those of the last model's evaluation, where these are a training round's."""
+        return self
 
     def write(self, counts: Array | None, stream: Keystream) -> dict[str, Array]:
         """`counts` is None for a device that evaluated nothing. `stream` must be secret."""
@@ -52,18 +58,25 @@ class NoCounts:
 
 
 class ExactCounts(NoCounts):
-    def __init__(self, metrics: MetricSet) -> None:
-        self._metrics = metrics
+    def __init__(self, metrics: MetricSet, *, coarse: bool = True) -> None:
+        self._metrics, self._coarse = metrics, coarse
         counted = (
-            TallyField(f"metric {place}", counting.reveals, size=counting.size, whole=True)
-            for place, counting in enumerate(metrics.countings)
+            TallyField(f"metric {place}", counting.reveals, size=len(part), whole=True)
+            for place, (counting, part) in enumerate(self._sent(np.zeros(metrics.size, np.int64)).items())
         )
         self.fields = (TallyField("rows", "its number of examples", whole=True), *counted)
+
+    def _sent(self, counts: Array) -> dict[Counting, Array]:
+        parts = self._metrics.split(counts)
+        return {counting: counting.coarse(own) for counting, own in parts.items()} if self._coarse else parts
+
+    def final(self) -> "ExactCounts":
+        return ExactCounts(self._metrics, coarse=False)
 
     def write(self, counts: Array | None, stream: Keystream) -> dict[str, Array]:
         if counts is None:
             return {}
-        parts = (counts[:1], *self._metrics.split(counts).values())
+        parts = (counts[:1], *self._sent(counts).values())
         return {field.name: part for field, part in zip(self.fields, parts, strict=True)}
 
     def read(self, sums: Mapping[str, Array], count: int, sigma: float) -> Pool:

@@ -49,6 +49,10 @@ class Counting(ABC):
     def count(self, outputs: Outputs) -> Array:
         """One batch's `size` counts."""
 
+    def coarse(self, counts: Array) -> Array:
+        """As much of them as may be sent round after round. `is_possible` and `exact` take that too."""
+        return counts
+
     def shares(self, counts: Array) -> Array:
         """Rows of amounts, not yet divided by their sums. Their shape does not depend on the counts."""
         return counts[None]
@@ -147,7 +151,8 @@ class ClassOutcomes(Counting):
 class ScoreLadders(Counting):
     """For the `positive` class, or else for each, the ladders of its log-odds on its own rows and on the others.
 
-    A slot holds the first count in its high half, and the second in its low half.
+    A slot holds the first count in its high half, and the second in its low half. Ladders are fine enough to show a
+    row's score, and its scores under many models would give away its inputs. So training rounds send only coarse cells.
     """
 
     classes: int
@@ -179,14 +184,18 @@ class ScoreLadders(Counting):
         return counts.ravel()
 
     def _sides(self, counts: Array) -> Array:
-        return np.stack(np.divmod(counts.reshape(self._shape), 1 << _WORD), axis=1)
+        return np.stack(np.divmod(counts.reshape(len(self._curves), -1), 1 << _WORD), axis=1)
+
+    def coarse(self, counts: Array) -> Array:
+        return ranking.coarse(counts.reshape(self._shape)).ravel()
 
     def shares(self, counts: Array) -> Array:
-        return ranking.coarse(self._sides(counts)).reshape(len(self._curves), -1)
+        return ranking.for_noise(self._sides(self.coarse(counts))).reshape(len(self._curves), -1)
 
     def is_possible(self, counts: Array) -> bool:
-        totals = self._sides(counts).sum(axis=-1)
-        return super().is_possible(counts) and bool((totals == totals[..., :1, :1]).all())
+        sides = self._sides(counts)
+        by_level = np.add.reduceat(sides, np.arange(0, sides.shape[-1], ranking.CELLS), axis=-1)
+        return super().is_possible(counts) and bool((by_level == by_level[..., :1]).all())
 
     def exact(self, counts: Array) -> Array:
         return self._sides(counts).ravel()
@@ -198,7 +207,7 @@ class ScoreLadders(Counting):
         own = positives.sum(axis=-1, dtype=np.float64)
         pairs = own * negatives.sum(axis=-1)
         reading.require(pairs, "the rows are all of one class, or none is of the positive class")
-        if reading.noised:
+        if sides.shape[-1] <= ranking.COARSE_CELLS:
             tied = (positives * negatives).sum(axis=-1)
             areas = reading.ratio(
                 (pairs + ranking.lead(positives, negatives) - tied) / 2 + reading.unknown * tied, pairs

@@ -12,6 +12,7 @@ from edge_sdk.metrics.declared import OF_NUMBERS, Formula, MetricSet
 from edge_sdk.metrics.reading import HIDDEN, Reading, Unmeasured
 
 IMPOSSIBLE_COUNTS = "a device sent counts that no rows could give"
+TOO_CLOSE = "the scores are too close together for any but the final evaluation"
 WIDEST = 0.25
 """A figure that is uncertain by more than this share of its range, either way, is mostly noise."""
 
@@ -28,7 +29,7 @@ class MetricFigures(TypedDict):
     metrics: dict[str, Any]
     """A number, or a confusion matrix with a row for each true class. None for those that are `unmeasured`."""
     intervals: dict[str, list[Any]]
-    """Under noise, where the true figures lie with 95% confidence."""
+    """Where the true figures lie: under noise with 95% confidence, and for a training round's AUC with certainty."""
     unmeasured: dict[str, str]
     meanings: dict[str, str]
     classes: list[str]
@@ -38,17 +39,26 @@ class MetricFigures(TypedDict):
 
 
 def exact_figures(metrics: MetricSet, counts: Array) -> MetricFigures:
-    """Whatever the counts are, this does not raise."""
-    parts = metrics.split(counts)
+    return summed_figures(metrics, metrics.split(counts), int(counts[0]))
+
+
+def summed_figures(metrics: MetricSet, parts: Mapping[Counting, Array], rows: int) -> MetricFigures:
+    """Each part is exact, and whole or coarse. Whatever the counts are, this does not raise."""
 
     def estimate(formula: Formula) -> Estimate:
         counting, own = formula.counting, parts[formula.counting]
         if not counting.is_possible(own):
             raise Unmeasured(IMPOSSIBLE_COUNTS)
-        value = counting.figure(formula.kind, formula.averaging, Reading(counting.exact(own)[None]))[0]
-        return _finished(formula, value, whole=True), None
+        counts = counting.exact(own)[None]
+        low = counting.figure(formula.kind, formula.averaging, Reading(counts))[0]
+        if len(own) == counting.size:
+            return _finished(formula, low, whole=True), None
+        high = counting.figure(formula.kind, formula.averaging, Reading(counts, unknown=1))[0]
+        if not (high - low) / 2 <= WIDEST:
+            raise Unmeasured(TOO_CLOSE)
+        return float(low + high) / 2, [float(low), float(high)]
 
-    return _figures(metrics, estimate, max(int(counts[0]), 0))
+    return _figures(metrics, estimate, max(rows, 0))
 
 
 def noised_figures(metrics: MetricSet, shares: Mapping[Counting, Array], sigma: float) -> MetricFigures:

@@ -11,7 +11,7 @@ import numpy as np
 from edge_sdk.arrays import Array
 
 LADDERS, LEVELS, CELLS = 3, 10, 512
-COARSE_CELLS = 24
+COARSE_CELLS, NOISED_CELLS = 128, 24
 _BRANCHES = 4
 _REACH = 16.0  # In asinh(score), so for scores of up to four million either way.
 _STRETCHES = (1.0, 0.618, 0.786)  # Of each ladder.
@@ -30,10 +30,19 @@ def ladders_of(scores: Array, ladders: int) -> Array:
 
 
 def coarse(ladders: Array) -> Array:
-    """The first level in few cells, for use under noise. Scores beyond about 10 either way share the outermost."""
-    starts = CELLS // 2 + _BRANCHES * (np.arange(COARSE_CELLS) - COARSE_CELLS // 2)
+    """The middle of the first level. Scores beyond about 26 either way share the outermost cells."""
+    return _merged(ladders[..., 0, 0, :], COARSE_CELLS, 1)
+
+
+def for_noise(coarse_cells: Array) -> Array:
+    """Those in fours. Scores beyond about 8 either way share the outermost."""
+    return _merged(coarse_cells, NOISED_CELLS, _BRANCHES)
+
+
+def _merged(cells: Array, count: int, width: int) -> Array:
+    starts = cells.shape[-1] // 2 + width * (np.arange(count) - count // 2)
     starts[0] = 0
-    return np.asarray(np.add.reduceat(ladders[..., 0, 0, :], starts, axis=-1))
+    return np.asarray(np.add.reduceat(cells, starts, axis=-1))
 
 
 def lead(positives: Array, negatives: Array) -> Array:

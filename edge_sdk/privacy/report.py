@@ -90,8 +90,8 @@ def _scores_shown(manifest: "Manifest") -> str:
     if manifest.settings.noised or not (metrics and any(one.kind == "auc" for one in metrics.formulas.values())):
         return ""
     return (
-        "The histograms for AUC are so fine that a sum of few rows shows each row's score and label, though not whose "
-        "it is. Scores from many rounds can give away the row's inputs."
+        "For AUC, a training round counts scores in 128 bins. The final evaluation's are so fine that a sum of few "
+        "rows shows each row's score and label under that one model, though not whose it is."
     )
 
 

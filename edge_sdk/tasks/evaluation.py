@@ -35,7 +35,7 @@ class EvaluationTask(Task):
     def __init__(self, manifest: Manifest, announcement: Announcement, selection: Array | None) -> None:
         super().__init__(manifest, announcement, selection)
         self._metrics = manifest.encoding.tally.metrics
-        self._named = manifest.encoding.tally.named
+        self._named = manifest.encoding.tally.named.final()
         self._layout = Layout(self._metrics.fields + self._named.fields, self._metrics.unit)
         self._mechanism = manifest.encoding.mechanism.for_tally(self._layout.sensitivity)
         self.ring = Ring(0, 8, self._layout.slots)

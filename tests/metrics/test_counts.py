@@ -7,11 +7,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn import metrics as sk
+from sklearn.utils.extmath import softmax
 
+from edge_sdk.aggregate.pool import ExactCounts
 from edge_sdk.errors import DataError
 from edge_sdk.metrics.declared import MetricSet, OwnRange
-from edge_sdk.metrics.figures import IMPOSSIBLE_COUNTS, exact_figures
-from tests.metrics.helpers import OF_CLASSES, count_batch, counted
+from edge_sdk.metrics.figures import IMPOSSIBLE_COUNTS, TOO_CLOSE, exact_figures
+from tests.metrics.helpers import OF_CLASSES, count_batch, counted, rows
 
 AUC = MetricSet(("auc",), 2, positive=1)
 SCORES = {
@@ -42,6 +44,24 @@ def test_auc_with_one_row_in_twenty_positive(kind, size):
         found = exact_figures(AUC, total)
         assert found["metrics"]["auc"] == pytest.approx(sk.roc_auc_score(labels, scores[:, 1]), abs=0.002)
         assert found["rows"] == size
+
+
+def in_a_training_round(metrics, counts):
+    named = ExactCounts(metrics)
+    return named.read(named.write(counts, None), 1, 0).figures()
+
+
+def test_a_training_round_bounds_the_auc_of_several_classes():
+    metrics, (scores, labels) = MetricSet(("auc",), 4), rows(300, 4)
+    low, high = in_a_training_round(metrics, counted(metrics, scores, labels))["intervals"]["auc"]
+    assert low < sk.roc_auc_score(labels, softmax(scores), multi_class="ovr") < high < low + 0.02
+
+
+def test_a_training_round_does_not_tell_close_scores_apart():
+    labels = np.array([0, 0, 1, 1])
+    for scores in ([1, 1.001, 1.002, 1.003], [1.003, 1.002, 1.001, 1]):
+        found = in_a_training_round(AUC, counted(AUC, as_logits(np.array(scores)), labels))
+        assert found["metrics"] == {"auc": None} and found["unmeasured"] == {"auc": TOO_CLOSE}
 
 
 def test_auc_takes_infinite_scores_in_order_and_missing_ones_as_wrong():

@@ -16,10 +16,11 @@ from edge_sdk.metrics.declared import MetricSet
 from edge_sdk.metrics.figures import IMPOSSIBLE_COUNTS
 from edge_sdk.tasks.holdout import held_out
 from edge_server.dashboard.local import Feed
+from edge_server.http.routes import message_limit
 from edge_tools.cli import main
 from edge_tools.emulator import simulate
 from tests import toy
-from tests.metrics.helpers import binary_plan, export, rows
+from tests.metrics.helpers import binary_plan, export, linear, rows
 from tests.parties import Federation, Rows
 
 SIZES = (12, 30, 900, 45, 200, 8, 70, 70, 400)
@@ -45,6 +46,22 @@ def test_uneven_and_skewed_devices_give_the_figures_of_their_pooled_rows(setting
         assert found["metrics"]["f1"] == pytest.approx(sk.f1_score(y, output.argmax(1)))
         assert found["metrics"]["accuracy"] == pytest.approx(sk.accuracy_score(y, output.argmax(1)))
         assert found["metrics"]["confusion"] == sk.confusion_matrix(y, output.argmax(1)).tolist()
+
+
+def test_only_the_final_evaluation_counts_scores_finely():
+    plan = binary_plan()
+    run, reports = finished(plan, DEVICES)
+    x, y = map(np.concatenate, zip(*DEVICES, strict=True))
+    output = Trainer(plan, weights=reports[0].weights).predict(x)
+    low, high = reports[1].evaluation_metrics["intervals"]["auc"]
+    assert low < sk.roc_auc_score(y, output[:, 1] - output[:, 0]) < high < low + 0.05
+    assert not run.evaluation.evaluation_metrics["intervals"]
+    assert plan.manifest.encoding.ring.packed_size < 2000
+
+
+def test_the_server_takes_the_final_evaluation_of_many_classes():
+    plan = export(linear(32), rows(8, 32), functional.cross_entropy, ["auc"])
+    assert message_limit(plan.manifest) > 8 * plan.model.metrics.size > 1_000_000
 
 
 def test_under_epsilon_the_last_model_is_evaluated_within_the_budget():

@@ -70,7 +70,7 @@ def _check_accuracy(figures: Figures, limit: Limit) -> None:
 
 
 def _check_figure(number: int, limit: Limit, value: float, interval: Sequence[float] | None, shown: str) -> None:
-    """Under noise, the end of the interval that is nearer to failing counts."""
+    """The end of an interval that is nearer to failing counts."""
     low, high = interval or (value, value)
     if limit.at_least:
         end, worst, side, passes = "low", low, "below", low >= limit.value
@@ -80,7 +80,7 @@ def _check_figure(number: int, limit: Limit, value: float, interval: Sequence[fl
         return
     found = f"{worst:#.4g}"
     if interval:
-        found = f"{shown} under noise; a gate takes the interval's {end} end, {found}, which is"
+        found = f"{shown}; a gate takes the interval's {end} end, {found}, which is"
     else:
         found += ","
     raise StateError(f"round {number} has {limit.name} {found} {side} {limit.value:g}, so nothing is released")

@@ -40,4 +40,4 @@ def _courses(reports: Sequence[Figures], names: Sequence[str]) -> Iterator[Marku
                 tested.append((report["round"], value))
         if on_devices or tested:
             chart = charts.line_chart({"on devices": on_devices, "test set": tested}, bands={"on devices": band})
-            yield card(name, chart, "By round. Shaded: the 95% interval" if band else "By round")
+            yield card(name, chart, "By round. Shaded: its interval" if band else "By round")

@@ -93,8 +93,8 @@ def _named_metrics(plans: list[dict[str, Any]]) -> Iterator[Metric]:
     """Of each plan's newest evaluation. One that has no value is absent."""
     labels = ["plan", "rows", "metric"]
     values = GaugeMetricFamily("edgefed_metric", "A plan's named metric, over the devices' pooled rows", labels=labels)
-    lows = GaugeMetricFamily("edgefed_metric_low", "Under noise, the low end of its 95% interval", labels=labels)
-    highs = GaugeMetricFamily("edgefed_metric_high", "Under noise, its high end", labels=labels)
+    lows = GaugeMetricFamily("edgefed_metric_low", "The low end of its interval, if it has one", labels=labels)
+    highs = GaugeMetricFamily("edgefed_metric_high", "The high end of its interval", labels=labels)
     rows = GaugeMetricFamily("edgefed_metric_rows", "How many rows the metrics are over", labels=labels[:2])
     cells = GaugeMetricFamily(
         "edgefed_confusion", "Rows, or under noise their share", labels=[*labels[:2], "true", "predicted"]

@@ -44,7 +44,9 @@ _NO_PART = "there is no such part; a round's model expires with its round"
 
 
 def message_limit(manifest: Manifest) -> int:
-    return manifest.encoding.ring.packed_size + limits.SHARES_BYTES
+    """The final evaluation may have more counts than a training round."""
+    counts = manifest.model.metrics.size if manifest.model.metrics else 0
+    return manifest.encoding.ring.packed_size + 8 * counts + limits.SHARES_BYTES
 
 
 class DeviceRoutes:
