@@ -31,10 +31,15 @@ class KnownColumns:
     def has(self, kind: str, name: str) -> bool:
         return self._find(kind, name) is not None
 
-    def has_rare_values(self, name: str) -> bool:
-        """Whether some rows hold a category that is not shown."""
-        entry = self._find("categories", name)
-        return isinstance(entry, Mapping) and bool(entry.get("other"))
+    def check_all_classes(self, label: str) -> None:
+        """A model that lacked a class would skip its rows, and never predict it."""
+        entry = self._find("categories", label)
+        if isinstance(entry, Mapping) and entry.get("other"):
+            raise PlanError(
+                f"{entry['other']} rows have a class of {label!r} that too few devices hold for the statistics to "
+                f"show. Name it with `edgefed stats --known {label}=NAME`, or list the model's classes with "
+                f"classes=[...], which skips the rows of any other. Shown are {list(entry.get('values') or ())!r:.200}"
+            )
 
     def number(self, name: str) -> NumberColumn:
         entry = self._require("numbers", name, f"{{{name!r}: (MEAN, DEVIATION)}}")

@@ -1,6 +1,5 @@
 """`Table`: one example a row, from columns of numbers, categories and dates."""
 
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -91,11 +90,8 @@ class Table(Features):
                 raise PlanError(f"the classes of {label!r} are unknown: give classes, or statistics of that category")
             targets[label] = None
             label = None
-        if label is not None and classes is None and known.has_rare_values(label):
-            advice = f"name them all, with `edgefed stats --known {label}=A,B,...` or with classes=[...]"
-            warnings.warn(
-                f"some classes of {label!r} may be too rare for the statistics to show: {advice}", stacklevel=2
-            )
+        if label is not None and classes is None:
+            known.check_all_classes(label)
         self.steps = TableSteps(
             tuple(_number(name, scale, known) for name, scale in _entries(numbers).items()),
             tuple(_category(name, values, known) for name, values in _entries(categories).items()),

@@ -111,11 +111,13 @@ def test_a_table_that_cannot_work_is_refused(options, message):
         table(**options)
 
 
-def test_a_class_that_the_statistics_hide_is_warned_of():
+def test_a_class_that_the_statistics_hide_must_be_named_or_given_up():
     known = statistics_of(patients())
     known["categories"]["outcome"]["other"] = 3
-    with pytest.warns(UserWarning, match="--known outcome="):
+    with pytest.raises(PlanError, match=r"3 rows have a class .* --known outcome="):
         table(statistics=known)
+    shown = list(known["categories"]["outcome"]["values"])
+    assert list(table(statistics=known, classes=shown).classes) == shown
 
 
 def test_features_must_fit_the_model():
