@@ -75,7 +75,8 @@ class Permission:
         except DataError as error:
             return self._hide(plan, error)
         try:
-            self.check(() if manifest.features else examples.columns)
+            # Plain text is read whole, whatever a plan calls it.
+            self.check(examples.columns & {"text"} if manifest.features else examples.columns)
         except Declined as declined:  # The data has changed, or one of its rows has passed for a header.
             self._plain.pop(manifest.sha256, None)
             self._admit(source, plan)
@@ -132,7 +133,7 @@ class Permission:
         """Raises `MissingColumn`. Reading would too, but it looks for the header among the first rows' values."""
         if new := [name for name in manifest.reads if plain_name(name) not in self._granted.columns]:
             try:
-                source.check_columns(new)
+                source.check_columns(new, manifest.features)
             except MissingColumn:
                 raise
             except DataError:

@@ -1,6 +1,7 @@
 """Text against the tokenizers' and transformers' own results."""
 
 import csv
+import dataclasses
 import io
 import json
 import sys
@@ -26,6 +27,8 @@ from edge_sdk.prediction import load_model
 from edge_sdk.release import Release
 from edge_sdk.tasks.holdout import held_out
 from edge_tools.cli import main
+from tests.parties import bare_plan
+from tests.privacy.checks import examples_for
 
 transformers = pytest.importorskip("transformers")
 END = "<|endoftext|>"
@@ -262,3 +265,39 @@ def test_a_line_with_zero_bytes_is_skipped_and_named(tmp_path, language_model, c
     (tmp_path / "a.txt").write_text("the cat\nthe d\0\0\0\0it ran\nthe dog\n")
     assert len(read_examples(tmp_path / "a.txt", language_model[1]).arrays[0]) == 2
     assert "line 2 holds zero bytes" in caplog.text
+
+
+def test_a_log_of_json_objects_gives_only_its_column(tmp_path, language_model):
+    (tmp_path / "chat.log").write_text('{"user": "ann", "text": "the cat"}\n')
+    x, _ = read_examples(tmp_path / "chat.log", language_model[1]).arrays
+    assert x.tolist() == as_source({"text": ["the cat"]}).examples(language_model[1]).tensors()[0].tolist()
+
+
+def test_frequent_strings_come_from_rotated_texts_too(tmp_path):
+    (tmp_path / "notes.txt.1").write_text("old\n")
+    (tmp_path / "notes.txt").write_text("new\n")
+    assert list(ExampleFile(tmp_path / "notes.txt").chunks_with_text(["text"], ["text"])) == [{"text": ["old", "new"]}]
+
+
+def test_a_text_is_predicted_from_a_table_as_it_is_trained_on(tmp_path, classifier):
+    texts = ["the cat, then the dog", "1,5", "31/01/2024"]
+    (tmp_path / "a.csv").write_text("\n".join(["review", *texts, ""]))
+    from_file, from_list = map(load_model(classifier[1]).answer, (tmp_path / "a.csv", texts))
+    assert [answer.probabilities for answer in from_file] == [pytest.approx(each.probabilities) for each in from_list]
+
+
+def test_an_allowed_name_does_not_open_whole_lines_or_files(tmp_path, language_model, classifier):
+    plan = language_model[1]
+    steps = dataclasses.replace(plan.features.steps, column="heat")
+    renamed = plan.described(declared_features=Text.of(steps).declaration)
+    (tmp_path / "a.log").write_text("time heat secret\n1 20 yes\n")
+    lines, files = ExampleFile(tmp_path / "a.log"), in_files(tmp_path / "texts", {"review": TEXTS, "topic": LABELS})
+    assert examples_for([renamed], lambda _: lines, allow_columns=("heat",)) == ["no_consent"]
+    assert examples_for([renamed], lambda _: lines, allow_columns=("heat", "text")) == [2]
+    assert examples_for([classifier[1]], lambda _: files, allow_columns=("review", "topic")) == ["no_consent"]
+
+
+def test_under_noise_a_folder_serves_a_plan_that_is_not_the_first(tmp_path, classifier):
+    files = in_files(tmp_path, {"review": TEXTS, "topic": LABELS})
+    plans = [bare_plan(epsilon=8), classifier[1].with_settings(epsilon=8)]
+    assert examples_for(plans, lambda _: files) == ["bad_examples", len(TEXTS)]

@@ -247,3 +247,21 @@ def test_text_in_wide_characters_is_not_taken_for_a_power_cut(tmp_path, plan):
     log(0, 40).to_csv(tmp_path / "a.csv", encoding="utf-16-le")
     with pytest.raises(DataError, match="save the file as UTF-8"):
         read_examples(tmp_path / "a.csv", plan)
+
+
+@pytest.mark.parametrize("newest", ["", "rows", "header and rows"])
+def test_statistics_are_of_a_log_with_its_rotated_files_and_without_its_backups(tmp_path, newest):
+    log(0, 10).to_csv(tmp_path / "log.2.gz", index=False)
+    log(10, 20).to_csv(tmp_path / "log.1", index=False)
+    (path := tmp_path / "log").write_text(newest and log(20, 30).to_csv(index=False, header="header" in newest))
+    (tmp_path / "log-20270201").write_bytes(path.read_bytes())
+    source = ExampleFile(path)
+    source.check_columns(["count"])
+    counts = [int(cell) for chunk in source.chunks_with_text(["count"], ()) for cell in chunk["count"]]
+    assert counts == list(range(30 if newest else 20))
+
+
+def test_a_log_of_json_objects_serves_statistics_and_prediction_too(tmp_path, plan):
+    WRITERS["json.log"](log(0, 10), path := tmp_path / "json.log")
+    assert [cell for chunk in ExampleFile(path).chunks(["count"]) for cell in chunk["count"]] == list(range(10))
+    assert [answer.label is None for answer in load_model(plan).answer(path)] == [True] * 3 + [False] * 7

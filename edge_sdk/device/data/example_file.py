@@ -11,6 +11,9 @@ from typing import NamedTuple, cast
 
 from edge_sdk.arrays import Array
 from edge_sdk.device.data.files import ARRAYS, LOG, PARQUET, PROSE, explained, file_format, read_lines
+from edge_sdk.device.data.followed import FollowedTable, RowsByPosition
+from edge_sdk.device.data.index import LineIndex
+from edge_sdk.device.data.index.siblings import rotated_siblings
 from edge_sdk.device.data.names import Request, parse_columns
 from edge_sdk.device.data.npz import array_sources, open_archive, read_arrays
 from edge_sdk.device.data.plain import PlainTable
@@ -34,6 +37,7 @@ _READERS: dict[str, tuple[str, str]] = {
     "Audio": ("folders", "FolderReader"),
 }
 """For each kind of features, the module in this folder and the class of its `PathReader`."""
+_READ_FOLDERS = ("Images", "Audio", "Text")
 _KEPT_READERS = 4
 _TEXT_LINES = 4096
 
@@ -103,13 +107,20 @@ class ExampleFile(Source):
         filled = (list(filter(None, names)) for names in candidates)
         return next((names for names in filled if len(names) >= fewest), [])
 
-    def check_columns(self, names: Sequence[str]) -> None:
+    def check_columns(self, names: Sequence[str], features: Features | None = None) -> None:
         """A reading would take for the header any early row that holds these names, and so tell of its values."""
+        if features and features.declaration.kind in _READ_FOLDERS and self.path.is_dir():
+            return
         if list(names) == ["text"] and not self._columns and file_format(self.path) in (*PROSE, LOG):
             return
+        pick = named(names, self._columns).pick
+        for path in self._earlier_files():  # The newest file of a log may be empty, or lack the header.
+            with suppress(DataError):
+                pick(ExampleFile(path, columns=self._columns).names())
+                return
         own = self.names()
         with explained(self.path):
-            named(names, self._columns).pick(own)
+            pick(own)
 
     def plain_columns(self, plan: Plan) -> Collection[str]:
         request = Request.of(plan.model, self._columns or plan.settings.training.columns, None)
@@ -123,23 +134,54 @@ class ExampleFile(Source):
             return [names[place] for places in request.sources(names) for place in places]
 
     def chunks_with_text(self, names: Sequence[str], texts: Collection[str]) -> Iterator[Raw]:
-        return self.chunks(names, texts=texts)
+        """With the files that a log was rotated into, since those are trained on too."""
+        if not self._earlier_files():
+            return self.chunks(names, texts=texts)
+        return self._followed_chunks(names, texts)
+
+    def _earlier_files(self) -> list[Path]:
+        with explained(self.path):
+            return [] if self.path.is_dir() or file_format(self.path) == PARQUET else rotated_siblings(self.path)
+
+    def _followed_chunks(self, names: Sequence[str], texts: Collection[str]) -> Iterator[Raw]:
+        with explained(self.path):
+            is_text = self._is_prose(names, None)
+        if is_text:
+            lines = LineIndex(self.path, prose_reader(whole_lines=True), once=self._once).refresh()
+            rows = RowsByPosition(len(lines), lines.at)
+        else:
+            wanted = self._wanted(names, None, texts)
+            rows = FollowedTable(self.path, wanted, once=self._once, cache=self.cache).refresh()
+        for found in filter(None, rows.stream()):
+            chunk = rows.chunk(present := list(found.values()))
+            for row, problem in chunk.faults.items():
+                self._skipped.add(rows.fault(present[row], problem))
+            kept = [row not in chunk.faults for row in range(len(present))]
+            yield {name: list(itertools.compress(chunk.columns[index], kept)) for index, name in enumerate(names)}
+
+    def _is_prose(self, names: Sequence[str], features: Features | None) -> bool:
+        is_text = list(names) == ["text"] or (features is not None and features.declaration.kind == "Text")
+        return is_text and not (self._columns or (features and features.header)) and is_prose(self.path, names[0])
+
+    def _wanted(self, names: Sequence[str], features: Features | None, texts: Collection[str]) -> Wanted:
+        wanted = named(names, self._columns, features.header if features else ())
+        if features and features.declaration.kind == "Text":
+            return replace(wanted, free_text=True)
+        if verbatim := [index for index, name in enumerate(names) if name in texts]:
+            return replace(wanted, free_text=True, verbatim=lambda _: verbatim)
+        return wanted
 
     def chunks(
         self, names: Sequence[str], features: Features | None = None, texts: Collection[str] = ()
     ) -> Iterator[Raw]:
         """For predicting with `features`, a row that cannot be read keeps its place, and all its cells are missing."""
         with explained(self.path):
-            is_text = list(names) == ["text"] or (features is not None and features.declaration.kind == "Text")
-            if is_text and not (self._columns or (features and features.header)) and is_prose(self.path, names[0]):
+            if self._is_prose(names, features):
                 rows = prose_rows(self.path, prose_reader(whole_lines=True), self._ending())
                 while prose := [cells[0] for _, cells in itertools.islice(rows, _TEXT_LINES)]:
                     yield {names[0]: prose}
                 return
-            wanted = named(names, self._columns, features.header if features else ())
-            if verbatim := [index for index, name in enumerate(names) if name in texts]:
-                wanted = replace(wanted, free_text=True, verbatim=lambda _: verbatim)
-            table = TableFile(self.path, wanted)
+            table = TableFile(self.path, self._wanted(names, features, texts))
             for lines, columns, faults in table.chunks(self._ending()):
                 for row, problem in faults.items():
                     self._skipped.add(table.fault(lines[row], problem))

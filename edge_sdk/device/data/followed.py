@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from edge_sdk.arrays import Array
-from edge_sdk.device.data.files import JSON, LOG, PARQUET, explained, read_lines
+from edge_sdk.device.data.files import PARQUET, explained, read_lines
 from edge_sdk.device.data.index import FoundRow, IndexedRows, LineIndex
 from edge_sdk.device.data.table_file import FIRST_LINES, Chunk, TableFile
 from edge_sdk.device.data.tables import Row, Wanted
@@ -67,11 +67,6 @@ class FollowedTable(TableFile):
 
     def _fault(self, row: FoundRow, problem: str) -> str:
         return f"{row.path}: {self.where(row.line, problem)}"
-
-    def rows(self, lines: Iterator[str], ending: Ending) -> Iterator[Row]:
-        if self._format == LOG and "".join(self._first_lines()[:1]).startswith("{"):
-            self._format = JSON[0]
-        return super().rows(lines, ending)
 
     def read(self, ending: Ending) -> Generator[Row, None, None]:
         if self._rows is None:

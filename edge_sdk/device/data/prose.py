@@ -20,11 +20,13 @@ _SPEAKER = re.compile(r"\s*([^:\t]{1,60}?)\s*[:\t](.*)", re.DOTALL)
 
 
 def is_prose(path: Path, column: str) -> bool:
-    """A `.txt` file is a table if its first line names this column among others."""
+    """A `.txt` file is a table if its first line names this column among others, and a `.log` also if it is JSON."""
     if file_format(path) not in (*PROSE, LOG):
         return False
     with path.open("rb") as file:
         first = next(read_lines(path, file, Ending(path, patience=0)), "")
+    if file_format(path) == LOG and first.startswith("{"):
+        return False
     names = re.split(r"[,\t;|]", first[:10_000])
     return len(names) < 2 or plain_name(column) not in map(plain_name, names)
 

@@ -10,7 +10,7 @@ import numpy as np
 from edge_sdk.device.data.names import find
 from edge_sdk.device.data.stored import StoredArrays
 from edge_sdk.errors import DataError, MissingColumn
-from edge_sdk.features.base import Raw
+from edge_sdk.features.base import Features, Raw
 from edge_sdk.plan import Plan
 from edge_sdk.tasks.examples import ArrayExamples, Examples, Skipped
 from edge_sdk.training.examples import check_examples
@@ -30,7 +30,7 @@ class Source(ABC):
     def chunks(self, names: Sequence[str]) -> Iterator[Raw]:
         """The raw cells of these columns under these names, some thousands of rows at a time."""
 
-    def check_columns(self, names: Sequence[str]) -> None:
+    def check_columns(self, names: Sequence[str], features: Features | None = None) -> None:
         """Raise `MissingColumn` for one that the source lacks, whatever its values are."""
         next(self.chunks(names), None)
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from edge_sdk.device.data import tables
-from edge_sdk.device.data.files import ARRAYS, JSON, PARQUET, explained, file_format, read_lines
+from edge_sdk.device.data.files import ARRAYS, JSON, LOG, PARQUET, explained, file_format, read_lines
 from edge_sdk.device.data.names import find_all, parse_columns
 from edge_sdk.device.data.parquet import ParquetRows
 from edge_sdk.device.data.spelling import Spelling
@@ -108,7 +108,7 @@ class TableFile:
 
     def rows(self, lines: Iterator[str], ending: Ending) -> Iterator[Row]:
         """From the file's header and any of its lines, as an index gives them."""
-        if self._format in JSON:
+        if self._format in JSON or (self._format == LOG and "".join(self._first_lines()[:1]).startswith("{")):
             return self._json_rows(lines, ending)
         header = self._given_header() or tables.find_header(lines, self._wanted, ending)
         self.header, self._separator = header.names, header.separator

@@ -21,7 +21,7 @@ from edge_sdk.device.data.writing import Ending
 from edge_sdk.errors import DataError
 from edge_sdk.features.base import Prepared, Raw, Side
 from edge_sdk.features.cells import category, plain_name
-from edge_sdk.features.media import Media
+from edge_sdk.features.media import LABEL, Media
 from edge_sdk.features.text import Text, text_of
 from edge_sdk.plan import Plan
 from edge_sdk.tasks.examples import ArrayExamples, Examples, Skipped
@@ -53,7 +53,9 @@ class TextReader:
     def examples(self) -> Examples:
         if isinstance(self._source, FolderReader):
             _ = self.text.tokenizer  # Says so now if its library is missing.
-            return self._source.examples()
+            files = self._source.examples()
+            files.columns = frozenset({"text", LABEL})
+            return files
         rows = self._source.refresh()
         if not isinstance(rows, RowsByPosition):
             rows = RowsByPosition(len(rows), rows.at)

@@ -4,6 +4,9 @@ import re
 from pathlib import Path
 
 from edge_sdk.device.data.files import ROTATED
+from edge_sdk.device.data.index.blocks import UNREADABLE, open_bytes
+
+_COMPARED_BYTES = 64 << 10
 
 
 def rotated_siblings(path: Path) -> list[Path]:
@@ -14,4 +17,14 @@ def rotated_siblings(path: Path) -> list[Path]:
     for sibling in sorted(path.parent.iterdir(), reverse=True):
         if (found := pattern.fullmatch(sibling.name)) and sibling.is_file():
             by_age[found["date"] or "", -int(found["number"] or 0)] = sibling
-    return [by_age[age] for age in sorted(by_age)]
+    return [by_age[age] for age in sorted(by_age) if not _is_copy(by_age[age], path)]
+
+
+def _is_copy(sibling: Path, path: Path) -> bool:
+    """A backup has such a name too, and its rows are still in the file."""
+    try:
+        with open_bytes(sibling) as copy, open_bytes(path) as original:
+            start = copy.read(_COMPARED_BYTES)
+            return start == original.read(len(start))
+    except UNREADABLE:
+        return False
