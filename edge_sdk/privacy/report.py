@@ -17,12 +17,12 @@ _MIXED_VERSIONS = (
 )
 
 
-class Answer(NamedTuple):
+class Section(NamedTuple):
     question: str
     answer: str
 
 
-def privacy_report(manifest: "Manifest") -> tuple[Answer, ...]:
+def privacy_report(manifest: "Manifest") -> tuple[Section, ...]:
     sections = {
         "Are the participants devices or organisations?": _participants,
         "What exactly leaves a device?": _sent,
@@ -30,7 +30,7 @@ def privacy_report(manifest: "Manifest") -> tuple[Answer, ...]:
         "Who is assumed to be honest?": _trusted,
         "What do dropouts and selection do to the sample?": _sample,
     }
-    return tuple(Answer(question, " ".join(filter(None, write(manifest)))) for question, write in sections.items())
+    return tuple(Section(question, " ".join(filter(None, write(manifest)))) for question, write in sections.items())
 
 
 def _participants(manifest: "Manifest") -> list[str]:

@@ -14,7 +14,7 @@ import numpy as np
 from edge_sdk.arrays import Array
 from edge_sdk.device.data.packing import is_raw, pack
 from edge_sdk.device.data.source import Source
-from edge_sdk.device.data.store_examples import Snapshot, examples_in, sift_stored
+from edge_sdk.device.data.store_examples import StoreRows, examples_in, sift_stored
 from edge_sdk.device.data.stored import renumbered
 from edge_sdk.device.state import clock
 from edge_sdk.device.state.files import EXAMPLES, has_opted_out, shred
@@ -181,7 +181,7 @@ class ExampleStore(Source):
             shred(self.path)
             shred(self.path.with_name(f"{EXAMPLES}-journal"))
 
-    def _snapshot(self) -> Snapshot:
+    def _snapshot(self) -> StoreRows:
         """Reading writes nothing, so it works on a full disk; what has expired is passed over."""
         keys, layouts = np.empty(0, np.int64), []
         with self._reading() as db:
@@ -193,7 +193,7 @@ class ExampleStore(Source):
                 values = {"boot": moment.boot, "start": _boot_start(db, moment)[1], "cutoff": _cutoff(db, moment)}
                 keys = np.sort(np.fromiter((key for (key,) in db.execute(query, values)), np.int64))
                 layouts = [fields for (fields,) in db.execute("SELECT fields FROM layouts")]
-        return Snapshot(keys, layouts, self._fetch)
+        return StoreRows(keys, layouts, self._fetch)
 
     def _fetch(self, keys: Array) -> list[tuple[str, bytes] | None]:
         wanted = keys.tolist()

@@ -25,7 +25,7 @@ from edge_sdk.training.examples import join_examples
 
 
 @dataclass(frozen=True)
-class Snapshot:
+class StoreRows:
     """The store's rows at one moment, oldest first. `fetch` gives None for one that has been erased since."""
 
     keys: Array
@@ -65,7 +65,7 @@ class Snapshot:
         return np.concatenate(present), raw
 
 
-def examples_in(rows: Snapshot, plan: Plan, skipped: Skipped) -> Examples:
+def examples_in(rows: StoreRows, plan: Plan, skipped: Skipped) -> Examples:
     kind = type(plan.features).__name__
     examples = _KINDS[kind](rows, plan) if plan.features else _NumberRows(rows, plan.model)
     examples.skipped = skipped
@@ -73,7 +73,7 @@ def examples_in(rows: Snapshot, plan: Plan, skipped: Skipped) -> Examples:
     return examples
 
 
-def sift_stored(rows: Snapshot, model: Model, positions: Array) -> tuple[Array, tuple[Array, ...], list[Fault]]:
+def sift_stored(rows: StoreRows, model: Model, positions: Array) -> tuple[Array, tuple[Array, ...], list[Fault]]:
     """As `sift`, for stored rows and a model without features."""
     usable, pieces, faults = [positions[:0]], [], []
     wanted = [column.name for column in model.columns]
@@ -98,7 +98,7 @@ def _each_row(indices: Array, columns: Sequence[Sequence[Any]]) -> Iterator[tupl
 
 
 class _NumberRows(StoredExamples):
-    def __init__(self, rows: Snapshot, model: Model) -> None:
+    def __init__(self, rows: StoreRows, model: Model) -> None:
         super().__init__(model)
         self._rows = rows
         self.columns = rows.plain_columns(model)
@@ -117,7 +117,7 @@ class _NumberRows(StoredExamples):
 class _RawRows(StoredExamples):
     """For features that make one example of each row."""
 
-    def __init__(self, rows: Snapshot, plan: Plan) -> None:
+    def __init__(self, rows: StoreRows, plan: Plan) -> None:
         super().__init__(plan.model, plan.features)
         self._rows, self.columns = rows, rows.own_names(plan.manifest.reads)
 
@@ -144,7 +144,7 @@ class _MediaRows(_RawRows):
         return sides
 
 
-def _by_position(rows: Snapshot, plan: Plan) -> Examples:
+def _by_position(rows: StoreRows, plan: Plan) -> Examples:
     """For features that read the store as they read a log. Only their plans pay for the imports."""
     from edge_sdk.device.data.text_examples import TextRows
     from edge_sdk.device.data.window_examples import LogWindows
@@ -163,7 +163,7 @@ def _by_position(rows: Snapshot, plan: Plan) -> Examples:
     return examples
 
 
-_KINDS: dict[str, Callable[[Snapshot, Plan], Examples]] = {
+_KINDS: dict[str, Callable[[StoreRows, Plan], Examples]] = {
     "Windows": _by_position,
     "Text": _by_position,
     "Table": _RawRows,

@@ -11,7 +11,7 @@ from edge_sdk.device.data.files import ARRAYS, JSON, LOG, PARQUET, explained, fi
 from edge_sdk.device.data.names import find_all, parse_columns
 from edge_sdk.device.data.parquet import ParquetRows
 from edge_sdk.device.data.spelling import Spelling
-from edge_sdk.device.data.tables import Header, Row, Summary, Unusable, Wanted
+from edge_sdk.device.data.tables import Header, Row, TotalsRow, Unusable, Wanted
 from edge_sdk.device.data.writing import Ending, HalfWritten, open_unreplaced
 from edge_sdk.errors import DataError, MissingColumn, RowError
 from edge_sdk.features.cells import plain_name
@@ -77,7 +77,7 @@ class TableFile:
     def chunk(self, rows: Sequence[Row], *, last: Row | None = None) -> Chunk:
         """Any of the file's rows, with their numbers and dates respelt. `last` is the file's, if it is among them."""
         lines, cells = [line for line, _ in rows], [cells for _, cells in rows]
-        if last and isinstance(last[1], Summary):
+        if last and isinstance(last[1], TotalsRow):
             cells[lines.index(last[0])] = Unusable(len(last[1]), "looks like a row of totals")
         faults = {row: each.problem for row, each in enumerate(cells) if isinstance(each, Unusable)}
         columns: list[Sequence[Any]] = list(zip(*cells, strict=True)) or [()] * len(self.picked)

@@ -65,7 +65,7 @@ class Unusable(list[Any]):
         self.problem = problem
 
 
-class Summary(list[Any]):
+class TotalsRow(list[Any]):
     """The cells of a row that starts with a word like "Total". As a file's last row, it is no example."""
 
 
@@ -156,7 +156,7 @@ def delimited_rows(
                 yield number, Unusable(len(places), f"has {len(cells)} values, but the header names {width}")
                 continue
         picked = [cells[place] for place in places]
-        yield number, Summary(picked) if width > 1 and cells[0].strip(": ").lower() in _SUMMARIES else picked
+        yield number, TotalsRow(picked) if width > 1 and cells[0].strip(": ").lower() in _SUMMARIES else picked
 
 
 def _cells(line: str, rest: Iterator[str], separator: str, number: int) -> tuple[list[str], list[str]]:
