@@ -25,6 +25,7 @@ from edge_sdk.export.torch.overwriting import overwriting_problems
 from edge_sdk.export.torch.python_state import PythonState
 from edge_sdk.export.torch.repetition import repetition_problems
 from edge_sdk.export.torch.roles import Entry, entries, running_variances
+from edge_sdk.export.torch.targets import broadcast_problems, fitted_loss
 from edge_sdk.export.torch.tracing import dtype_of
 from edge_sdk.features.base import Features
 from edge_sdk.plan.file import ASSETS, Plan
@@ -101,7 +102,7 @@ def export_plan(
     weights = {e.name: placeholder(WEIGHT + e.name, e.tensor.shape, dtype_of(e.tensor.dtype)) for e in found}
     job = Job(
         model,
-        loss,
+        fitted_loss(loss, features) if features else loss,
         batch,
         len(batch) - targets,
         batch_size,
@@ -128,7 +129,7 @@ def export_plan(
     if features:
         columns = tuple(dataclasses.replace(column, scale=None) for column in columns)  # The features set the scale.
         features.check_inputs(columns[0].classes)
-        _refuse(_class_problems(features, columns[job.inputs :]))
+        _refuse(_class_problems(features, columns[job.inputs :]) or broadcast_problems(job))
     variances = _variances(job, [training, reading])
     description = Model(
         tuple(_tensor(entry, training, variances) for entry in found),

@@ -120,6 +120,24 @@ def test_a_class_that_the_statistics_hide_must_be_named_or_given_up():
     assert list(table(statistics=known, classes=shown).classes) == shown
 
 
+def test_one_output_meets_its_own_rows_target():
+    def export(features, loss, *layers):
+        model = torch.nn.Sequential(torch.nn.Linear(features.width, 1), *layers)
+        optimizer = torch.optim.SGD(model.parameters(), 0.2)
+        return export_plan(model, name="one", features=features, loss=loss, optimizer=optimizer, batch_size=16)
+
+    def trained(plan):
+        return list(
+            simulate(plan, [patients(100, n) for n in range(3)], test=patients(), rounds=5, cohort=3, workers=1)
+        )[-1]
+
+    assert trained(export(table(), torch.nn.BCEWithLogitsLoss())).test_accuracy > 0.85
+    dose = table(numbers=["dose"], label=None, target={"double": (0, 1)})
+    with pytest.raises(ExportError, match=r"all rows' targets.*\(rows, 1\)"):
+        export(dose, lambda output, target: (output[:, 0] - target).square().mean())
+    assert export(dose, torch.nn.functional.mse_loss, torch.nn.Flatten(0)).model.targets[0].shape == (1,)
+
+
 def test_features_must_fit_the_model():
     model = torch.nn.Linear(table().width, 3)
     options = {"loss": torch.nn.functional.cross_entropy, "optimizer": torch.optim.SGD(model.parameters(), 0.1)}
