@@ -77,12 +77,15 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("pages", nargs="*", metavar="PAGE", help=f"any of {', '.join(PAGES)} (default: all)")
     for name, content in FOLDERS.items():
-        parser.add_argument(f"--{name}", type=Path, required=True, metavar="FOLDER", help=f"the folder for {content}")
+        parser.add_argument(f"--{name}", type=Path, required=name == "work", metavar="FOLDER", help=f"the folder for {content}")
     parser.add_argument("--list", action="store_true", help="print the commands, and run nothing")
     options = parser.parse_args()
     if unknown := [page for page in options.pages if page not in PAGES]:
         parser.error(f"there is no page {unknown[0]!r}: choose from {', '.join(PAGES)}")
-    folders = {name: getattr(options, name).absolute() for name in FOLDERS}
+    folders = {name: path.absolute() for name in FOLDERS if (path := getattr(options, name))}
+    for page in options.pages or PAGES:
+        if missing := [name for name in FOLDERS.keys() - folders.keys() if f"{{{name}}}" in " ".join(PAGES[page])]:
+            parser.error(f"the page {page} needs --{missing[0]}")
     failed = []
     for page in options.pages or PAGES:
         commands = [[sys.executable, *(word.format(**folders) for word in line.split())] for line in PAGES[page]]
