@@ -35,7 +35,7 @@ class Fleet:
         shufflers = dict(zip(SHUFFLER_LINES, SHUFFLERS, strict=True))
         self.scheme = scheme_of(plan.settings, lambda line, batch: shufflers[line](batch))
         self.now, self.away, self.opened, self.outcomes = 0.0, set(), [], {}
-        self._visits = {}
+        self._visits, self.abandoned = {}, []
         self.restart(Checkpoint.first(plan))
 
     def restart(self, checkpoint):
@@ -111,6 +111,7 @@ class Fleet:
         task.decode = noting
         result = close.open(None)
         assert len(close.sums) <= (result.checkpoint is not None), "a sum that could be opened was put aside"
+        self.abandoned += filter(None, [result.report.abandoned])
         self.coordinator.handle(self.now, Stored(result))
         if result.checkpoint:
             self.restart(result.checkpoint)

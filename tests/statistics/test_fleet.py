@@ -114,6 +114,11 @@ def test_one_of_four_that_leaves_is_waited_for(last):
     assert result["devices"] == 4
 
 
+def test_a_sum_that_nobody_finishes_names_the_surveys_own_minimum():
+    fleet = fleet_of(4, vanishes=lambda index, message: isinstance(message, m.Keys))
+    assert fleet.run(200) is None and "and 3 are needed" in fleet.abandoned[0]
+
+
 def test_a_larger_fleet_hides_one_that_leaves_among_others():
     fleet = fleet_of(8, vanishes=lambda index, message: index == 0 and fleet.opened and isinstance(message, m.Upload))
     result = fleet.run()

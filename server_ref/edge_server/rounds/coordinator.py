@@ -201,7 +201,7 @@ class Coordinator(BaseCoordinator):
         )
         failure = sums.failure
         if failure or not sums.finished:
-            cause = failure or f"only 0 devices finished training, and {self._settings.rounds.minimum} are needed"
+            cause = failure or f"only 0 devices finished training, and {self.manifest.fewest} are needed"
             failure = explain_dropouts(cause, {why: count for why, count in report.dropped.items() if why != LATE})
         return Close(
             self.manifest, self._checkpoint, publication, report, sums.finished, failure, attempt.sent, spending
