@@ -77,7 +77,9 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("pages", nargs="*", metavar="PAGE", help=f"any of {', '.join(PAGES)} (default: all)")
     for name, content in FOLDERS.items():
-        parser.add_argument(f"--{name}", type=Path, required=name == "work", metavar="FOLDER", help=f"the folder for {content}")
+        parser.add_argument(
+            f"--{name}", type=Path, required=name == "work", metavar="FOLDER", help=f"the folder for {content}"
+        )
     parser.add_argument("--list", action="store_true", help="print the commands, and run nothing")
     options = parser.parse_args()
     if unknown := [page for page in options.pages if page not in PAGES]:
