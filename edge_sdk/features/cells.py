@@ -23,6 +23,7 @@ _MISSING = frozenset({"", "?", "n/a", "na", "nan", "null", "#n/a", "<na>", "nat"
 _NO_NUMBER = frozenset({"none", "-", "--", "."})  # As a category, each of these may mean something.
 _TRUTHS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 _DECIMAL = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)(e[+-]?\d{1,2})?", re.ASCII | re.IGNORECASE)
+_DECIMAL_COMMA = re.compile(r"[+-]?\d+,\d\d?", re.ASCII)
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _LATEST_SECONDS = 1e11  # The year 5138. A larger number counts thousandths, or thousandths of those.
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
@@ -64,7 +65,7 @@ def numbers(cells: Cells) -> Array:
     except (ValueError, TypeError, OverflowError):
         values = None
     if values is None or values.ndim != 1:
-        values = np.array([_number(cell) for cell in cells], np.float64)
+        values = np.fromiter(map(_number, cells), np.float64, len(cells))
     values[np.isinf(values)] = np.nan
     return values
 
@@ -97,6 +98,8 @@ def category(cell: Any) -> str | None:
     text = text.rstrip(". ") or text
     if text in _MISSING:
         return None
+    if _DECIMAL_COMMA.fullmatch(text):  # A file's reader respells these, and other sources must agree with it.
+        text = text.replace(",", ".")
     if _DECIMAL.fullmatch(text):
         digits = format(Decimal(text), "f")
         if "." in digits:

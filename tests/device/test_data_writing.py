@@ -148,14 +148,14 @@ def test_a_fault_before_the_end_is_not_taken_for_unfinished_work(tmp_path, name,
 
 def test_a_file_that_is_written_over_during_a_reading_gives_no_mixture(tmp_path, monkeypatch):
     (path := tmp_path / "a.csv").write_text("y,x0,x1\n" + "0,1,11111\n" * 40_000)
-    file, convert = ExampleFile(path), TableFile.chunk
+    file, convert = ExampleFile(path), TableFile._respell
 
     def write_over_and_convert(*arguments, **options):
         path.write_text("y,x0,x1\n" + "0,1,22222\n" * 40_001)
         return convert(*arguments, **options)
 
     with monkeypatch.context() as patch:
-        patch.setattr(TableFile, "chunk", write_over_and_convert)
+        patch.setattr(TableFile, "_respell", write_over_and_convert)
         assert last_values(file) == []
     assert last_values(file) == [22222] * 40_001
 

@@ -1,15 +1,22 @@
 import csv
 import json
 import tracemalloc
+from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
-from edge_sdk.device.data import ExampleFile, read_examples, table_examples
+from edge_sdk.device.data import ExampleFile, read_examples, stretches, table_examples, tables
+from edge_sdk.device.data.writing import Finished
 from edge_sdk.errors import DataError, MissingColumn
 from edge_sdk.features import Table
 from edge_sdk.features.base import Side
+from edge_sdk.features.cells import categories
+from edge_sdk.prediction import load_model
 from edge_tools.emulator import simulate
 from tests.features.media import linear_plan
 from tests.features.tables import patients, table_plan, tensors_of
@@ -34,6 +41,8 @@ WRITERS = {
     "r.tsv": lambda frame, path: frame.to_csv(path, sep="\t", index_label=False, na_rep="NA"),
     "headless.data": lambda frame, path: frame.to_csv(path, **EXACT, header=False),
     "titled.csv": lambda frame, path: path.write_text(f"Ward 3\n\n{frame.to_csv()}Total,1,1,1,north,1,ill\n".upper()),
+    "titled and turned.csv": lambda frame, path: path.write_text(f"Ward 3,,,,,\n{frame.iloc[:, ::-1].to_csv(**EXACT)}"),
+    "german headless.csv": lambda frame, path: frame.to_csv(path, sep=";", decimal=",", index=False, header=False),
     "sparse.jsonl": sparse_json,
     "table.parquet": lambda frame, path: frame.astype({"ward": "category"}).to_parquet(path, row_group_size=7),
 }
@@ -86,6 +95,48 @@ def test_the_file_says_which_part_of_a_date_is_the_day(tmp_path):
     frame[:12].to_csv(path, date_format="%d/%m/%Y")
     with pytest.raises(DataError, match="line 2, column 'day' holds '01/02/2024', and no date shows which part"):
         read_examples(path, plan)
+
+
+def test_each_row_keeps_its_place_among_the_answers_with_or_without_a_header_or_labels(tmp_path):
+    table_plan().save(tmp_path / "a.plan")
+    model, path = load_model(tmp_path / "a.plan"), tmp_path / "a.csv"
+    frame = FRAME.reindex([0, 1, -1, 2])
+    expected = [answer.probabilities for answer in model.answer(frame)]
+    assert [bool(shares) for shares in expected] == [True, True, False, True]
+    for rows in (frame, frame.drop(columns="outcome")):
+        for header in (True, False):
+            rows.to_csv(path, **EXACT, header=header)
+            assert [answer.probabilities for answer in model.answer(path)] == expected
+
+
+def test_a_category_with_a_decimal_comma_is_the_same_in_a_file_and_in_a_dict(tmp_path):
+    plan = linear_plan(Table(categories={"dose": ["0,5", "1,5"]}, label="y", classes=["a", "b"]))
+    frame = pd.DataFrame({"dose": ["1,5", "0,5"], "y": "a"})
+    frame.to_csv(path := tmp_path / "a.csv", sep=";")
+    assert read_examples(path, plan).arrays[0].tolist() == tensors_of(frame, plan.features)[0].tolist()
+    assert tensors_of(frame, plan.features)[0].tolist() == [[0, 1], [1, 0]]
+
+
+LINES = ["1,2,3", "-4,05,6", "7,,9", "a,b,c", '"a","b","c"', ",,", "", " ", "1,2", "1,2,3,4", "#x,1,2", "Total,1,2"]
+LINES += ['"x,y",2,"z"', '"x\ny",2,3', "1.5, north,3", "1,\0,3", "9" * 30 + ",1,2", "1-2,3,-", '"",,""', 'x"y,1,2']
+
+
+@settings(max_examples=300, derandomize=True, deadline=None)
+@given(st.lists(st.sampled_from(LINES), max_size=8), st.sampled_from([1, 12, 1000]), st.booleans(), st.booleans())
+def test_stretches_give_the_same_rows_as_reading_row_by_row(lines, size, has_row_names, is_ended):
+    header, wanted = tables.Header(["a", "b", "c"], ",", 1), tables.Wanted(lambda _: [2, 0])
+    text = "\n".join(lines) + "\n" * is_ended
+
+    def read(reader):
+        lines = iter(text.splitlines(keepends=True))
+        for item in reader(lines, header, wanted, Finished(Path(__file__)), has_row_names=has_row_names):
+            is_stretch = isinstance(item, stretches.Stretch)
+            rows = zip(item.lines, zip(*item.columns, strict=True), strict=True) if is_stretch else [item]
+            yield from ((line, categories(cells), isinstance(cells, tables.TotalsRow)) for line, cells in rows)
+
+    with patch.object(stretches, "STRETCH_CHARACTERS", size):
+        fast, slow = list(read(stretches.rows_and_stretches)), list(read(tables.delimited_rows))
+    assert [row[:2] for row in fast] == [row[:2] for row in slow] and fast[-1:] == slow[-1:]
 
 
 def test_a_round_over_a_large_file_holds_few_of_its_rows(tmp_path):

@@ -1,6 +1,7 @@
 """A file or folder as a device's data. Which reader it gets depends on the plan."""
 
 import itertools
+import logging
 import os
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
@@ -25,6 +26,7 @@ from edge_sdk.device.data.tables import Wanted
 from edge_sdk.device.data.writing import Ending, HalfWritten, Watch
 from edge_sdk.errors import DataError, MissingColumn
 from edge_sdk.features.base import Features, Raw
+from edge_sdk.features.cells import plain_name
 from edge_sdk.features.words import VOCABULARY_ASSET
 from edge_sdk.plan import Plan
 from edge_sdk.tasks.examples import ArrayExamples, Examples, Skipped
@@ -40,6 +42,8 @@ _READERS: dict[str, tuple[str, str]] = {
 _READ_FOLDERS = ("Images", "Audio", "Text")
 _KEPT_READERS = 4
 _TEXT_LINES = 4096
+
+log = logging.getLogger("edgefed.device")
 
 
 class ExampleFile(Source):
@@ -165,6 +169,9 @@ class ExampleFile(Source):
 
     def _wanted(self, names: Sequence[str], features: Features | None, texts: Collection[str]) -> Wanted:
         wanted = named(names, self._columns, features.header if features else ())
+        if features:
+            answers = frozenset(map(plain_name, features.reads)) - frozenset(map(plain_name, names))
+            wanted = replace(wanted, unread=answers, keeps_empty=not features.history)
         if features and features.declaration.kind == "Text":
             return replace(wanted, free_text=True)
         if verbatim := [index for index, name in enumerate(names) if name in texts]:
@@ -182,11 +189,14 @@ class ExampleFile(Source):
                     yield {names[0]: prose}
                 return
             table = TableFile(self.path, self._wanted(names, features, texts))
-            for lines, columns, faults in table.chunks(self._ending()):
+            ending = self._ending()
+            for lines, columns, faults in table.chunks(ending):
                 for row, problem in faults.items():
                     self._skipped.add(table.fault(lines[row], problem))
                 kept = [bool(features) or row not in faults for row in range(len(lines))]
                 yield {name: list(itertools.compress(cells, kept)) for name, cells in zip(names, columns, strict=True)}
+            if ending.left_out:
+                log.warning("%s", ending)
 
     def _reader(self, plan: Plan) -> PathReader | Rereading:
         if plan.features:

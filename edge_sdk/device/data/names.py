@@ -53,6 +53,13 @@ class Request:
     def unlabelled(self) -> "Request":
         return dataclasses.replace(self, model=dataclasses.replace(self.model, targets=()), unread=self.model.targets)
 
+    @property
+    def unread_names(self) -> frozenset[str]:
+        """The plain names that the `unread` columns may have in a file."""
+        keys = [plain(column.name) for column in self.unread]
+        names = {plain(name) for key in keys for name in self.given.get(key, [key, *_LABELS])}
+        return frozenset(names)
+
     def sources(self, names: Sequence[str], kind: str = "column") -> list[list[int]]:
         """For each of the model's columns, the places of those that fill it."""
         keys = list(map(plain, names))

@@ -41,6 +41,7 @@ class PlainTable:
             request.header,
             last_words=frozenset("0123456789" if has_digits else ""),
             verbatim=self._verbatim,
+            unread=request.unread_names,
             ragged=any(column.padding is not None for column in self._model.columns),
         )
         self._table = TableFile(path, wanted)

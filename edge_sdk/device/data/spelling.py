@@ -8,6 +8,8 @@ from contextlib import closing, suppress
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from edge_sdk.device.data.tables import Row
 from edge_sdk.errors import RowError
 from edge_sdk.features.cells import normalised
@@ -38,8 +40,10 @@ class Spelling:
         self._has_points: set[int] = set()
         self._day_first: dict[int, bool | None] = {}
 
-    def respelt(self, column: int, cells: Sequence[Any]) -> Sequence[Any]:
+    def respelt(self, column: int, cells: Any) -> Any:
         """With decimal points, no marks between thousands, and the year first. A doubt is a `RowError`."""
+        if isinstance(cells, np.ndarray):
+            return cells
         text = _joined(cells)
         if _MAY_BE_RESPELT.search(text):
             self._has_points.discard(column)

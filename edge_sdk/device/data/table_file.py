@@ -11,6 +11,7 @@ from edge_sdk.device.data.files import ARRAYS, JSON, LOG, PARQUET, explained, fi
 from edge_sdk.device.data.names import find_all, parse_columns
 from edge_sdk.device.data.parquet import ParquetRows
 from edge_sdk.device.data.spelling import Spelling
+from edge_sdk.device.data.stretches import Stretch, rows_and_stretches
 from edge_sdk.device.data.tables import Header, Row, TotalsRow, Unusable, Wanted
 from edge_sdk.device.data.writing import Ending, HalfWritten, open_unreplaced
 from edge_sdk.errors import DataError, MissingColumn, RowError
@@ -64,13 +65,18 @@ class TableFile:
 
     def chunks(self, ending: Ending) -> Iterator[Chunk]:
         """The whole file."""
-        with closing(self.read(ending)) as rows:
-            taken = list(itertools.islice(rows, 2))
-            count = CHUNK_CELLS // sum(_size(cell) for cell in taken[0][1]) + 1 if taken else 0
-            while more := list(itertools.islice(rows, count)):
-                *taken, last = taken + more
-                yield self.chunk(taken)
-                taken = [last]
+        taken: list[Row] = []
+        count = 0
+        with closing(self._read_in_bulk(ending)) as found:
+            for item in found:
+                if taken and (isinstance(item, Stretch) or len(taken) >= count):
+                    yield self.chunk(taken)
+                    taken = []
+                if isinstance(item, Stretch):
+                    yield self._respell(Chunk(list(item.lines), item.columns, {}))
+                else:
+                    count = count or CHUNK_CELLS // sum(map(_size, item[1])) + 1
+                    taken.append(item)
             if taken:
                 yield self.chunk(taken, last=taken[-1])
 
@@ -81,6 +87,10 @@ class TableFile:
             cells[lines.index(last[0])] = Unusable(len(last[1]), "looks like a row of totals")
         faults = {row: each.problem for row, each in enumerate(cells) if isinstance(each, Unusable)}
         columns: list[Sequence[Any]] = list(zip(*cells, strict=True)) or [()] * len(self.picked)
+        return self._respell(Chunk(lines, columns, faults))
+
+    def _respell(self, chunk: Chunk) -> Chunk:
+        lines, columns, _ = chunk
         self._spelling = self._spelling or Spelling(self._survey, by_semicolons=self._separator == ";")
         verbatim = self._wanted.verbatim(self.header)
         is_all_text = self._wanted.free_text and not verbatim
@@ -91,7 +101,16 @@ class TableFile:
                 self._spelling = None  # Rows that are added may settle it.
                 problem = f"column {self.names[index]!r:.60} {error.problem}"
                 raise DataError(self.where(lines[error.row], problem)) from None
-        return Chunk(lines, columns, faults)
+        return chunk
+
+    def _read_in_bulk(self, ending: Ending) -> Generator[Row | Stretch, None, None]:
+        if self._format == PARQUET or self._is_json():
+            yield from self.read(ending)
+            return
+        with open_unreplaced(self.path) as file:
+            lines = read_lines(self.path, file, ending)
+            header = self._take_header(lines, ending)
+            yield from rows_and_stretches(lines, header, self._wanted, ending, has_row_names=self._has_row_names)
 
     def read(self, ending: Ending) -> Generator[Row, None, None]:
         if self._format == PARQUET:
@@ -108,12 +127,20 @@ class TableFile:
 
     def rows(self, lines: Iterator[str], ending: Ending) -> Iterator[Row]:
         """From the file's header and any of its lines, as an index gives them."""
-        if self._format in JSON or (self._format == LOG and "".join(self._first_lines()[:1]).startswith("{")):
+        if self._is_json():
             return self._json_rows(lines, ending)
-        header = self._given_header() or tables.find_header(lines, self._wanted, ending)
-        self.header, self._separator = header.names, header.separator
-        self._has_row_names = self._has_row_names or tables.has_row_names(self._first_lines()[header.line :], header)
+        header = self._take_header(lines, ending)
         return tables.delimited_rows(lines, header, self._wanted, ending, has_row_names=self._has_row_names)
+
+    def _is_json(self) -> bool:
+        return self._format in JSON or (self._format == LOG and "".join(self._first_lines()[:1]).startswith("{"))
+
+    def _take_header(self, lines: Iterator[str], ending: Ending) -> Header:
+        first = self._first_lines()
+        header = tables.given_header(first, self._wanted) or tables.find_header(lines, self._wanted, ending)
+        self.header, self._separator = header.names, header.separator
+        self._has_row_names = self._has_row_names or tables.has_row_names(first[header.line :], header)
+        return header
 
     def _json_rows(self, lines: Iterator[str], ending: Ending) -> Iterator[Row]:
         records = tables.json_records(lines, ending)
@@ -140,21 +167,6 @@ class TableFile:
             raise DataError(f"line 1 {tables.NO_OBJECT}")
         self._wanted.pick(list(keys.values()))
         return list(keys.values())
-
-    def _given_header(self) -> Header | None:
-        """The plan's or the owner's names, unless the file has a header of its own."""
-        if not (names := list(self._wanted.header)):
-            return None
-        wanted = {plain_name(names[place]) for place in self._wanted.pick(names)}
-        for line in self._first_lines():
-            for separator in tables.separators(line):
-                cells = tables.split(line.lstrip("# "), separator)
-                if len(wanted.intersection(map(plain_name, cells))) > len(wanted) / 2:
-                    return None
-                is_row = len(cells) >= len(names) and not any(map(str.strip, cells[len(names) :]))
-                if is_row and not line.startswith("#"):
-                    return Header(names, separator, 0)
-        return None
 
     def _first_lines(self) -> list[str]:
         """Of the file itself, wherever an index has begun. What is wrong with it is left for the reading to say."""

@@ -8,7 +8,8 @@ import csv
 import itertools
 import json
 import re
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -43,6 +44,10 @@ class Wanted:
     """A row may stop short."""
     free_text: bool = False
     """A cell may be any text, of several lines too."""
+    unread: frozenset[str] = frozenset()
+    """The plain names of those in `header` that a file may lack, all together: the answers, when predicting."""
+    keeps_empty: bool = False
+    """A line of separators alone is a row of missing values, so that answers keep their places."""
 
 
 @dataclass(frozen=True)
@@ -108,6 +113,28 @@ def find_header(lines: Iterator[str], wanted: Wanted, ending: Ending) -> Header:
     raise fault
 
 
+def given_header(lines: Sequence[str], wanted: Wanted) -> Header | None:
+    """The plan's or the owner's names, as most of a file's first lines fit them, unless one of those is a header."""
+    if not wanted.header:
+        return None
+    sought = {plain_name(wanted.header[place]) for place in wanted.pick(wanted.header)}
+    choices = dict.fromkeys([wanted.header, tuple(n for n in wanted.header if plain_name(n) not in wanted.unread)])
+    fitting: Counter[tuple[tuple[str, ...], str]] = Counter()
+    for line in lines:
+        for separator in reversed(separators(line)):  # Beside another, a comma more likely marks decimals.
+            cells = split(line.lstrip("# "), separator)
+            if len(sought.intersection(map(plain_name, cells))) > len(sought) / 2:
+                return None
+            for names in () if line.startswith("#") else choices:
+                if len(cells) >= len(names) and not any(map(str.strip, cells[len(names) :])):
+                    fitting[names, separator] += 1
+                    break
+    if not fitting:
+        return None
+    names, separator = max(fitting, key=lambda choice: (fitting[choice], len(choice[0])))
+    return Header(list(names), separator, 0)
+
+
 def has_row_names(lines: Sequence[str], header: Header) -> bool:
     """Whether these first rows each start with a name that the header lacks, as R writes them.
 
@@ -125,8 +152,15 @@ def has_row_names(lines: Sequence[str], header: Header) -> bool:
 
 
 def delimited_rows(
-    lines: Iterator[str], header: Header, wanted: Wanted, ending: Ending, *, has_row_names: bool
-) -> Iterator[Row]:
+    lines: Iterator[str],
+    header: Header,
+    wanted: Wanted,
+    ending: Ending,
+    *,
+    has_row_names: bool,
+    more: Iterable[str] = (),
+) -> Generator[Row, None, int]:
+    """The last row may go on into `more`. Returns the number of the last line that was taken."""
     names, width, places = header.names, header.width, wanted.pick(header.names)
     last_used, end = max(places), header.line
     for line in lines:
@@ -135,15 +169,19 @@ def delimited_rows(
             end = number
             yield number, Unusable(len(places), ZERO_BYTES)
             continue
-        cells, spanned = _cells(line, lines, header.separator, number)
+        cells, spanned = _cells(line, itertools.chain(lines, more), header.separator, number)
         end += len(spanned)
         if not spanned[-1].endswith("\n"):
             is_whole = bool(spanned[-1]) and _is_whole(cells[has_row_names:], places, wanted)
             if not spanned[-1] and len(spanned) > 2 and not wanted.free_text:
                 raise DataError(f"line {number} cannot be read, since a quote is left open")
             if not is_whole and ending.leave_out(number):
-                return
-        if not any(map(str.strip, cells)) or cells == names:
+                break
+        if not any(map(str.strip, cells)):
+            if wanted.keeps_empty and len(cells) >= width and line.strip(" \n"):
+                yield number, [""] * len(places)
+            continue
+        if cells == names:
             continue
         if has_row_names and not line.startswith("#"):
             cells = cells[1:] or [""]
@@ -156,7 +194,12 @@ def delimited_rows(
                 yield number, Unusable(len(places), f"has {len(cells)} values, but the header names {width}")
                 continue
         picked = [cells[place] for place in places]
-        yield number, TotalsRow(picked) if width > 1 and cells[0].strip(": ").lower() in _SUMMARIES else picked
+        yield number, TotalsRow(picked) if width > 1 and names_totals(cells[0]) else picked
+    return end
+
+
+def names_totals(cell: str) -> bool:
+    return cell.strip(": ").lower() in _SUMMARIES
 
 
 def _cells(line: str, rest: Iterator[str], separator: str, number: int) -> tuple[list[str], list[str]]:
