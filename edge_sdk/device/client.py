@@ -17,27 +17,22 @@ from edge_sdk.device.conditions import Policy, Sensors, stored_policy
 from edge_sdk.device.data import Data
 from edge_sdk.device.data.store import ExampleStore
 from edge_sdk.device.local_work import LocalWork
+from edge_sdk.device.membership import Membership
 from edge_sdk.device.net.pacing import Busy
 from edge_sdk.device.net.pinning import WrongServer
 from edge_sdk.device.net.transport import CONNECTION_OVERHEAD, REQUEST_OVERHEAD, Transport
 from edge_sdk.device.obstacles import Obstacles
 from edge_sdk.device.outcome import MAX_RETRY, Outcome
 from edge_sdk.device.participant import read_offer
-from edge_sdk.device.state.enrolment import Enrolment, enrol, stored_enrolment
-from edge_sdk.device.state.files import ENROLMENT, POLICY, has_opted_out
+from edge_sdk.device.state.files import POLICY, has_opted_out
 from edge_sdk.device.state.folder import DeviceFolder
-from edge_sdk.device.state.link import Link, ShutOut
+from edge_sdk.device.state.link import ServerLink, ShutOut
 from edge_sdk.device.state.parts import Stream
 from edge_sdk.device.visit import Errand, Stage, Visit
 from edge_sdk.errors import DataError, EdgefedError, InviteError, NetworkError, Refused, StateError
 from edge_sdk.files import write_record
-from edge_sdk.identity import Signer
-from edge_sdk.privacy.invite import Invite
 from edge_sdk.training.runner import Runner
 from edge_sdk.wire import messages as m
-from edge_sdk.wire.codec import decode
-from edge_sdk.wire.contact import Welcome
-from edge_sdk.wire.lines import from_line
 
 log = logging.getLogger("edgefed.device")
 
@@ -80,35 +75,27 @@ class Client:
         runner: Callable[[], Runner] | None = None,
     ) -> None:
         self.folder = Path(state_dir).absolute()
-        given = None if invite is None else from_line(invite, Invite)
-        self._enrolment = stored_enrolment(self.folder, given)
-        if given and self._enrolment and not accept_terms:
-            _compare_terms(self._enrolment.invite, given, self.folder)
-        self._to_accept = given if accept_terms or not self._enrolment else None
-        if not (known := self._to_accept or (self._enrolment and self._enrolment.invite)):
-            raise StateError(f"no device is enrolled in {state_dir}: give an invite")
-        if self._to_accept and not accept_exposure and (exposure := known.terms.exposure):
-            raise InviteError(f"under this invite {exposure}: accept that explicitly, with --accept-exposure")
         self.policy = policy or stored_policy(self.folder)
+        self._membership = Membership(
+            self.folder, invite, self.policy.name, accept_exposure=accept_exposure, accept_terms=accept_terms
+        )
         self.examples = ExampleStore(self.folder) if examples is None else examples
-        self._signer = Signer(self._enrolment.secret) if self._enrolment else Signer()
-        self._transport = self._connect(known, self._enrolment.certificate if self._enrolment else b"")
-        self._spare_invite = given if self._enrolment else None
-        self._accepts_terms, self._has_worked = accept_terms, False
-        self._former: tuple[Signer, ShutOut] | None = None
-        self._moved = self._enrolment != stored_enrolment(self.folder)
         self._ignore_conditions, self._sensors, self._runner = ignore_conditions, sensors, runner
         self._state: DeviceFolder | None = None
         self._work: LocalWork | None = None
         self._errand: Errand | None = None
-        self._stopped = self._too_few = self._stays = False
+        self._stopped = self._too_few = self._stays = self._has_worked = False
         self._failures = self._ticks_waited = 0
         self._next_expiry = self._next_reconsidering = 0.0
         self._logged_stall = ""
 
     @property
     def enrolled(self) -> bool:
-        return self._enrolment is not None
+        return self._membership.enrolment is not None
+
+    @property
+    def _transport(self) -> ServerLink:
+        return self._membership.link
 
     @property
     def has_several_plans(self) -> bool:
@@ -124,19 +111,12 @@ class Client:
         self._under_a_valid_key(self._enrol_now)
 
     def _enrol_now(self) -> None:
-        if not (self._to_accept or self._moved or self._spare_invite):
+        if not self._membership.was_invited:
             return
-        if self._spare_invite:
-            self._transport.check_standing(for_rounds=True)
+        self._transport.check_standing(for_rounds=True)
         if stopped := self._unwilling() or self._enrol():
             raise InviteError(str(stopped))
-        if self._moved:
-            self._transport.call(m.RELEASE_PATH, m.ReleaseQuery(0), m.ReleaseReply)
-            write_record(self.folder / ENROLMENT, self._enrolment)
-        else:
-            # A call makes the enrolment final, or shows that it is revoked. The first visit may be far off.
-            with suppress(NetworkError, WrongServer):
-                self._transport.call(m.RELEASE_PATH, m.ReleaseQuery(0), m.ReleaseReply)
+        self._membership.confirm()
 
     def run_once(self) -> Outcome:
         """Visit the server if conditions allow, and take part in a round if one wants this device.
@@ -147,28 +127,15 @@ class Client:
         return self._under_a_valid_key(self._run_once)
 
     def _under_a_valid_key(self, job: Callable[[], T]) -> T:
-        """A folder that is shut out enrols afresh if it was given an invite, unless it is revoked while it works."""
         try:
             return job()
-        except ShutOut as error:
-            invite, enrolment, shut_out = self._spare_invite, self._enrolment, error
-        if self._state:
-            self._state.journal.note(str(shut_out))
-        if not (invite and enrolment) or (self._has_worked and shut_out.standing == "revoked"):
-            raise InviteError(str(shut_out))
-        if invite.terms != enrolment.invite.terms and not self._accepts_terms:
-            raise InviteError(f"{shut_out.reason}, and this invite has other terms: add --accept-terms to take them")
+        except ShutOut as shut_out:
+            if self._state:
+                self._state.journal.note(str(shut_out))
+            self._membership.take_new_key(shut_out, has_worked=self._has_worked)
         self._open().drop_kept_updates()
-        self._transport.close()
-        self._former, self._signer = (self._signer, shut_out), Signer()
-        self._to_accept, self._spare_invite, self._work = invite, None, None
-        self._transport = self._connect(invite, b"")
+        self._work = None
         return self._under_a_valid_key(job)
-
-    def _connect(self, invite: Invite, certificate: bytes) -> Link:
-        link = Link(self.folder, invite, self._signer, certificate)
-        link.introduce(self.policy.name)
-        return link
 
     def _run_once(self) -> Outcome:
         transport = self._transport
@@ -207,7 +174,7 @@ class Client:
         waits in vain yields `too_few` now and then, so that the caller can fetch releases.
         """
         self._stays = stay
-        if self._enrolment and not has_opted_out(self.folder):
+        if self.enrolled and not has_opted_out(self.folder):
             self._sleep(self._open().journal.entry.pause)
         while True:
             yield (outcome := self.run_once())
@@ -293,15 +260,13 @@ class Client:
 
     def _enrol(self) -> Outcome | None:
         """Enrol if need be, or say why not. The folder is made only once the server has accepted the invite."""
-        if not (invite := self._to_accept):
+        if not (invite := self._membership.to_accept):
             return None
-        known = self._enrolment
-        state = self._open() if known else None  # No invite is used up for a folder that another process holds.
-        answer = self._watch(Errand(self._transport), lambda: self._ask_to_enrol(invite))
+        state = self._open() if self.enrolled else None  # No invite is used up for a folder that another process holds.
+        answer = self._watch(Errand(self._transport), lambda: self._membership.ask_to_enrol(invite))
         if isinstance(answer, Outcome):
             return answer
         enrolment, enrolled = answer
-        welcome = decode(enrolled.welcome, Welcome) if enrolled.welcome else None
         if offer := enrolled.offer:
             read_offer(offer, invite.publisher)  # A device that cannot read the plan stores nothing.
         if state:
@@ -309,32 +274,17 @@ class Client:
             state.close()
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._state, state = None, DeviceFolder(self.folder, enrolment, self.policy, self._transport)
-        if (self.folder / ENROLMENT).exists() and not known:
-            raise StateError(f"another edgefed process has just enrolled in {self.folder}")
-        write_record(self.folder / ENROLMENT, enrolment)
-        self._transport.enrolled(enrolment.certificate, welcome)
-        self._enrolment, self._to_accept, self._moved = enrolment, None, False
+        self._membership.keep(enrolment, enrolled)
         self._keep(state)
         refusal = state.participant.accept(offer) if offer else None
         if offer and not refusal:
             state.persist(offer)
         return None if state.participant.has_others else refusal
 
-    def _ask_to_enrol(self, invite: Invite) -> tuple[Enrolment, m.Enrolled]:
-        if not self._former:
-            return enrol(self._transport, invite, self._signer)
-        former, shut_out = self._former
-        try:
-            answer = enrol(self._transport, invite, self._signer, former)
-        except InviteError as error:
-            raise InviteError(f"{shut_out.reason}, and enrols again only with a new invite; {error}") from None
-        log.warning("%s, so it has enrolled under a new key, with its examples and its ledger", shut_out.reason)
-        self._former = None
-        return answer
-
     def _open(self) -> DeviceFolder:
-        assert self._enrolment
-        return self._state or self._keep(DeviceFolder(self.folder, self._enrolment, self.policy, self._transport))
+        enrolment = self._membership.enrolment
+        assert enrolment
+        return self._state or self._keep(DeviceFolder(self.folder, enrolment, self.policy, self._transport))
 
     def _keep(self, state: DeviceFolder) -> DeviceFolder:
         if self.policy != stored_policy(self.folder):
@@ -398,7 +348,8 @@ class Client:
         if isinstance(error, DataError):
             return Outcome.declined("bad_examples", str(error))
         backoff = random.uniform(0.5, 1) * min(2.0 ** min(self._failures, 10), _MAX_BACKOFF)
-        if isinstance(error, NetworkError) or (isinstance(error, WrongServer) and self._state and not self._moved):
+        was_there = self._state and not self._membership.has_moved
+        if isinstance(error, NetworkError) or (isinstance(error, WrongServer) and was_there):
             return Outcome("unreachable", backoff + (error.retry_after if isinstance(error, Busy) else 0), str(error))
         if isinstance(error, InviteError | ShutOut) or (isinstance(error, StateError) and not self._state):
             raise error
@@ -409,10 +360,9 @@ class Client:
 
     def _leave(self, errand: Errand, outcome: Outcome) -> None:
         """Tell the server why the device goes, so that no round waits for it, without keeping the caller long."""
-        if self._moved and self._transport.received and outcome.status != "unreachable":
+        if self._transport.received and outcome.status != "unreachable":
             with suppress(OSError):
-                write_record(self.folder / ENROLMENT, self._enrolment)
-                self._moved = False
+                self._membership.keep_address()
         if outcome.excuse:
             aside = self._transport.aside(timeout=_LEAVE_SECONDS, tries=1)
             words = aside, self._open().participant.addressed, m.Leave(outcome.excuse)
@@ -438,13 +388,3 @@ def _say(transport: Transport, plan: str, leave: m.Leave) -> None:
     with suppress(EdgefedError), closing(transport):
         transport.address_plan(plan)
         transport.call(m.ROUND_PATH, leave, m.Dismissed)
-
-
-def _compare_terms(held: Invite, given: Invite, folder: Path) -> None:
-    if held.plan and given.plan and held.plan != given.plan:
-        raise StateError(
-            f"{folder} is enrolled for another plan: add --accept-terms to move it, "
-            "or give this invite a folder of its own"
-        )
-    if held.terms != given.terms:
-        log.warning("this invite has other terms, but the device keeps its own; --accept-terms takes the invite's")

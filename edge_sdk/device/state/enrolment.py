@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from edge_sdk.device.state.files import ENROLMENT
-from edge_sdk.device.state.link import Link, ShutOut, access_secret
+from edge_sdk.device.state.link import ServerLink, ShutOut, access_secret
 from edge_sdk.errors import InviteError, Refused, StateError
 from edge_sdk.files import read_record
 from edge_sdk.identity import Identity, Signer, verify_enrolment
@@ -29,8 +29,8 @@ class Enrolment:
     def identity(self) -> Identity:
         return Identity(Signer(self.secret), self.certificate, self.invite.publisher)
 
-    def connect(self, folder: Path, **options: Any) -> Link:
-        return Link(folder, self.invite, Signer(self.secret), self.certificate, **options)
+    def connect(self, folder: Path, **options: Any) -> ServerLink:
+        return ServerLink(folder, self.invite, Signer(self.secret), self.certificate, **options)
 
 
 def stored_enrolment(folder: Path, invite: Invite | None = None) -> Enrolment | None:
@@ -47,7 +47,7 @@ def stored_enrolment(folder: Path, invite: Invite | None = None) -> Enrolment | 
 
 
 def enrol(
-    transport: Link, invite: Invite, signer: Signer, former: Signer | None = None
+    transport: ServerLink, invite: Invite, signer: Signer, former: Signer | None = None
 ) -> tuple[Enrolment, m.Enrolled]:
     """Ask the server for a certificate and its plan. Nothing is stored. `former` is a key that was shut out."""
     access_hash = hashlib.sha256(access_secret(signer.secret)).digest()

@@ -16,7 +16,7 @@ from edge_sdk.device.participant import Participant
 from edge_sdk.device.state import files as names
 from edge_sdk.device.state.enrolment import Enrolment
 from edge_sdk.device.state.journal import Journal
-from edge_sdk.device.state.link import Link
+from edge_sdk.device.state.link import ServerLink
 from edge_sdk.device.state.parts import keep_only
 from edge_sdk.errors import EdgefedError, StateError
 from edge_sdk.files import PARTIAL_SUFFIX, lock_folder, read_record, write_record
@@ -45,7 +45,7 @@ _WRITTEN = (
 class DeviceFolder:
     """Only one exists for a folder at a time, so its participant's ledger is the one on disk."""
 
-    def __init__(self, path: Path, enrolment: Enrolment, policy: Policy, transport: Link) -> None:
+    def __init__(self, path: Path, enrolment: Enrolment, policy: Policy, transport: ServerLink) -> None:
         self.path, self.policy, self.transport = path, policy, transport
         self.lock = _lock(path)
         transport.begin_session()

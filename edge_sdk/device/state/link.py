@@ -109,7 +109,7 @@ def latest_whereabouts(invite: Invite, contact: Contact) -> Whereabouts:
     return dataclasses.replace(noticed, addresses=tuple(dict.fromkeys(addresses)))
 
 
-class Link(FollowingTransport):
+class ServerLink(FollowingTransport):
     """Without a `certificate` the device has yet to enrol. It can take part in rounds only within a session."""
 
     def __init__(self, folder: Path, invite: Invite, signer: Signer, certificate: bytes, **options: Any) -> None:

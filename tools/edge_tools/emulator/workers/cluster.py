@@ -9,7 +9,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from edge_sdk.errors import EdgefedError, NetworkError
-from edge_tools.emulator.workers.pool import Link, WorkerLost
+from edge_tools.emulator.workers.pool import WorkerLink, WorkerLost
 from edge_tools.emulator.workers.worker import Payloads, RemoteWorker
 
 CONNECT_SECONDS = 10
@@ -86,13 +86,13 @@ class Cluster:
         self._looked = 0.0
         self._count = 0
 
-    def connect(self, setup: Sequence[Any], kept: Sequence[Link]) -> list[Link]:
+    def connect(self, setup: Sequence[Any], kept: Sequence[WorkerLink]) -> list[WorkerLink]:
         started = time.monotonic()
         if kept and len(kept) == self._count and started < self._looked + _LOOK_EVERY_SECONDS:
             return []
         known = {link.address for link in kept if isinstance(link, _Actor)}
 
-        def add(address: str) -> Link | None:
+        def add(address: str) -> WorkerLink | None:
             actor = _Actor(self._client, address)
             try:
                 actor.set_up(setup)

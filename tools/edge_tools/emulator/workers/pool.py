@@ -35,7 +35,7 @@ class WorkerLost(EdgefedError):
     """A worker is gone, and with it the keys of its devices. The attempt has to start again."""
 
 
-class Link(Protocol):
+class WorkerLink(Protocol):
     def call(self, record: bytes, payloads: Payloads) -> Sequence[Any]:
         """Call the worker's `RemoteWorker`, or raise `WorkerLost`."""
 
@@ -46,7 +46,7 @@ class Link(Protocol):
 class WorkerSource(Protocol):
     """Where workers come from: this machine, or a cluster."""
 
-    def connect(self, setup: Sequence[Any], kept: Sequence[Link]) -> list[Link]:
+    def connect(self, setup: Sequence[Any], kept: Sequence[WorkerLink]) -> list[WorkerLink]:
         """Workers to add to those that are `kept`. The `RemoteWorker` of each is first called with `setup`."""
 
     def close(self) -> None: ...
@@ -67,19 +67,19 @@ class Workers:
         self._here = Worker(plan, pool, conduct, prepared=prepared) if conduct or not source else None
         tensors, arrays = as_payloads(pool if source else ())
         self._setup = [encode(Setup(tensors, prepared)), plan.to_bytes(), *arrays] if source else []
-        self._links: list[Link] = []
+        self._links: list[WorkerLink] = []
         self._threads, self._lock = ThreadPoolExecutor(1024), Lock()
 
     def begin(self, begin: Begin, *models: bytes) -> None:
         if self._source:
             self._links += self._source.connect(self._setup, self._links)
         self._begin, self._models = begin, models
-        self._begun: set[Link | None] = set()
-        self._home: dict[int, Link | None] = {}
+        self._begun: set[WorkerLink | None] = set()
+        self._home: dict[int, WorkerLink | None] = {}
 
     def run(self, jobs: Sequence[DeviceJob], sizes: Array, wake: Wake, take: Take) -> None:
         """Do the jobs, each device's in their order. A job without an instruction is a start, which `wake` fills in."""
-        own: dict[Link | None, list[DeviceJob]] = {home: [] for home in (None, *self._links)}
+        own: dict[WorkerLink | None, list[DeviceJob]] = {home: [] for home in (None, *self._links)}
         free: list[DeviceJob] = []
         for job in jobs:
             if job.instruction:
@@ -89,7 +89,7 @@ class Workers:
         batches = _balance(free, sizes, len(self._links)) if free else deque[list[DeviceJob]]()
         first = {link: batches.popleft() if batches else [] for link in self._links}
 
-        def serve(link: Link) -> None:
+        def serve(link: WorkerLink) -> None:
             batch = own[link] + first[link]
             try:
                 while batch:
@@ -119,7 +119,7 @@ class Workers:
         if self._source:
             self._source.close()
 
-    def _call(self, link: Link | None, batch: list[DeviceJob], wake: Wake, take: Take) -> None:
+    def _call(self, link: WorkerLink | None, batch: list[DeviceJob], wake: Wake, take: Take) -> None:
         begin = None if link in self._begun else self._begin
         jobs, payloads = [], [*self._models] if begin else []
         with self._lock:  # The user's code that gives examples need not be safe in threads.

@@ -14,7 +14,7 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import IO, Any
 
-from edge_tools.emulator.workers.pool import Link, WorkerLost
+from edge_tools.emulator.workers.pool import WorkerLink, WorkerLost
 from edge_tools.emulator.workers.worker import Payloads, RemoteWorker
 
 _SOCKET_BUFFER = 4 << 20
@@ -69,7 +69,7 @@ class Processes:
         self._count = count
         self._files: list[IO[bytes]] = []
 
-    def connect(self, setup: Sequence[Any], kept: Sequence[Link]) -> list[Link]:
+    def connect(self, setup: Sequence[Any], kept: Sequence[WorkerLink]) -> list[WorkerLink]:
         for part in () if self._files else setup:
             self._files.append(tempfile.TemporaryFile())  # noqa: SIM115 - `close` does.
             self._files[-1].write(part)
