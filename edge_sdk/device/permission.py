@@ -10,6 +10,7 @@ from collections.abc import Iterable, Sized
 from dataclasses import dataclass
 from pathlib import Path
 
+from edge_sdk.device.data.example_file import ExampleFile
 from edge_sdk.device.data.names import parse_columns
 from edge_sdk.device.data.source import Source
 from edge_sdk.device.outcome import Declined, Outcome
@@ -98,13 +99,14 @@ class Permission:
         return self._granted.columns if self._granted.settled else (EVERY_COLUMN,)
 
     def _admit(self, source: Source, plan: Plan) -> None:
-        """Raises `Declined` or `MissingColumn` for what names alone show, so that no value has a say."""
+        """Raises for what names and the installed libraries alone show, so that no value has a say."""
         manifest = plan.manifest
         self.check(manifest.reads if manifest.features else self._plain_columns(source, plan))
         self._check_order(source, manifest)
         self._store(first=self._granted.first or manifest)
-        if manifest.features and not self._may_tell(manifest):
+        if plan.features and not self._may_tell(manifest):
             self._check_has_new_columns(source, manifest)
+            plan.features.check_library(files=isinstance(source, ExampleFile))
 
     def _plain_columns(self, source: Source, plan: Plan) -> Iterable[str]:
         first, key = self._granted.first, plan.manifest.sha256

@@ -120,6 +120,10 @@ class Features(ABC):
         """At export. `classes` is how many different values the model takes in its first input, if it looks them up."""
         return
 
+    def check_library(self, *, files: bool) -> None:
+        """Raises `MissingLibrary` for an extra that is needed whatever the values. Some only decode `files`."""
+        return
+
     @abstractmethod
     def example(self) -> tuple[Array, ...]:
         """A made-up batch of the model's inputs and targets, to export with."""

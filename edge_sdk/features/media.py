@@ -13,6 +13,7 @@ from edge_sdk.arrays import Array
 from edge_sdk.errors import DataError, MissingLibrary, PlanError
 from edge_sdk.features.base import Features, Prepared, Raw
 from edge_sdk.features.cells import category, normalised
+from edge_sdk.features.extras import require
 
 LABEL = "label"
 MAX_CLASSES = 50_000
@@ -43,6 +44,10 @@ class Media(Features):
     @abstractmethod
     def decode(self, cell: Any) -> Array:
         """One example, in `shape` and `compact_type`, or a `DataError` that says what is wrong with it."""
+
+    def check_library(self, *, files: bool) -> None:
+        if files:
+            require(self.library, self.column)
 
     def takes(self, file_name: str) -> bool:
         return file_name.lower().endswith(self.endings)

@@ -137,6 +137,9 @@ class Text(Features):
         if classes is not None and classes < self.vocabulary_size:
             raise ExportError(f"the model knows {classes:,} tokens, but the tokenizer has {self.vocabulary_size:,}")
 
+    def check_library(self, *, files: bool) -> None:
+        _ = self.tokenizer
+
     def example(self) -> tuple[Array, ...]:
         """It has a row of full length and the largest id, so that export finds a model that is too small."""
         tokens = np.random.default_rng(0).integers(self.vocabulary_size, size=(3, self.steps.length + 1))

@@ -297,7 +297,10 @@ def test_an_allowed_name_does_not_open_whole_lines_or_files(tmp_path, language_m
     assert examples_for([classifier[1]], lambda _: files, allow_columns=("review", "topic")) == ["no_consent"]
 
 
-def test_under_noise_a_folder_serves_a_plan_that_is_not_the_first(tmp_path, classifier):
+def test_under_noise_a_later_plan_reads_a_folder_or_is_declined_for_its_extra(tmp_path, classifier, monkeypatch):
     files = in_files(tmp_path, {"review": TEXTS, "topic": LABELS})
     plans = [bare_plan(epsilon=8), classifier[1].with_settings(epsilon=8)]
     assert examples_for(plans, lambda _: files) == ["bad_examples", len(TEXTS)]
+    monkeypatch.setitem(sys.modules, "tokenizers", None)
+    plans[1] = Plan.from_bytes(plans[1].to_bytes())
+    assert examples_for(plans, lambda _: ExampleFile(tmp_path)) == ["bad_examples", "bad_examples"]

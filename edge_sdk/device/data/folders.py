@@ -17,7 +17,6 @@ from edge_sdk.device.data.listing import Lister, Listing
 from edge_sdk.device.data.writing import file_version
 from edge_sdk.errors import DataError, MissingColumn
 from edge_sdk.features.base import Side
-from edge_sdk.features.extras import require
 from edge_sdk.features.media import Media, some, spelling
 from edge_sdk.plan import Plan
 from edge_sdk.plan.model import Model
@@ -71,7 +70,7 @@ class FolderReader:
             if listings != self._listings:
                 self._shelves = self._sort(listings)
                 self._listings = listings
-        require(self._features.library, column)
+        self._features.check_library(files=True)
         self._decoder.begin_round()
         examples = _FolderExamples(self._model, self._features, list(self._shelves.values()), self._decoder)
         tries = (len(examples.prepared(np.array([row]))[0]) for row in range(len(examples)))

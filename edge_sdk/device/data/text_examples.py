@@ -52,7 +52,6 @@ class TextReader:
 
     def examples(self) -> Examples:
         if isinstance(self._source, FolderReader):
-            _ = self.text.tokenizer  # Says so now if its library is missing.
             files = self._source.examples()
             files.columns = frozenset({"text", LABEL})
             return files
@@ -112,7 +111,6 @@ class TextFiles(Text, Media):
     """A classifier's texts as files, in a folder for each class."""
 
     column, endings = "text", PROSE
-    library = "numpy"  # The tokenizer's own was asked for already.
 
     def prepare(self, raw: Raw, *, labelled: bool = True) -> Prepared:
         return Media.prepare(self, raw, labelled=labelled)
@@ -184,7 +182,7 @@ class TextRows(Examples):
             return self._text.stacked([])
 
     def check_any_usable(self) -> None:
-        _ = self._text.tokenizer  # Says so now if its library is missing.
+        self._text.check_library(files=False)
         super().check_any_usable()
 
     def _tokenized(self, rows: Array) -> dict[int, tuple[Array, Array]]:
