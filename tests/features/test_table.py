@@ -135,6 +135,8 @@ def test_one_output_meets_its_own_rows_target():
     dose = table(numbers=["dose"], label=None, target={"double": (0, 1)})
     with pytest.raises(ExportError, match=r"all rows' targets.*\(rows, 1\)"):
         export(dose, lambda output, target: (output[:, 0] - target).square().mean())
+    with pytest.raises(ExportError, match="under --categories"):
+        export(dose, torch.nn.BCEWithLogitsLoss())
     assert export(dose, torch.nn.functional.mse_loss, torch.nn.Flatten(0)).model.targets[0].shape == (1,)
 
 

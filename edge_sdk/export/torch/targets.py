@@ -8,12 +8,14 @@ import torch.nn.functional as F
 from torch import nn
 from torch.utils._pytree import tree_map_only
 
+from edge_sdk.errors import ExportError
 from edge_sdk.export.torch.job import Job
 from edge_sdk.features.base import Features
 
 Loss = Callable[..., torch.Tensor]
 
 _FOR_TWO_CLASSES = (F.binary_cross_entropy_with_logits, F.binary_cross_entropy, nn.BCEWithLogitsLoss, nn.BCELoss)
+_FOR_CLASSES = (*_FOR_TWO_CLASSES, F.cross_entropy, F.nll_loss, nn.CrossEntropyLoss, nn.NLLLoss)
 _FOR_NUMBERS = (
     *(F.mse_loss, F.l1_loss, F.smooth_l1_loss, F.huber_loss),
     *(nn.MSELoss, nn.L1Loss, nn.SmoothL1Loss, nn.HuberLoss),
@@ -22,10 +24,18 @@ _FOR_NUMBERS = (
 
 def fitted_loss(loss: Loss, features: Features) -> Loss:
     """One of torch's losses that compare value by value gets a row's one target in the output's shape and type."""
-    fitting: tuple[object, ...] = _FOR_TWO_CLASSES if len(features.classes) == 2 else ()
-    if not features.classes and features.example()[-1][0].size == 1:
-        fitting = _FOR_NUMBERS
-    if loss not in fitting and type(loss) not in fitting:
+    kinds = loss, type(loss)
+    if features.classes:
+        fits = len(features.classes) == 2 and any(kind in _FOR_TWO_CLASSES for kind in kinds)
+    else:
+        target = features.example()[-1]
+        if target.dtype.kind == "f" and any(kind in _FOR_CLASSES for kind in kinds):
+            raise ExportError(
+                "the loss is for classes, but the features' target is a scaled number: "
+                "give the label's classes, or statistics that have it under --categories"
+            )
+        fits = target[0].size == 1 and any(kind in _FOR_NUMBERS for kind in kinds)
+    if not fits:
         return loss
 
     def fitted(output: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
