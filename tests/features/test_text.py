@@ -304,3 +304,17 @@ def test_under_noise_a_later_plan_reads_a_folder_or_is_declined_for_its_extra(tm
     monkeypatch.setitem(sys.modules, "tokenizers", None)
     plans[1] = Plan.from_bytes(plans[1].to_bytes())
     assert examples_for(plans, lambda _: ExampleFile(tmp_path)) == ["bad_examples", "bad_examples"]
+
+
+def test_a_plans_setting_cannot_put_another_column_in_place_of_the_text(tmp_path, language_model):
+    (tmp_path / "a.csv").write_text("text,secret\nthe cat,the dog\n")
+    x, _ = read_examples(tmp_path / "a.csv", language_model[1].with_settings(columns="text=secret")).arrays
+    assert x.tolist() == read_examples(tmp_path / "a.csv", language_model[1]).arrays[0].tolist()
+
+
+@pytest.mark.parametrize("above", ["\n", "# exported on Monday\n", "Messages\t\n\t\n"])
+def test_a_table_in_a_text_file_may_have_a_title(tmp_path, language_model, above):
+    (tmp_path / "a.txt").write_text(f"{above}user\ttext\nann\tthe cat\n")
+    (tmp_path / "b.txt").write_text(f"{above}Call, text, or write.\nthe cat\n")
+    assert ExampleFile(tmp_path / "a.txt").examples(language_model[1]).tensors()[0].shape[0] == 1
+    assert ExampleFile(tmp_path / "b.txt").examples(language_model[1]).tensors()[0].shape[0] >= 2

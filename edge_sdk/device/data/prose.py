@@ -1,5 +1,7 @@
 """Plain text as rows: one for each line that is not blank, from a file or from all text files under a folder."""
 
+import itertools
+import math
 import re
 import time
 from collections.abc import Iterator
@@ -16,19 +18,25 @@ from edge_sdk.errors import MissingColumn
 from edge_sdk.features.cells import plain_name
 from edge_sdk.features.tokenizing import passages
 
+_HEADER_LINES = 6
 _SPEAKER = re.compile(r"\s*([^:\t]{1,60}?)\s*[:\t](.*)", re.DOTALL)
 
 
 def is_prose(path: Path, column: str) -> bool:
-    """A `.txt` file is a table if its first line names this column among others, and a `.log` also if it is JSON."""
+    """A `.txt` file is a table if a header names this column among others, and a `.log` also if it is JSON."""
     if file_format(path) not in (*PROSE, LOG):
         return False
     with path.open("rb") as file:
-        first = next(read_lines(path, file, Ending(path, patience=0)), "")
-    if file_format(path) == LOG and first.startswith("{"):
+        lines = itertools.islice(read_lines(path, file, Ending(path, math.inf)), _HEADER_LINES)
+        rows = [re.split(r"[,\t;|]", line[:10_000]) for line in lines]
+    if rows and rows[0][0].startswith("{") and file_format(path) == LOG:
         return False
-    names = re.split(r"[,\t;|]", first[:10_000])
-    return len(names) < 2 or plain_name(column) not in map(plain_name, names)
+    for number, (names, following) in enumerate(itertools.pairwise([*rows, []])):
+        # Below the first line, a sentence with this word between commas is likelier, so a row must follow.
+        may_be_header = number == 0 or len(following) >= len(names)
+        if may_be_header and len(names) > 1 and plain_name(column) in map(plain_name, names):
+            return False
+    return True
 
 
 def prose_reader(owner: str = "line", *, whole_lines: bool = False) -> RowReader:

@@ -38,7 +38,8 @@ class TextReader:
         text = text_of(plan)
         assert text
         self.path, self.plan, self.text, self.skipped = path, plan, text, Skipped()
-        self._columns = columns or plan.settings.training.columns
+        # Consent to a plan with features is by their names, so only the owner may put other columns in their place.
+        self._columns = columns if plan.features else columns or plan.settings.training.columns
         self._table: FollowedTable | None = None
         self._source: FollowedTable | LineIndex | FolderReader
         if path.is_dir() and text.classes:
