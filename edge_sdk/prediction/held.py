@@ -26,7 +26,7 @@ class HeldRelease:
 
     def __init__(self, state_dir: Path, plan: str | None = None) -> None:
         self._state, self._plan = state_dir, plan
-        self._folder = of_plan(state_dir, RELEASE, [plan]) if plan else state_dir / RELEASE
+        self._folder = of_plan(state_dir, RELEASE, plan) if plan else state_dir / RELEASE
         self.record = self._folder / CURRENT
 
     def enrolment(self) -> Enrolment | None:
@@ -132,7 +132,7 @@ def named_plans(state_dir: Path) -> Iterator[str]:
         with suppress(EdgefedError):
             if signed := read_record(folder / CURRENT, SignedRelease):
                 line = describe(signed, signed.publisher).manifest.line
-                yield from (name for name in line if of_plan(state_dir, RELEASE, [name]) == folder)
+                yield from (name for name in line if of_plan(state_dir, RELEASE, name) == folder)
 
 
 def _stored(folder: Path, part: Part) -> bytes | None:

@@ -56,7 +56,7 @@ class Predictor:
         if not (runner is None or callable(runner)):
             raise PlanError("runner must be a function that returns a new Runner, such as its class")
         self.folder = Path(state_dir).absolute()
-        personal = of_plan(self.folder, PERSONAL, [plan]) if plan else self.folder / PERSONAL
+        personal = of_plan(self.folder, PERSONAL, plan) if plan else self.folder / PERSONAL
         self._held, self._personal = HeldRelease(self.folder, plan), personal / "model"
         self._threads, self._new_runner = threads, runner or (lambda: OnnxRunner(threads))
         self._sources = (self._held.record, self._personal, self.folder / LOCAL, self.folder / ENROLMENT)

@@ -3,9 +3,12 @@
 import numpy as np
 import pytest
 from torch import nn
+from torch.optim import SGD
 
 from edge_sdk.device.state.local import load_local, save_local
 from edge_sdk.errors import PlanError, StateError
+from edge_sdk.export import export_plan
+from edge_sdk.features import Table
 from edge_sdk.plan.manifest import Lineage
 from edge_sdk.plan.model import Tensor
 from edge_sdk.privacy.invite import Invite
@@ -166,3 +169,15 @@ def test_an_invite_admits_every_plan_unless_it_is_limited_to_one(folder):
     assert (wide.plan, wide.terms.minimum, wide.terms.epsilon) == ("", 3, None)
     assert (narrow.plan, narrow.terms.minimum, narrow.terms.epsilon) == ("private", 7, 4)
     assert (roomy.terms.epsilon, roomy.terms.columns) == (9, ("age", "sex"))
+
+
+def test_adding_a_plan_says_that_it_reads_more_than_the_terms_list(tmp_path):
+    features = Table(numbers={"age": (50, 10), "wage": (0, 1)}, label="risk", classes=["low", "high"])
+    model = nn.Linear(features.width, 2)
+    training = {"loss": nn.functional.cross_entropy, "optimizer": SGD(model.parameters(), lr=0.1), "batch_size": 2}
+    stored.start(tmp_path, toy.plan(cohort=3))
+    with operating(tmp_path) as operator:
+        token = from_line(operator.invite(columns="Age,risk")["invite"], Invite).token
+        Store(tmp_path).fleet.enrol(token, bytes(32), bytes(32))
+        added = operator.add(export_plan(model, name="risk", features=features, cohort=3, **training))
+    assert added["refused"].startswith("it reads wage,")

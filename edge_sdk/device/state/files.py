@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import IO
@@ -31,9 +30,8 @@ OF_ANY_PLAN = "-" + "?" * 16
 _BLOCK = 1 << 20
 
 
-def of_plan(folder: Path, name: str, line: Sequence[str]) -> Path:
-    """A file that a plan shares with its successors."""
-    return folder / f"{name}-{hashlib.sha256(line[0].encode()).hexdigest()[:16]}"
+def of_plan(folder: Path, name: str, plan: str) -> Path:
+    return folder / f"{name}-{hashlib.sha256(plan.encode()).hexdigest()[:16]}"
 
 
 def has_opted_out(folder: Path) -> bool:

@@ -14,12 +14,12 @@ def load_kept(folder: Path, manifest: Manifest) -> Kept | None:
     """A damaged one is as good as none: the device trains again."""
     kept: Kept | None = None
     with suppress(StateError):
-        kept = read_record(of_plan(folder, KEPT, manifest.line), Kept)  # type: ignore[arg-type]
+        kept = read_record(of_plan(folder, KEPT, manifest.line[0]), Kept)  # type: ignore[arg-type]
     return kept
 
 
 def save_kept(folder: Path, manifest: Manifest, kept: Kept | None) -> None:
-    path = of_plan(folder, KEPT, manifest.line)
+    path = of_plan(folder, KEPT, manifest.line[0])
     if kept is None:
         path.unlink(missing_ok=True)
         return

@@ -27,14 +27,14 @@ class LocalWeights:
 
 
 def local_path(folder: Path, manifest: Manifest) -> Path:
-    return of_plan(folder, LOCAL, [manifest.name])
+    return of_plan(folder, LOCAL, manifest.name)
 
 
 def load_local(folder: Path, manifest: Manifest) -> Weights:
     """What this device has learnt of the plan's local tensors. What is missing or damaged is left out."""
     missing = set(manifest.model.having("local"))
     weights: Weights = {}
-    paths = [of_plan(folder, LOCAL, [name]) for name in reversed(manifest.line)]
+    paths = [of_plan(folder, LOCAL, name) for name in reversed(manifest.line)]
     for path in [*paths, folder / LOCAL]:  # Release 0.1.0 had that one file.
         with suppress(StateError):
             if missing and (stored := read_record(path, LocalWeights)):
