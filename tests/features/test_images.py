@@ -232,7 +232,6 @@ def test_without_pillow_arrays_of_the_right_size_work_and_files_name_the_extra(m
         ({"crop": 24}, "share of each side"),
         ({"jitter": float("nan")}, "jitter"),
     ],
-    ids=str,
 )
 def test_steps_that_cannot_work_are_refused(options, cause):
     with pytest.raises(PlanError, match=cause):
