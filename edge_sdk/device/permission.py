@@ -6,7 +6,7 @@ device trains may read what they ask for, and later plans no more than that.
 
 import dataclasses
 import logging
-from collections.abc import Iterable, Sized
+from collections.abc import Collection, Iterable, Sized
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -53,7 +53,7 @@ class Permission:
     def __init__(self, folder: DeviceFolder) -> None:
         self._path, self._terms, self._policy = folder.path / GRANTED, folder.participant.terms, folder.policy
         self._granted = read_record(self._path, Granted) or Granted()
-        self._plain: dict[bytes, Iterable[str]] = {}  # The columns of plans without features, by their hashes.
+        self._plain: dict[bytes, Collection[str]] = {}  # The columns of plans without features, by their hashes.
         self._hidden: str | None = None
 
     def check(self, names: Iterable[str]) -> None:
@@ -65,7 +65,7 @@ class Permission:
 
     def note_read(self, names: Iterable[str], *, settles: bool) -> None:
         if not self._granted.settled:
-            self._store(columns=tuple(sorted({*self._granted.columns, *map(plain_name, names)})), settled=settles)
+            self._grant(names, settled=settles)
 
     def examples(self, source: Source, plan: Plan) -> Examples:
         """The plan's examples. Under noise there may be none, where saying so would tell of the device's values."""
@@ -77,7 +77,7 @@ class Permission:
             return self._hide(plan, error)
         try:
             # Plain text is read whole, whatever a plan calls it.
-            self.check(examples.columns & {"text"} if manifest.features else examples.columns)
+            self._check_found(manifest, examples.columns & {"text"} if manifest.features else examples.columns)
         except Declined as declined:  # The data has changed, or one of its rows has passed for a header.
             self._plain.pop(manifest.sha256, None)
             self._admit(source, plan)
@@ -101,14 +101,30 @@ class Permission:
     def _admit(self, source: Source, plan: Plan) -> None:
         """Raises for what names and the installed libraries alone show, so that no value has a say."""
         manifest = plan.manifest
-        self.check(manifest.reads if manifest.features else self._plain_columns(source, plan))
+        if manifest.features:
+            self.check(manifest.reads)
+        else:
+            self._check_found(manifest, self._plain_columns(source, plan))
         self._check_order(source, manifest)
         self._store(first=self._granted.first or manifest)
         if plan.features and not self._may_tell(manifest):
             self._check_has_new_columns(source, manifest)
             plan.features.check_library(files=isinstance(source, ExampleFile))
 
-    def _plain_columns(self, source: Source, plan: Plan) -> Iterable[str]:
+    def _check_found(self, manifest: Manifest, names: Collection[str]) -> None:
+        """The first model goes on when the owner gives its data in another form, whose columns have other names."""
+        if (
+            not manifest.features
+            and self._is_first(manifest)
+            and not (self._policy.allow_columns or self._terms.columns)
+        ):
+            self._grant(names)
+        self.check(names)
+
+    def _grant(self, names: Iterable[str], **changes: object) -> None:
+        self._store(columns=tuple(sorted({*self._granted.columns, *map(plain_name, names)})), **changes)
+
+    def _plain_columns(self, source: Source, plan: Plan) -> Collection[str]:
         first, key = self._granted.first, plan.manifest.sha256
         try:
             self._plain[key] = self._plain.get(key) or source.plain_columns(plan)

@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from edge_sdk.device.data import ExampleFile
+from edge_sdk.device.data.source import GivenArrays
 from edge_sdk.export import export_plan
 from edge_sdk.features import Table
 from tests.parties import bare_plan
@@ -56,3 +57,10 @@ def test_a_plan_cannot_give_an_allowed_name_to_another_column_of_a_file_without_
     assert examples_for(plans, file_with(tmp_path, "age,wage,risk\n61,900,low\n")) == [1, 1]
     plain = [bare_plan(columns=columns) for columns in ("x,wage,y", "other,x,y")]
     assert examples_for(plain, file_with(tmp_path, "61,900,0\n")) == [1, "no_consent"]
+
+
+def test_the_first_model_goes_on_when_its_data_comes_under_other_names(tmp_path):
+    first, named = bare_plan(), file_with(tmp_path, "x0,wage,label\n1,9,0\n")
+    sources = iter([GivenArrays((np.ones((2, 1), np.float32), np.zeros(2, np.int64))), *[named(first)] * 3])
+    plans = [first, first, bare_plan(101), first.with_settings(columns="x=wage")]
+    assert examples_for(plans, lambda plan: next(sources)) == [2, 1, 1, "no_consent"]
