@@ -35,6 +35,7 @@ _WORDING = {
     "--accept-exposure": "enrol(invite, true)",
     "install the extra, `edgefed[images]`": "add pillow to the library's requirements.txt",
     "install the extra, `edgefed[audio]`": "add soundfile to the library's requirements.txt",
+    "install the extra, `edgefed[text]`": "add tokenizers to the library's requirements.txt",
 }
 
 
