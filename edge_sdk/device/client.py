@@ -26,6 +26,7 @@ from edge_sdk.device.outcome import MAX_RETRY, Outcome
 from edge_sdk.device.participant import read_offer
 from edge_sdk.device.state.files import POLICY, has_opted_out
 from edge_sdk.device.state.folder import DeviceFolder
+from edge_sdk.device.state.kept import drop_kept_updates
 from edge_sdk.device.state.link import ServerLink, ShutOut
 from edge_sdk.device.state.parts import Stream
 from edge_sdk.device.visit import Errand, Stage, Visit
@@ -133,7 +134,7 @@ class Client:
             if self._state:
                 self._state.journal.note(str(shut_out))
             self._membership.take_new_key(shut_out, has_worked=self._has_worked)
-        self._open().drop_kept_updates()
+        drop_kept_updates(self._open().path)
         self._work = None
         return self._under_a_valid_key(job)
 

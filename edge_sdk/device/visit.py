@@ -15,7 +15,7 @@ from edge_sdk.device.net.transport import MAX_REPLY_BYTES, Transport
 from edge_sdk.device.outcome import Declined, Outcome
 from edge_sdk.device.participant import Compute, Fetch, Keep, Mask, Persist, Prepare, Recall, Respond, Send, Train
 from edge_sdk.device.state.folder import DeviceFolder
-from edge_sdk.device.state.kept import load_kept, save_kept
+from edge_sdk.device.state.kept import has_kept, load_kept, save_kept
 from edge_sdk.errors import DataError, EdgefedError, ProtocolError, Refused
 from edge_sdk.plan import Manifest
 from edge_sdk.secure_sum.plain import Steps
@@ -184,6 +184,8 @@ class Visit(Errand):
                     _, update = self._work.compute(self._examples, announcement, model, self._time_limit)
                 self.stage = Stage.SENDING
                 return pack_update(update)
+            case Keep(m.Upload() as upload):
+                self._keep_upload(upload)
             case Keep(kept):
                 save_kept(self._folder.path, self._manifest, kept)
             case Mask(seat, kept):
@@ -240,6 +242,14 @@ class Visit(Errand):
         task, publisher = seat.task(self._manifest), self._folder.participant.identity.publisher
         with single_threaded():
             return seat.mask(task, unpack_update(kept.update), os.urandom(32), kept.secret, publisher)
+
+    def _keep_upload(self, upload: m.Upload) -> None:
+        """Of all folders that hold or held the update, only the first to renew its mark may send it."""
+        if has_kept(self._folder.path, self._manifest):
+            save_kept(self._folder.path, self._manifest, upload)
+            self._folder.transport.renew_mark()
+        if not has_kept(self._folder.path, self._manifest):
+            raise Declined(Outcome("late", 0.0, "another folder with this key may have handed this update in"))
 
     def _count_downloaded(self, count: int) -> None:
         self._downloaded += count

@@ -65,9 +65,11 @@ class Hello:
     rho: float
     """Its ledger's total."""
     marks: bytes = b""
-    """One for each of the last starts from its folder, and the present one last. Empty if it only fetches releases."""
+    """The latest that its folder has been given, and the present one last. Empty if it only fetches releases."""
     rival: bytes = b""
     """From the `Welcome` before. Only a device that is running now can know it."""
+    running: bool = False
+    """Whether the mark before the present one is this process's too."""
 
 
 @root(103)
@@ -81,7 +83,7 @@ class Welcome:
     revocations: Notice | None = None
     spent: tuple[Spent, ...] = ()
     rival: bytes = b""
-    """The mark of another that has called under this key since. The device says hello again with it."""
+    """Another folder may have worked under this key. The device drops its kept updates, and says hello with this."""
     unsettled: bool = False
     """Another folder had this key until now. What it uploaded last is in `spent` only once that round has ended."""
     lost_rho: float = 0.0

@@ -23,15 +23,15 @@ class Folder:
 class Server:
     sessions = Sessions()
 
-    def serves(self, folder):
+    def serves(self, folder, running=False):
         if self.sessions.is_copy(folder.marks):
             return False
-        self.sessions = self.sessions.after(folder.marks)
+        self.sessions = self.sessions.after(folder.marks, running=running)
         assert self.sessions.present == folder.marks[-1]
         return True
 
 
-EVENTS = ("restart", "restart offline", "call", "back up", "restore", "back up server", "restore server")
+EVENTS = ("restart", "restart offline", "call", "upload", "back up", "restore", "back up server", "restore server")
 
 
 @given(st.lists(st.sampled_from(EVENTS), max_size=80))
@@ -43,9 +43,9 @@ def test_one_folder_is_never_a_copy_however_it_and_its_server_are_restarted_and_
         server_backup = server.sessions if event == "back up server" else server_backup
         server.sessions = server_backup if event == "restore server" else server.sessions
         folder.marks = backup if event == "restore" else folder.marks
-        if event in ("restart", "restart offline", "restore"):
+        if event in ("restart", "restart offline", "restore", "upload"):
             folder.start()
-        assert event == "restart offline" or server.serves(folder)
+        assert event == "restart offline" or server.serves(folder, running=event == "upload")
 
 
 @given(st.integers(2, 5).flatmap(lambda count: st.permutations(range(count))), st.booleans(), st.booleans())

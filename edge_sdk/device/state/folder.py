@@ -76,9 +76,6 @@ class DeviceFolder:
 
     def catch_up(self) -> None:
         """Book what was spent under this key before the folder was restored, or by a copy of it."""
-        if self.transport.is_behind:
-            self.drop_kept_updates()
-            self.transport.is_behind = False
         ledger = self.participant.ledger
         for spent in self.transport.spent:
             if (lacking := spent.uploads - ledger.uploads_for(spent.plan)) > 0 and 0 < spent.cost < math.inf:
@@ -88,11 +85,6 @@ class DeviceFolder:
         if ledger != self.participant.ledger:
             self.persist(ledger)
             self.participant.ledger, self.transport.lost_rho = ledger, 0.0
-
-    def drop_kept_updates(self) -> None:
-        """Another folder may have handed them in, and no update may be in two sums."""
-        for path in self.path.glob(names.KEPT + names.OF_ANY_PLAN):
-            names.shred(path)
 
     def count_traffic(self) -> None:
         totals = self.transport.sent, self.transport.received, self.transport.overhead

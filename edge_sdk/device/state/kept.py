@@ -3,7 +3,7 @@
 from contextlib import suppress
 from pathlib import Path
 
-from edge_sdk.device.state.files import KEPT, has_opted_out, of_plan, shred
+from edge_sdk.device.state.files import KEPT, OF_ANY_PLAN, has_opted_out, of_plan, shred
 from edge_sdk.errors import StateError
 from edge_sdk.files import read_record, write_record
 from edge_sdk.plan import Manifest
@@ -16,6 +16,16 @@ def load_kept(folder: Path, manifest: Manifest) -> Kept | None:
     with suppress(StateError):
         kept = read_record(of_plan(folder, KEPT, manifest.line[0]), Kept)  # type: ignore[arg-type]
     return kept
+
+
+def has_kept(folder: Path, manifest: Manifest) -> bool:
+    return of_plan(folder, KEPT, manifest.line).exists()
+
+
+def drop_kept_updates(folder: Path) -> None:
+    """For when another folder may have handed them in, since no update may be in two uploads."""
+    for path in folder.glob(KEPT + OF_ANY_PLAN):
+        shred(path)
 
 
 def save_kept(folder: Path, manifest: Manifest, kept: Kept | None) -> None:

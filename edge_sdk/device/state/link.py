@@ -15,6 +15,7 @@ from typing import Any
 from edge_sdk.device.net.following import FollowingTransport
 from edge_sdk.device.net.transport import MAX_REPLY_BYTES, Transport
 from edge_sdk.device.state.files import CONTACT, ENROLMENT, LEDGER, MARKS
+from edge_sdk.device.state.kept import drop_kept_updates
 from edge_sdk.errors import EdgefedError, Refused, StateError, WireError
 from edge_sdk.files import read_record, write_record
 from edge_sdk.identity import Signer
@@ -75,7 +76,7 @@ class Contact:
 @root(109)
 @dataclass(frozen=True)
 class Marks:
-    """One for each of the last starts from this folder. Only the client that holds the folder writes them."""
+    """One for each of its last starts and buffered uploads. Only the client that holds the folder writes them."""
 
     marks: bytes
 
@@ -120,15 +121,13 @@ class ServerLink(FollowingTransport):
         self.spent: tuple[Spent, ...] = ()
         """Where the server, at the last hello, had counted more under this key than the ledger."""
         self.lost_rho = 0.0
-        self.is_behind = False
-        """Whether the session's first hello has shown the folder to be in an older state than its key has been in."""
-        self._unsettled = self._welcomed = False
+        self._unsettled = self._welcomed = self._has_renewed = False
         known = latest_whereabouts(invite, self._contact)
         super().__init__(known, invite.publisher, access_secret(signer.secret), **options)
 
     def begin_session(self) -> None:
         """Only while the folder is locked: two sessions from one folder would take each other for copies."""
-        self._marks, self._welcomed = b"", False
+        self._marks, self._welcomed, self._has_renewed = b"", False, False
 
     def end_session(self) -> None:
         self._marks = None
@@ -159,6 +158,12 @@ class ServerLink(FollowingTransport):
         self.check_standing(for_rounds=self._marks is not None)
         if not self._welcomed:
             self._with_repairs(self._exchange_news)
+
+    def renew_mark(self) -> None:
+        """From now on, every copy of the folder that has been taken is behind it. If one is ahead, that shows."""
+        with self._repairing:
+            self._marks, self._welcomed, self._has_renewed = self._add_mark(self._marks), False, True
+        self.greet()
 
     def check_standing(self, *, for_rounds: bool) -> None:
         """A server that is restored may have forgotten it, so the device holds to it by itself."""
@@ -193,7 +198,6 @@ class ServerLink(FollowingTransport):
             raise ShutOut(welcome.standing) from None
         if welcome.stamp:
             self.lost_rho = welcome.lost_rho
-            self.is_behind |= welcome.unsettled and not self._welcomed
             self.spent, self._unsettled, self._welcomed = welcome.spent, self._unsettled or welcome.unsettled, True
             self._store(stamp=welcome.stamp, admission=welcome.admission, revocations=welcome.revocations)
         if welcome.whereabouts:
@@ -202,25 +206,29 @@ class ServerLink(FollowingTransport):
 
     def _say_hello(self) -> Welcome:
         if self._marks == b"":
-            self._marks = self._add_mark()
+            self._marks = self._add_mark(self._stored_marks())
         signature = self._signer.sign("hello", hashlib.sha256(access_secret(self._signer.secret)).digest())
         identity = self._signer.public, self._certificate, signature
         notices = self._contact.admission, self._contact.revocations
         ledger = read_record(self._folder / LEDGER, Ledger) or Ledger()
         spent = tuple(Spent(entry.plan, entry.uploads) for entry in ledger.plans[-_MOST_PLANS_STATED:])
-        hello = Hello(*identity, self._plan, *notices, spent, ledger.rho, self._marks or b"")
+        hello = Hello(*identity, self._plan, *notices, spent, ledger.rho, self._marks or b"", running=self._has_renewed)
         for _ in range(_MOST_HELLOS):
             welcome: Welcome = Transport.call(self, HELLO_PATH, hello, Welcome)
             if not welcome.rival:
                 break
+            drop_kept_updates(self._folder)  # Before the server takes this folder for the present one.
             hello = dataclasses.replace(hello, rival=welcome.rival)
         return welcome
 
-    def _add_mark(self) -> bytes:
+    def _stored_marks(self) -> bytes | None:
         stored = None
         with suppress(StateError):  # Without its marks, a folder looks as if it had been restored.
             stored = read_record(self._folder / MARKS, Marks)
-        marks = ((stored.marks if stored else FIRST_MARK) + os.urandom(MARK_BYTES))[-MOST_MARKS * MARK_BYTES :]
+        return stored.marks if stored else None
+
+    def _add_mark(self, earlier: bytes | None) -> bytes:
+        marks = ((earlier or FIRST_MARK) + os.urandom(MARK_BYTES))[-MOST_MARKS * MARK_BYTES :]
         with suppress(OSError):
             write_record(self._folder / MARKS, Marks(marks))
         return marks

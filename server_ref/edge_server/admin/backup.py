@@ -14,7 +14,7 @@ from edge_sdk.files import lock_folder, sync_folder, write_atomically
 from edge_server.admin.operator import Operator
 from edge_server.errors import StorageError
 from edge_server.keys import CERTIFICATE, FILES, SECRET, new_certificate
-from edge_server.storage import terms, whereabouts
+from edge_server.storage import greeting, terms, whereabouts
 from edge_server.storage.backup_file import BackupWriter, read_contents, unpack_backup, writing_backup
 from edge_server.storage.blobs import PARTS
 from edge_server.storage.checkpoint_format import CHECKPOINTS, shelf
@@ -103,6 +103,7 @@ def restore(path: Path, folder: Path, services: Services | None = None, *, keep_
 def _start_anew(store: Store, keep_invites: bool) -> None:
     with store.database.write() as connection:
         connection.execute(update(plans).values(lease_until=0, **STARTING_COLUMNS))
+        greeting.note_restore(connection)
         if not keep_invites:
             connection.execute(update(invites).where(terms.is_open(None)).values(revoked=True))
     store.remember(**{RESTORED: str(time.time())})

@@ -11,7 +11,7 @@ import time
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import Connection, Row, insert, select, update
+from sqlalchemy import Connection, Row, bindparam, insert, select, update
 
 from edge_sdk.identity import KEY_BYTES
 from edge_sdk.keystream import digest
@@ -94,6 +94,14 @@ def welcome(store: Store, identity: bytes) -> Welcome:
     return Welcome("enrolled", news, whereabouts.signed(store), admission, revocations)
 
 
+def note_restore(connection: Connection) -> None:
+    """A device may have been restored to the same moment, with an update that it has handed in since."""
+    rows = connection.execute(select(devices.c.identity, devices.c.sessions))
+    if changes := [{"device": identity, "new": _as_restored(stored)} for identity, stored in rows]:
+        noting = update(devices).where(devices.c.identity == bindparam("device"))
+        connection.execute(noting.values(sessions=bindparam("new")), changes)
+
+
 def _take_marks(store: Store, hello: Hello) -> Welcome | None:
     """None if the device may go on."""
     marks = [mark.hex() for mark in _split(hello.marks, MARK_BYTES)]
@@ -105,11 +113,10 @@ def _take_marks(store: Store, hello: Hello) -> Welcome | None:
             connection.execute(update(devices).where(this_device).values(copied=time.time()))
             _report_copy(device)
             return Welcome("copy")
-        after = before.after(marks)
-        # A hello from a process that has died may arrive late, and must not make its successor a copy.
-        if before.present not in after.starts and hello.rival.hex() != before.present:
+        # This also keeps a late hello, from a process that has died, from making its successor a copy.
+        if before.may_be_ahead_of(marks) and hello.rival.hex() != before.present:
             return Welcome("enrolled", rival=bytes.fromhex(before.present))
-        if after != before:
+        if (after := before.after(marks, running=hello.running)) != before:
             connection.execute(update(devices).where(this_device).values(sessions=dataclasses.asdict(after)))
     return None
 
@@ -118,8 +125,14 @@ def _split(joined: bytes, size: int) -> list[bytes]:
     return [joined[start : start + size] for start in range(0, len(joined), size)]
 
 
-def _sessions(stored: dict[str, list[str]] | None) -> Sessions:
-    return Sessions(**{name: tuple(marks) for name, marks in (stored or {}).items()})
+def _sessions(stored: dict[str, Any] | None) -> Sessions:
+    if not stored:
+        return Sessions()
+    return Sessions(tuple(stored["starts"]), tuple(stored["continued"]), tuple(stored["copies"]), stored["restored"])
+
+
+def _as_restored(stored: dict[str, Any] | None) -> dict[str, Any]:
+    return dataclasses.asdict(dataclasses.replace(_sessions(stored), restored=True))
 
 
 def _report_copy(device: Row[Any]) -> None:
@@ -180,6 +193,6 @@ def _insert(connection: Connection, admission: Admission, access_hash: bytes) ->
         )
     keys = {"identity": admission.identity, "access_hash": access_hash, "invite": admission.invite}
     state = {"enrolled": now, "revoked": False, "arrived": True, "name": admission.member}
-    connection.execute(insert(devices).values(**keys, **rights, **state))
+    connection.execute(insert(devices).values(**keys, **rights, **state, sessions=_as_restored(None)))
     count_devices(connection, admission.family, 1)
     contributions.pass_on(connection, contributions.FORGOTTEN, admission.identity)
