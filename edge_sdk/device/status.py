@@ -69,8 +69,7 @@ def _address(folder: Path, enrolment: Enrolment) -> str:
 def _accepted_plan(folder: Path) -> Manifest | None:
     with suppress(EdgefedError):
         if offer := read_record(folder / names.OFFER, m.Offer):
-            manifest = Manifest.from_bytes(offer.manifest)
-            return None if manifest.is_survey else manifest
+            return Manifest.from_bytes(offer.manifest)
     return None
 
 

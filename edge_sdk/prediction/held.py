@@ -8,6 +8,7 @@ import os
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import lru_cache
 from pathlib import Path
 
 from edge_sdk.device.state.enrolment import Enrolment, stored_enrolment
@@ -45,6 +46,7 @@ class HeldRelease:
             if len(parts) == len(contents):
                 return Release(signed, description, parts)
             if self._signed() == found:  # Otherwise another process has just put a newer one in its place.
+                _matches.cache_clear()
                 raise StateError(f"the release in {self._folder} is damaged: update or install it again")
         return None
 
@@ -53,7 +55,7 @@ class HeldRelease:
         with suppress(StateError):
             if found := self._signed():
                 signed, description = found
-                whole = all(_stored(self._folder, part) is not None for part in description.manifest.parts)
+                whole = all(_is_whole(self._folder, part) for part in description.manifest.parts)
                 return Order(description.issued, signed.sequence - (not whole))
         return Order()
 
@@ -141,6 +143,24 @@ def _stored(folder: Path, part: Part) -> bytes | None:
     except FileNotFoundError:
         return None
     return content if part.matches(content) else None
+
+
+def _is_whole(folder: Path, part: Part) -> bool:
+    """A device asks for releases often, so a part is hashed again only when its file changes."""
+    return _matches(folder, part, stamp(folder / part.sha256.hex()))
+
+
+@lru_cache(maxsize=256)
+def _matches(folder: Path, part: Part, file_stamp: object) -> bool:
+    return _stored(folder, part) is not None
+
+
+def stamp(path: Path) -> object:
+    """Something that changes when the file is replaced."""
+    with suppress(FileNotFoundError):
+        status = path.stat()
+        return status.st_ino, status.st_mtime_ns, status.st_size
+    return None
 
 
 def _link(source: Path, target: Path) -> bool:

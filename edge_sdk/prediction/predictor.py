@@ -5,7 +5,7 @@ import logging
 import os
 import threading
 from collections.abc import Callable
-from contextlib import closing, nullcontext, suppress
+from contextlib import closing, nullcontext
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -22,7 +22,7 @@ from edge_sdk.files import read_record, write_record
 from edge_sdk.plan.file import INFERENCE_GRAPH
 from edge_sdk.plan.model import FEDERATED, pack_tensors, unpack_tensors
 from edge_sdk.prediction.answers import Answer
-from edge_sdk.prediction.held import HeldRelease
+from edge_sdk.prediction.held import HeldRelease, stamp
 from edge_sdk.prediction.personal import Personalisation, PersonalModel, fine_tune
 from edge_sdk.prediction.released import ReleasedModel
 from edge_sdk.release import Order, Release
@@ -79,7 +79,7 @@ class Predictor:
     def _current_stamps(self) -> list[object]:
         plan = self._model.plan if self._model else None
         local = [local_path(self.folder, plan.manifest)] if plan and plan.model.having("local") else []
-        return [_stamp(path) for path in (*self._sources, *local)]
+        return [stamp(path) for path in (*self._sources, *local)]
 
     def require_model(self) -> ReleasedModel:
         if (model := self.model) is None:
@@ -214,11 +214,3 @@ def _warn_of_being_ahead(folder: Path, held: Order) -> None:
 
 def _name(release: Release) -> bytes:
     return hashlib.sha256(release.signed.description).digest()
-
-
-def _stamp(path: Path) -> object:
-    """Something that changes when the file is replaced."""
-    with suppress(FileNotFoundError):
-        status = path.stat()
-        return status.st_ino, status.st_mtime_ns, status.st_size
-    return None

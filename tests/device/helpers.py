@@ -29,7 +29,9 @@ class Relay(socketserver.ThreadingTCPServer):
         super().__init__(("127.0.0.1", 0), None)
         real = from_line(invite, Invite)
         self.upstream = ("127.0.0.1", urlsplit(real.address).port)
-        self.invite = to_line(dataclasses.replace(real, address=f"https://127.0.0.1:{self.server_address[1]}"))
+        # Newer than the server's own word of where it is, so that no device goes round the relay.
+        address = f"https://127.0.0.1:{self.server_address[1]}"
+        self.invite = to_line(dataclasses.replace(real, address=address, issued=(real.issued or 0) + 1))
         self.cuts, self.passed = {"up": [], "down": []}, {"up": 0, "down": 0}
         self.connections, self.closed = 0, False
         self.close_after_cut = False

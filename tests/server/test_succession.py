@@ -159,6 +159,13 @@ def test_a_successors_epsilon_covers_the_weights_that_it_starts_from(tmp_path, f
     assert added["unaccounted"] == (first is None)
 
 
+def test_a_successor_with_a_cohort_beyond_the_fleet_is_told_so_at_once(folder):
+    stored.enrol(folder), stored.enrol(folder)
+    with operating(folder) as operator:
+        assert "--cohort 3" in operator.add(deeper(), {"cohort": 10}, replaces="toy")["too_few"]
+        assert operator.change("toy-2", {"cohort": 3})["too_few"] is None
+
+
 def test_an_invite_admits_every_plan_unless_it_is_limited_to_one(folder):
     with operating(folder) as operator:
         operator.add(renamed(toy.plan(cohort=10, epsilon=4), "private"))

@@ -68,11 +68,12 @@ class DeviceFolder:
 
     def persist(self, record: m.Offer | Ledger) -> None:
         """The plan is kept too, so that after a restart the device knows its conditions without the network."""
-        write_record(self.path / (names.LEDGER if isinstance(record, Ledger) else names.OFFER), record)
-        if isinstance(record, m.Offer) and (manifest := self.participant.manifest):
-            keep_only(
-                self.path / names.PARTS, [*(part.sha256 for part in manifest.parts), *m.hashes(record.other_parts)]
-            )
+        if isinstance(record, Ledger):
+            write_record(self.path / names.LEDGER, record)
+        elif (manifest := self.participant.manifest) and not manifest.is_survey:
+            write_record(self.path / names.OFFER, record)
+            wanted = {part.sha256 for part in manifest.parts} | m.hashes(record.other_parts)
+            keep_only(self.path / names.PARTS, wanted)
 
     def catch_up(self) -> None:
         """Book what was spent under this key before the folder was restored, or by a copy of it."""

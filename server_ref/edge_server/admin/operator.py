@@ -18,7 +18,7 @@ from edge_server.admin.figures import evaluation, gated_accuracy, measured
 from edge_server.admin.invites import member_for, offered_terms
 from edge_server.admin.release_gate import choose_round
 from edge_server.rounds.activity import NO_PLAN, UNSERVED, Activity, Doing
-from edge_server.rounds.stalls import in_folder
+from edge_server.rounds.stalls import Stalls, in_folder
 from edge_server.storage import Store, holders, whereabouts
 from edge_server.storage.fleet import invite_id, short_id
 from edge_server.storage.plans import State
@@ -44,6 +44,8 @@ def describe_settings(added: Data) -> list[str]:
     lines = [f"{added['plan']}: {title}: {', '.join(items)}" for title, items in lists.items() if items]
     if added["refused"]:
         lines.append(f"{added['plan']}: some enrolled devices will refuse it, because {added['refused']}: {NEW_TERMS}")
+    if added["too_few"]:
+        lines.append(f"{added['plan']}: {added['too_few']}")
     return lines
 
 
@@ -128,7 +130,7 @@ class Operator:
 
         A known plan's settings stay, except for those that are `named` and those that were edited in the file.
         `inherited` lists the tensors that it took from the plan that it `replaces`, and `refused` says why enrolled
-        devices will not work for it, if some will not.
+        devices will not work for it, if some will not. `too_few` says what to do if the fleet is too small for it.
         """
         published = self._store.publish(plan, named, serving=serving, name=name, replaces=replaces)
         if own := published.own_release:  # Signed anew, it names the plan that it replaces, whose devices then take it.
@@ -153,7 +155,11 @@ class Operator:
             filter(None, (one.terms.objection(manifest) or _unlisted(one.terms, manifest) for one in held)), None
         )
         news = {"changed": changed, "kept": kept, "inherited": list(published.inherited), "refused": refused}
-        return self.status(manifest.name) | news
+        status, rounds = self.status(manifest.name), manifest.settings.rounds
+        too_few = None
+        if 0 < status["devices"] < rounds.minimum and not (rounds.members or rounds.buffered):
+            too_few = in_folder(Stalls(manifest).of_small_fleet(status["devices"]), self._store.folder)
+        return status | news | {"too_few": too_few}
 
     def recover(self, file: Plan | None = None) -> Iterator[Data]:
         """The status of each plan that has been brought up to its checkpoints. The store must be `recovering`."""

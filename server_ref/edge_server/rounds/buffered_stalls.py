@@ -14,7 +14,7 @@ class BufferedStalls(Stalls):
         if buffer.sums:
             cause = self._of_open_sums(buffer, now)
         elif enrolled < self._rounds.minimum:
-            cause = self._of_small_fleet(enrolled)
+            cause = self.of_small_fleet(enrolled)
         else:
             ready, needed = len(buffer.ready), self._rounds.minimum
             mend = self._smaller_cohort(ready) or "`edgefed devices` shows when each was last seen"

@@ -120,7 +120,7 @@ class Stalls:
         if self._rounds.members:
             return self._of_members(willing, members)
         if enrolled < needed:
-            return self._of_small_fleet(enrolled)
+            return self.of_small_fleet(enrolled)
         excuses = self.excuses
         excuses["budget_spent"] = max(excuses["budget_spent"], exhausted)
         causes = [f"{count} {_DECLINED[excuse]} ({_MENDS[excuse]})" for excuse, count in (+excuses).most_common()]
@@ -144,7 +144,7 @@ class Stalls:
             f"and a round needs {self._rounds.minimum}. Spent privacy does not come back: only new devices can go on"
         )
 
-    def _of_small_fleet(self, enrolled: int) -> str:
+    def of_small_fleet(self, enrolled: int) -> str:
         needed = self._rounds.minimum
         invite = f"enrol {needed - enrolled} more with `edgefed invite {STATE} --devices {needed - enrolled}`"
         cause = f"With cohort={self._rounds.cohort} a round needs {needed} devices, and the fleet has {enrolled}"
