@@ -19,7 +19,7 @@ def load_kept(folder: Path, manifest: Manifest) -> Kept | None:
 
 
 def has_kept(folder: Path, manifest: Manifest) -> bool:
-    return of_plan(folder, KEPT, manifest.line).exists()
+    return of_plan(folder, KEPT, manifest.line[0]).exists()
 
 
 def drop_kept_updates(folder: Path) -> None:
