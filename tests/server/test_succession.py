@@ -5,6 +5,7 @@ import pytest
 from torch import nn
 from torch.optim import SGD
 
+from edge_sdk import Plan
 from edge_sdk.device.state.local import load_local, save_local
 from edge_sdk.errors import PlanError, StateError
 from edge_sdk.export import export_plan
@@ -164,6 +165,14 @@ def test_a_successor_with_a_cohort_beyond_the_fleet_is_told_so_at_once(folder):
     with operating(folder) as operator:
         assert "--cohort 3" in operator.add(deeper(), {"cohort": 10}, replaces="toy")["too_few"]
         assert operator.change("toy-2", {"cohort": 3})["too_few"] is None
+
+
+def test_a_plan_that_a_later_release_exported_again_is_the_same_plan(folder):
+    plan = toy.plan(cohort=3)
+    files = {**plan.parts, "evaluate.onnx": b"written another way"}
+    with operating(folder) as operator:
+        assert operator.add(Plan.assemble("toy", plan.model, plan.settings, plan.weights(), files))["round"] == 2
+    assert Store(folder).manifest() == plan.manifest
 
 
 def test_an_invite_admits_every_plan_unless_it_is_limited_to_one(folder):
