@@ -98,6 +98,7 @@ def _bind_devices_to_plans(connection):
             "copied",
             "lost_rho",
             "stated_rho",
+            "former",
         ),
     }
     for table, columns in fleet_columns.items():

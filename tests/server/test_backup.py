@@ -14,6 +14,7 @@ from edge_server.admin.backup import back_up, restore
 from edge_server.admin.operator import Operator
 from edge_server.storage import Store, tables
 from edge_server.storage.checkpoint_format import shelf
+from edge_server.storage.greeting import _as_restored
 from tests import toy
 from tests.processes import snapshot
 from tests.server import stored
@@ -35,8 +36,10 @@ def backed_up(folder):
 
 def contents(folder):
     with closing(Store(folder)) as store:
-        kept = (tables.attempts, tables.checkpoints, tables.releases, tables.devices, tables.contributions)
+        kept = (tables.attempts, tables.checkpoints, tables.releases, tables.contributions)
         rows = [sorted(map(repr, store.database.rows(select(table)))) for table in kept]
+        for device in store.database.rows(select(tables.devices).order_by(tables.devices.c.identity)):
+            rows.append(device._asdict() | {"sessions": _as_restored(device.sessions)})
         return rows, store.keys.seed, store.checkpoint().shared.tobytes(), Operator(store).newest_release()
 
 

@@ -7,11 +7,12 @@ from contextlib import closing
 import pytest
 
 from edge_sdk import Client
+from edge_sdk.device.net.pacing import Retries
 from edge_sdk.device.net.transport import Transport
 from edge_sdk.device.visit import Visit
 from edge_sdk.errors import InviteError, NetworkError
 from edge_sdk.wire import messages as m
-from edge_sdk.wire.contact import Hello
+from edge_sdk.wire.contact import MOST_MARKS, Hello
 from tests import toy
 from tests.server import stored
 from tests.server.helpers import invite, status
@@ -110,6 +111,23 @@ def test_a_device_and_its_server_are_restored_to_one_moment(site, server, device
     devices.copy("image", "a")
     serve_again(site)
     devices.finish_a_round()
+
+
+def test_many_starts_without_a_network_cost_no_update(site, devices, monkeypatch):
+    [file] = (site.folder / "a").glob("kept-*")
+    kept = file.read_bytes()
+
+    def offline(*_):
+        raise NetworkError("no route")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Transport, "_exchange", offline)
+        patch.setattr(Retries, "pause_after", lambda *_: None)
+        for _ in range(MOST_MARKS + 1):
+            devices.running.pop("a").close()
+            assert devices.visit("a") == "unreachable"
+    devices.running.pop("a").close()
+    assert devices.visit("a") == "kept" and file.read_bytes() == kept
 
 
 def test_a_copy_is_called_into_the_same_sum_and_uploads_first(devices, monkeypatch):

@@ -107,6 +107,33 @@ def test_a_revoked_device_enrols_again_with_a_new_invite_and_answers_for_its_old
     assert "having come in round 1" in edgefed("rewind", "--without", key(folder).hex())
 
 
+def test_a_restore_neither_parts_a_device_from_its_old_key_nor_gives_it_an_invite_back(site, edgefed, paused):
+    renewed, erased, line = site.folder / "renewed", site.folder / "erased", invite(site.state, uses=1)
+    visit(renewed, invite(site.state, uses=1))
+    with closing(Store(site.state)) as store, store.database.write() as connection:
+        contributions.record(connection, "toy", 1, [key(renewed)])
+    (link := site.folder / "link").symlink_to("backup")
+    edgefed("backup", link)
+    for _ in range(2):
+        edgefed("revoke", "--device", key(renewed).hex())
+        with pytest.raises(InviteError, match="revoked"):
+            visit(renewed)
+        visit(renewed, invite(site.state, uses=1))
+    visit(erased, line)
+    edgefed("revoke", "--device", key(erased).hex())
+    with pytest.raises(InviteError, match="revoked"):
+        visit(erased)
+
+    paused.destroy()
+    shutil.rmtree(site.state)
+    edgefed("restore", site.folder / "backup", "--keep-invites")
+    site.start("serve", "serve", "--state", site.state).wait_for_log("listening")
+    with pytest.raises(InviteError, match="before the server was restored"):
+        visit(erased, line)
+    assert visit(renewed) == "paused"
+    assert "having come in round 1" in edgefed("rewind", "--without", key(renewed).hex())
+
+
 def test_a_restored_folder_goes_on_with_its_ledger_raised_and_a_second_one_is_turned_away(site, edgefed, paused):
     folder, image, copy = (site.folder / name for name in ("device", "image", "copy"))
     visit(folder, invite(site.state))

@@ -30,6 +30,7 @@ from edge_sdk.wire.contact import (
     MARK_BYTES,
     MOST_MARKS,
     SESSION_HEADER,
+    WHEREABOUTS_PATH,
     Hello,
     Notice,
     Spent,
@@ -156,6 +157,8 @@ class ServerLink(FollowingTransport):
     def greet(self) -> None:
         """Say hello now, if that is yet to be done."""
         self.check_standing(for_rounds=self._marks is not None)
+        if self._marks == b"":  # Starts without a network add no marks, or they would push out the one that is known.
+            self._with_repairs(lambda: self.get(WHEREABOUTS_PATH, Notice, MAX_REPLY_BYTES))
         if not self._welcomed:
             self._with_repairs(self._exchange_news)
 

@@ -1,5 +1,6 @@
 """One moment of a server's state as a file, taken while it runs, and a new server made from that file."""
 
+import os
 import tempfile
 import time
 from collections.abc import Sequence
@@ -19,8 +20,9 @@ from edge_server.storage.backup_file import BackupWriter, read_contents, unpack_
 from edge_server.storage.blobs import PARTS
 from edge_server.storage.checkpoint_format import CHECKPOINTS, shelf
 from edge_server.storage.database import Database
+from edge_server.storage.fleet import RESTORED
 from edge_server.storage.plans import STARTING_COLUMNS
-from edge_server.storage.store import DATABASE, RESTORED, Services, Store
+from edge_server.storage.store import DATABASE, Services, Store
 from edge_server.storage.tables import attempts, checkpoints, invites, metadata, plans, server
 
 _TRIES = 5
@@ -29,6 +31,7 @@ _ROWS_AT_ONCE = 2000
 
 def back_up(store: Store, path: Path) -> list[str]:
     """Returns what was left out because it is damaged. Rounds go on meanwhile, and nothing waits for this."""
+    path = Path(os.path.realpath(path))  # A link may lead to another disk.
     for _ in range(_TRIES - 1):
         with suppress(StorageError):  # Quick rounds, or a rewind, may have deleted what the database just listed.
             return _write(store, path)

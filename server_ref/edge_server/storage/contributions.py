@@ -5,7 +5,7 @@ Which later rounds a device was in is not kept: the members of each sum would he
 
 from collections.abc import Collection
 
-from sqlalchemy import ColumnElement, Connection, delete, insert, literal, select, update
+from sqlalchemy import ColumnElement, Connection, delete, func, insert, literal, select, update
 
 from edge_server.storage.tables import contributions, devices
 
@@ -50,9 +50,10 @@ def presume_everyone(connection: Connection, plan: str, number: int) -> None:
         connection.execute(insert(contributions).values(plan=plan, device=FORGOTTEN, first_round=number, count=0))
 
 
-def pass_on(connection: Connection, source: bytes, device: bytes) -> None:
-    """A new entry in the fleet answers for what was contributed under `source`."""
-    for plan, number in first_rounds(connection, source).items():
+def pass_on(connection: Connection, sources: Collection[bytes], device: bytes) -> None:
+    """A new entry in the fleet answers for what was contributed under any of these keys."""
+    earliest = select(contributions.c.plan, func.min(contributions.c.first_round)).group_by(contributions.c.plan)
+    for plan, number in connection.execute(earliest.where(contributions.c.device.in_(sources))).all():
         connection.execute(insert(contributions).values(plan=plan, device=device, first_round=number, count=0))
 
 

@@ -19,6 +19,8 @@ from edge_server.storage.tables import devices, invites, plans, server
 
 REVOCATIONS = "revocations"
 """The server's setting that changes whenever a device is revoked."""
+RESTORED = "restored"
+"""The one that says when the server was last restored from a backup."""
 _ID_BYTES = 8
 _ID = re.compile(f"([0-9a-fA-F]{{2}}){{{_ID_BYTES},32}}")
 ARRIVAL_SECONDS = 15.0
@@ -97,10 +99,10 @@ class Fleet:
                     if not known.arrived:  # Its time to call counts from the answer that it gets.
                         connection.execute(update(devices).where(same).values(enrolled=time.time()))
                     return Device(identity, known.family, known.member, known.arrived)
-            former_invite = former and connection.scalar(select(devices.c.invite).where(devices.c.identity == former))
-            if former_invite == token_hash:
-                raise InviteError("this folder has used this invite before")
             invite = connection.execute(this_invite).one()
+            predecessor = connection.execute(select(devices).where(devices.c.identity == former)).first()
+            if former:
+                _check_is_new(connection, invite, predecessor)
             if (invite.used >= invite.uses or invite.member) and _take_back_a_lost_use(connection, invite):
                 invite = connection.execute(this_invite).one()
             _use(connection, invite, identity)
@@ -113,7 +115,7 @@ class Fleet:
                 start = {"enrolled": time.time(), "revoked": False, "arrived": False, "name": invite.member}
                 connection.execute(insert(devices).values(identity=identity, access_hash=access_hash, **row, **start))
                 if former:
-                    contributions.pass_on(connection, former if former_invite else contributions.FORGOTTEN, identity)
+                    _succeed(connection, identity, former, predecessor)
             count_devices(connection, invite.family, 1)
         return Device(identity, invite.family, invite.member, arrived=bool(known))
 
@@ -201,6 +203,20 @@ class Fleet:
 
 def name_of(device: Any) -> str:
     return str(device.name or nickname(device.identity))
+
+
+def _check_is_new(connection: Connection, invite: Row[Any], predecessor: Row[Any] | None) -> None:
+    if predecessor and predecessor.invite == invite.token_hash:
+        raise InviteError("this folder has used this invite before")
+    if invite.created < float(connection.scalar(select(server.c.value).where(server.c.key == RESTORED)) or 0):
+        raise InviteError("this invite is from before the server was restored, so this folder may have used it")
+
+
+def _succeed(connection: Connection, identity: bytes, former: bytes, predecessor: Row[Any] | None) -> None:
+    """The new key answers for its folder's earlier ones."""
+    keys = former + ((predecessor and predecessor.former) or b"")
+    connection.execute(update(devices).where(devices.c.identity == identity).values(former=keys))
+    contributions.pass_on(connection, [former if predecessor else contributions.FORGOTTEN], identity)
 
 
 def _use(connection: Connection, invite: Row[Any], identity: bytes) -> None:

@@ -42,6 +42,8 @@ class Admission:
     terms: str
     family: str | None
     member: str | None
+    former: bytes | None = None
+    """The keys that its folder had before, one after another."""
 
 
 @root(106)
@@ -86,7 +88,8 @@ def greet(store: Store, hello: Hello, access_hash: bytes) -> Welcome:
 def welcome(store: Store, identity: bytes) -> Welcome:
     """The news for an enrolled device."""
     publisher, news = store.keys.publisher, stamp(store)  # Read first, so it never vouches for more than is sent.
-    rights = select(devices.c.invite, invites.c.terms, devices.c.family, devices.c.member).join_from(devices, invites)
+    rights = select(devices.c.invite, invites.c.terms, *devices.c["family", "member", "former"])
+    rights = rights.join_from(devices, invites)
     [granted] = store.database.rows(rights.where(devices.c.identity == identity))
     admission = sign_notice(Admission(identity, *granted), publisher)
     latest = select(devices.c.identity).where(devices.c.revoked).order_by(devices.c.revoked_at.desc().nulls_last())
@@ -192,7 +195,8 @@ def _insert(connection: Connection, admission: Admission, access_hash: bytes) ->
             insert(invites).values(token_hash=admission.invite, terms=admission.terms, **used_up, **rights)
         )
     keys = {"identity": admission.identity, "access_hash": access_hash, "invite": admission.invite}
-    state = {"enrolled": now, "revoked": False, "arrived": True, "name": admission.member}
+    state = {"enrolled": now, "revoked": False, "arrived": True, "name": admission.member, "former": admission.former}
     connection.execute(insert(devices).values(**keys, **rights, **state, sessions=_as_restored(None)))
     count_devices(connection, admission.family, 1)
-    contributions.pass_on(connection, contributions.FORGOTTEN, admission.identity)
+    earlier = _split(admission.former or b"", KEY_BYTES)
+    contributions.pass_on(connection, [contributions.FORGOTTEN, *earlier], admission.identity)

@@ -20,8 +20,9 @@ from edge_server.rounds import Checkpoint
 from edge_server.storage import checkpoint_format, contributions
 from edge_server.storage.blobs import PARTS
 from edge_server.storage.checkpoint_format import shelf
+from edge_server.storage.fleet import RESTORED
 from edge_server.storage.plans import STARTING_COLUMNS, Head, lock, revise
-from edge_server.storage.store import RESTORED, Store
+from edge_server.storage.store import Store
 from edge_server.storage.succession import carried, with_fixed
 from edge_server.storage.tables import attempts, checkpoints, plans
 

@@ -27,8 +27,6 @@ from edge_server.storage.releases import Releases
 from edge_server.storage.tables import server
 
 DATABASE = "server.db"
-RESTORED = "restored"
-"""The setting that says when the server was last restored from a backup."""
 _BLOBS = "blobs"
 _SERVICES = "services"
 

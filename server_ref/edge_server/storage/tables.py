@@ -138,6 +138,7 @@ devices = Table(
     Column("copied", Double),
     Column("lost_rho", Double),
     Column("stated_rho", Double),
+    Column("former", LargeBinary),  # The keys that its folder had before, one after another.
     Index("devices_by_family", "revoked", "family"),
     Index("devices_by_invite", "invite", "arrived"),
 )

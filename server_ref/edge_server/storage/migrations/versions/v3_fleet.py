@@ -132,3 +132,4 @@ def _tell_copies_apart() -> None:
     op.add_column("devices", Column("copied", Double))
     op.add_column("devices", Column("lost_rho", Double))
     op.add_column("devices", Column("stated_rho", Double))
+    op.add_column("devices", Column("former", LargeBinary))
