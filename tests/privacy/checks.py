@@ -304,7 +304,10 @@ def the_ledger_is_on_disk_before_the_upload_leaves():
         link = Mock(call=call, sent=0, received=0, overhead=0, spent=(), lost_rho=0.0)
         folder = DeviceFolder(Path(path), enrolment, Policy(), link)
         folder.participant.manifest = federation.plan.manifest
-        work = Mock(prepare=lambda _: ([0],), contribute=lambda *_: iter([m.Upload(b"", b"")]))
+        work = Mock(
+            prepare=lambda _: ArrayExamples(federation.plan.model, [[0]]),
+            contribute=lambda *_: iter([m.Upload(b"", b"")]),
+        )
         assert Visit(folder, work, lambda: None).run().contributed
         folder.close()
     assert found == [
@@ -322,7 +325,9 @@ def a_device_stops_at_its_epsilon_whatever_plans_it_was_spent_on():
     assert "budget is spent" in str(take_part(ledger=Ledger(1, 1.0), epsilon=8, participations=5))
 
 
-@guard(PARTICIPANT, "ready = None if obstacle else manifest", "ready = manifest")
+@guard(
+    PARTICIPANT, "ready = manifest if manifest and manifest.sha256 not in self.declined else None", "ready = manifest"
+)
 def a_device_without_budget_takes_no_assignment():
     federation = Federation(bare_plan(cohort=3, epsilon=8, participations=5))
     assignment, device = federation.begin().announcement.assignment, federation.devices[0]
@@ -343,7 +348,7 @@ def weaker(terms, plan, cause):
     assert cause in str(device.accept(offer_of(**plan))) and device.manifest is None
 
 
-@guard(PARTICIPANT, "self.terms.objection(manifest, self.manifest)", "None")
+@guard(PARTICIPANT, "self.terms.objection(manifest)", "None")
 def a_visit_ends_at_a_plan_that_is_weaker_than_the_terms():
     device = Participant(identity(), Terms.of(bare_plan().settings))
     next(visit := device.visit())
@@ -351,7 +356,7 @@ def a_visit_ends_at_a_plan_that_is_weaker_than_the_terms():
         visit.send(offer_of(aggregation="plain"))
 
 
-@guard(TERMS, "plan.minimum < self.minimum", "False")
+@guard(TERMS, "(minimum := min(plan.minimum, manifest.fewest)) < self.minimum", "False")
 def smaller_sums_than_the_terms_are_refused():
     weaker({}, {"cohort": 5}, "sums of 4")
     weaker({}, {"aggregation": "plain"}, "sums of 1")
@@ -492,7 +497,7 @@ def under_noise_the_server_has_no_say_in_the_scale():
 def under_noise_local_parameters_that_cannot_be_kept_are_no_excuse():
     """Whether they are stored, and so whether that can fail, depends on what the graph gave."""
     federation = Federation(bare_plan(extra=[Tensor("own", (2,), role="local")], cohort=3, epsilon=8))
-    published, folder = federation.begin(), Mock(participant=federation.devices[0])
+    published, folder = federation.begin(), Mock(participant=federation.devices[0], path=Path("unused"))
     for failing in ("load_local", "save_local"):
         with patch.object(local_work, "Permission"):
             work = local_work.LocalWork(folder, (), None)
@@ -562,7 +567,7 @@ def an_evaluation_stays_within_its_accounted_norm():
         assert 0 < np.linalg.norm(evaluation_slots("central", accuracy, 1)[0]) <= math.sqrt(2) * 256
 
 
-@guard(PARTICIPANT, "self.ledger.debited(mechanism.cost)", "self.ledger")
+@guard(PARTICIPANT, "self.ledger.debited(manifest.name, mechanism.cost)", "self.ledger")
 @guard(PARTICIPANT, "self.ledger = debited")
 def an_evaluation_is_debited_like_a_training_round():
     federation = Federation(bare_plan(cohort=3, epsilon=8, **FRAGMENTS))

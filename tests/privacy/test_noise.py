@@ -149,7 +149,7 @@ def test_training_stops_when_the_budget_is_spent():
     assert spent == sorted(set(spent)) and 1.99 < spent[-1] <= 2
     assert federation.coordinator.finished == "the privacy budget is spent"
     visit = federation.devices[0].visit()
-    assert next(visit).request == m.CheckIn(b"", 3)
+    assert next(visit).request == m.CheckIn(b"", 3, declined=federation.plan.manifest.sha256)
     with pytest.raises(StopIteration, match="budget is spent"):
         visit.send(m.Offer(federation.plan.manifest.encoded, b""))
 
