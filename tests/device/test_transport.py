@@ -47,11 +47,14 @@ def test_a_long_retry_after_becomes_the_outcomes_wait(server, tmp_path):
     assert outcome.status == "unreachable" and 900 < outcome.retry_after <= 901 and len(server.seen) == 2
 
 
-def test_failures_back_off_with_jitter_and_a_stranger_at_the_address_gets_nothing(server, tmp_path):
+def test_failures_back_off_with_jitter_and_a_stranger_at_the_address_learns_nothing(server, tmp_path):
     with enrolled(server, tmp_path / "device", bytes(32)) as client:
         outcomes = [client.run_once() for _ in range(12)]
     waits = [outcome.retry_after for outcome in outcomes]
-    assert {outcome.status for outcome in outcomes} == {"unreachable"} and not server.seen
+    assert {outcome.status for outcome in outcomes} == {"unreachable"}
+    # It is only asked for the publisher's word on where the server is.
+    assert not any(body for body, _ in server.seen)
+    assert {name.lower() for headers in server.headers for name in headers} <= {"host", "edgefed-protocol"}
     assert waits[:9] == sorted(waits[:9]) and waits[0] <= 1 and 150 <= waits[-2] != waits[-1] <= 300
 
 

@@ -10,7 +10,7 @@ from edge_sdk.wire.messages import printable
 from edge_server.errors import StorageError
 from edge_server.storage.fleet import Fleet, Sighting
 
-_BATCH_SECONDS = 1.0
+BATCH_SECONDS = 1.0
 _FRESH_SECONDS = 10.0
 _MAX_VERSION, _MAX_NAME = 30, 100
 
@@ -46,7 +46,7 @@ class Presence:
                 self._noted, forgotten = set(), time.monotonic()
                 with suppress(StorageError):
                     self.devices = await asyncio.to_thread(self._fleet.size)
-            await asyncio.sleep(_BATCH_SECONDS)
+            await asyncio.sleep(BATCH_SECONDS)
             if self._news:
                 news, self._news = self._news, {}
                 with suppress(StorageError):  # Rounds say so, and devices are seen again.

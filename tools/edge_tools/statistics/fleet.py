@@ -17,6 +17,7 @@ from edge_server.rounds.stalls import in_folder
 from edge_server.rounds.survey.plan import SurveyRequest
 from edge_server.rounds.survey.results import Statistics, statistics_of
 from edge_server.rounds.survey.state import SurveyState
+from edge_server.runtime.presence import BATCH_SECONDS
 from edge_server.storage import Store
 from edge_server.storage.fleet import name_of
 from edge_server.storage.plans import Head
@@ -108,6 +109,8 @@ class _Follower:
 
     def _name_the_missing(self, state: SurveyState) -> None:
         answered = frozenset[bytes]().union(*(panel.devices for panel in state.record.panels))
+        if any(device.identity not in answered for device in self._read_devices()):
+            time.sleep(1.5 * BATCH_SECONDS)  # Until the server has stored their reasons.
         missing = [device for device in self._read_devices() if device.identity not in answered]
         for line in self._inabilities(missing):
             self._show(line)
