@@ -21,9 +21,10 @@ from tests.server import stored
 from tests.server.helpers import invite, operating, renamed
 
 CYCLES = int(os.environ.get("EDGEFED_SOAK_CYCLES", 1))
+SCHEDULE = os.environ.get("EDGEFED_SOAK_SCHEDULE", "synchronous")
 DEVICES, EPSILON, UPLOADS_A_CYCLE = 3, 8, 80
 PRIVACY = {"epsilon": EPSILON, "participations": UPLOADS_A_CYCLE * CYCLES}
-SETTINGS = {"cohort": DEVICES, "rounds": 100_000, "silence": 5, **PRIVACY}
+SETTINGS = {"cohort": DEVICES, "rounds": 100_000, "silence": 5, "schedule": SCHEDULE, **PRIVACY}
 
 
 class Soak:
