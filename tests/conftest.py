@@ -32,3 +32,9 @@ def site(tmp_path):
     for process in site.processes:
         print(f"--- {process.log_path.name}\n{process.log[-2000:]}")
     assert not [process.log for process in site.processes if "Traceback" in process.log]
+
+
+@pytest.hookimpl(wrapper=True, optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """Many tests wait for other processes, so there is one worker more than there are cores."""
+    return (yield) + 1
