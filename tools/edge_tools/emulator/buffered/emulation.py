@@ -21,7 +21,7 @@ from edge_sdk.wire import messages as m
 from edge_sdk.wire.codec import decode
 from edge_server.rounds import Result
 from edge_server.rounds.buffered_closing import BufferedClose
-from edge_tools.emulator.buffered.timeline import BufferedTimeline, Job
+from edge_tools.emulator.buffered.timeline import AssignedUpdate, BufferedTimeline
 from edge_tools.emulator.conduct import Opened, Seen
 from edge_tools.emulator.device import EmulatedDevice
 from edge_tools.emulator.emulation import LOOKED_AT, MAX_LOSSES, MAX_WAIT_DAYS, Emulation
@@ -128,7 +128,7 @@ class BufferedEmulation(Emulation):
         return [*found[:wanted], *insisting]
 
     def _add_up(
-        self, close: BufferedClose, jobs: Mapping[bytes, Job], workers: Workers, *, observed: bool
+        self, close: BufferedClose, jobs: Mapping[bytes, AssignedUpdate], workers: Workers, *, observed: bool
     ) -> dict[int, m.Upload]:
         """Have workers train, encode and mask for each member, and put the total into the sum."""
         [collector], cards = close.sums, close.call.cards
@@ -164,7 +164,7 @@ class BufferedEmulation(Emulation):
                     uploads[done.device] = decode(encoded, m.Upload)
         return uploads
 
-    def _store(self, result: Result, jobs: Mapping[bytes, Job]) -> None:
+    def _store(self, result: Result, jobs: Mapping[bytes, AssignedUpdate]) -> None:
         state, timeline = self.state, self._timeline
         for key, job in jobs.items():
             self.note(job.device, "contributed" if key in result.contributors else "abandoned")

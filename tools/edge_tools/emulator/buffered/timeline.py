@@ -32,7 +32,7 @@ _RESTART_SECONDS = 60.0  # Until a device that vanished with an update is back.
 
 
 @dataclass(frozen=True)
-class Job:
+class AssignedUpdate:
     """What a worker needs to make one update. `serial` counts the run's assignments."""
 
     device: EmulatedDevice
@@ -61,8 +61,8 @@ class BufferedTimeline(Visits):
         super().__init__(coordinator, rng, 0.0)
         self._devices, self._serials = devices, itertools.count()
         self._kept: dict[int, Kept] = {}
-        self._jobs: dict[int, Job] = {}
-        self._uploaded: dict[bytes, dict[bytes, Job]] = defaultdict(dict)  # By attempt, then device.
+        self._jobs: dict[int, AssignedUpdate] = {}
+        self._uploaded: dict[bytes, dict[bytes, AssignedUpdate]] = defaultdict(dict)  # By attempt, then device.
         self._next_tick, self._may_draw = 0.0, True
         self.secrets: dict[int, bytes] = {}
         """That of each job's one-time key, by serial."""
@@ -75,7 +75,7 @@ class BufferedTimeline(Visits):
         rounds = (job.publication.announcement.version.round - 1 for job in jobs)
         return min(rounds, default=self._coordinator.checkpoint.round)
 
-    def run(self, patience: float) -> tuple[BufferedClose, dict[bytes, Job]] | None:
+    def run(self, patience: float) -> tuple[BufferedClose, dict[bytes, AssignedUpdate]] | None:
         """The next `Close` and its uploads by device, unless the plan finishes or `patience` seconds pass first."""
         rounds, give_up = self._coordinator.manifest.settings.rounds, self.now + patience
         while not self._close:
@@ -121,7 +121,9 @@ class BufferedTimeline(Visits):
                 device.transfer = Transfer("upload", length, self.now + traits.latency, traits.upload)
                 self._after(device.transfer.end - self.now, device, partial(self._deliver, device, request, length))
             case Fetch():
-                self._jobs[number] = Job(device, self._download(device, OneTimeKeys.messages), next(self._serials))
+                self._jobs[number] = AssignedUpdate(
+                    device, self._download(device, OneTimeKeys.messages), next(self._serials)
+                )
             case Train():
                 self._work(device, device.delay + device.training.seconds, b"")
             case Mask(seat):
