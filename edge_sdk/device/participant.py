@@ -255,7 +255,7 @@ class Participant:
 
     def _hand_in(self, manifest: Manifest, kept: Kept) -> Effects[Outcome]:
         """An upload is kept until the server has answered it, since its sum is lost without it."""
-        upload = kept if isinstance(kept, m.Upload) else (yield from self._join_sum(manifest, kept))
+        upload = yield from (_if_awaited(kept) if isinstance(kept, m.Upload) else self._join_sum(manifest, kept))
         if isinstance(upload, Outcome):
             outcome = upload
         else:
@@ -285,6 +285,12 @@ class Participant:
         yield from self._debit(manifest)
         yield Keep(upload)
         return upload
+
+
+def _if_awaited(upload: m.Upload) -> Effects[m.Upload | Outcome]:
+    """It would complete an abandoned sum, which may differ by this device alone from one that was opened since."""
+    reply = yield Send(m.Heartbeat(upload.attempt))
+    return Outcome.dismissed(reply) if isinstance(reply, m.Dismissed) else upload
 
 
 def _ask(request: m.Request, again: m.Request) -> Effects[m.Reply]:

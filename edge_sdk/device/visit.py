@@ -18,6 +18,7 @@ from edge_sdk.device.state.folder import DeviceFolder
 from edge_sdk.device.state.kept import has_kept, load_kept, save_kept
 from edge_sdk.errors import DataError, EdgefedError, ProtocolError, Refused
 from edge_sdk.plan import Manifest
+from edge_sdk.secure_sum.one_time import noise_seed
 from edge_sdk.secure_sum.plain import Steps
 from edge_sdk.tasks import Announcement
 from edge_sdk.tasks.examples import Examples
@@ -240,8 +241,9 @@ class Visit(Errand):
         self.round = self._called_in = seat.announcement.version.round
         self._attempt = seat.announcement.context.attempt
         task, publisher = seat.task(self._manifest), self._folder.participant.identity.publisher
+        seed = noise_seed(task.rules(publisher), seat.call, kept.secret)
         with single_threaded():
-            return seat.mask(task, unpack_update(kept.update), os.urandom(32), kept.secret, publisher)
+            return seat.mask(task, unpack_update(kept.update), seed, kept.secret, publisher)
 
     def _keep_upload(self, upload: m.Upload) -> None:
         """Of all folders that hold or held the update, only the first to renew its mark may send it."""

@@ -31,7 +31,7 @@ class OneTimeKeys(Scheme):
 
 def staleness_weights(ages: Sequence[int], least: int) -> list[float]:
     """As in FedBuff (Nguyen et al., 2022). `ages` are in rounds, and each counts as at least `least`."""
-    return [1 / math.sqrt(1 + min(max(age, least), MAX_STALENESS)) for age in ages]
+    return [1 / math.sqrt(1 + min(max(age, least, 0), MAX_STALENESS)) for age in ages]
 
 
 def hides_enough(weights: Sequence[float], minimum: int) -> bool:
@@ -67,11 +67,19 @@ def check_members(cards: Sequence[m.KeyCard], own: m.KeyCard, minimum: int, capa
         raise ProtocolError("the roster repeats a device or a key")
 
 
+def _roster(rules: Rules, call: m.SumCall) -> bytes:
+    members = (digest(card.identity, card.key, card.signature) for card in call.cards)
+    return digest(rules.context, call.selection, b"%d" % call.least_staleness, *members)
+
+
+def noise_seed(rules: Rules, call: m.SumCall, secret: bytes) -> bytes:
+    """It changes only with the masks, so a restored folder that answers a call again makes the very same upload."""
+    return derive(secret, b"one-time noise", _roster(rules, call))
+
+
 def mask(rules: Rules, call: m.SumCall, own: m.KeyCard, secret: bytes, update: Vector) -> m.Upload:
     """For a call that has been checked. The earlier of a pair adds their mask, and the later subtracts it."""
-    members = (digest(card.identity, card.key, card.signature) for card in call.cards)
-    roster = digest(rules.context, call.selection, b"%d" % call.least_staleness, *members)
-    key, place = exchange_key(secret), call.cards.index(own)
+    key, place, roster = exchange_key(secret), call.cards.index(own), _roster(rules, call)
 
     def masks(cards: Sequence[m.KeyCard]) -> list[bytes]:
         return [derive(agree(key, card.key), b"one-time mask", roster) for card in cards]

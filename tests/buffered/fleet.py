@@ -12,6 +12,7 @@ import numpy as np
 from edge_sdk.device.participant import Fetch, Keep, Mask, Participant, Persist, Recall, Send, Train
 from edge_sdk.privacy.ledger import Ledger
 from edge_sdk.privacy.terms import Terms
+from edge_sdk.secure_sum.one_time import noise_seed
 from edge_sdk.secure_sum.schemes import scheme_of
 from edge_sdk.tasks.kept import pack_update, unpack_update
 from edge_sdk.wire import messages as m
@@ -150,6 +151,7 @@ class Fleet:
                 device.result = pack_update(update(np.eye(SIZE)[len(self.made)], accuracy=0.5))
                 self.made.append(Made(index, announcement.version.round))
             case Mask(seat, kept):
-                task, given, seed = seat.task(self.plan.manifest), unpack_update(kept.update), os.urandom(32)
+                task, given = seat.task(self.plan.manifest), unpack_update(kept.update)
+                seed = noise_seed(task.rules(PUBLISHER.public), seat.call, kept.secret)
                 device.result = seat.mask(task, given, seed, kept.secret, PUBLISHER.public)
                 self.integers[device.result.attempt, device.key] = task.integers(seat.weighted(given), seed)

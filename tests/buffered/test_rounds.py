@@ -102,13 +102,37 @@ def test_a_device_that_is_killed_with_its_upload_sends_the_same_bytes_and_pays_o
     fleet = one_upload_in(epsilon=8)
     fleet.visit(0, until=lambda effect: isinstance(effect, Keep))
     fleet.kill(0)
-    fleet.visit(0, until=lambda effect: isinstance(effect, Send))
+    kept = fleet.devices[0].kept
+    fleet.visit(0, until=lambda effect: effect == Send(kept))
     fleet.kill(0)
     assert fleet.visit(0).contributed and fleet.visit(1).contributed
-    first, again = (upload for index, upload, _ in fleet.uploads if index == 0)
-    assert first == again
+    assert [upload for index, upload, _ in fleet.uploads if index == 0] == [kept]
     assert fleet.round == 1
     assert [device.ledger.uploads for device in fleet.devices] == [1, 1, 1] == list(fleet.spent.values())
+
+
+@pytest.mark.parametrize("restart", [False, True])
+def test_a_kept_upload_never_completes_a_sum_that_was_given_up(restart):
+    fleet = one_upload_in(sum_deadline=3600)
+    fleet.visit(0)
+    fleet.visit(1, until=lambda effect: isinstance(effect, Keep))
+    fleet.kill(1)
+    attempt = fleet.devices[1].kept.attempt
+    fleet.start_server() if restart else fleet.wait(3601)
+    fleet.take_turns(1)
+    assert [index for index, upload, _ in fleet.uploads if upload.attempt == attempt] == [2, 0]
+
+
+def test_a_restored_folder_that_answers_a_call_again_makes_the_same_upload():
+    fleet = one_upload_in(epsilon=8)
+    device, uploads = fleet.devices[0], []
+    backup = device.kept
+    for _ in range(2):
+        device.kept = backup
+        fleet.visit(0, until=lambda effect: isinstance(effect, Keep))
+        fleet.kill(0)
+        uploads.append(device.kept.vector)
+    assert uploads[0] == uploads[1]
 
 
 def test_a_sum_is_abandoned_whole_at_its_deadline_and_the_other_updates_are_offered_again():
