@@ -6,6 +6,9 @@ from contextlib import closing
 
 from edge_sdk import Client, Trainer
 from edge_sdk.device.state.files import KEPT
+from edge_sdk.device.visit import Visit
+from edge_sdk.errors import NetworkError
+from edge_sdk.wire import messages as m
 from edge_server.storage import Store
 from tests import toy
 from tests.processes import run
@@ -58,6 +61,26 @@ def test_compressed_and_noised_updates_outlast_a_killed_server_and_forget_erases
     with client(site, invite, 1) as device:
         device.forget()
     assert not list((site.folder / "device1").glob(f"*{KEPT}*"))
+
+
+def test_an_upload_that_could_not_be_sent_counts_at_the_next_visit(site, monkeypatch):
+    site.serve(toy.plan(schedule="buffered", cohort=3, rounds=1, epsilon=50))
+    invite, send = site.invite(), Visit._send
+
+    def visit(number):
+        with client(site, invite, number) as device:
+            return device.run_once().status
+
+    def without_uploads(self, request):
+        if isinstance(request, m.Upload):
+            raise NetworkError("the link is down")
+        return send(self, request)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Visit, "_send", without_uploads)
+        assert [visit(number) for number in range(3)] == ["kept", "kept", "unreachable"]
+    assert [visit(number) for number in (2, 0, 1)] == ["contributed"] * 3
+    assert site.status()["round"] == 1
 
 
 def test_devices_that_never_meet_finish_two_buffered_plans(site):

@@ -216,11 +216,14 @@ def test_an_update_from_an_earlier_round_outlasts_a_restart_but_not_a_rewind():
     assert fleet.devices[3].kept != kept and kept.card.round <= fleet.round
 
 
-def test_an_update_that_comes_back_from_a_backup_joins_no_second_sum():
+@pytest.mark.parametrize("restart", [False, True])
+def test_an_update_that_comes_back_from_a_backup_joins_no_second_sum(restart):
     fleet = one_upload_in()
     backup = fleet.devices[0].kept
     fleet.take_turns(1)
     fleet.devices[0].kept = backup
+    if restart:
+        fleet.start_server()
     fleet.take_turns(2)
     assert fleet.coordinator.checkpoint.shared[0] == pytest.approx(1 / 3, abs=0.01)
 

@@ -13,8 +13,6 @@ import dataclasses
 from collections import Counter, deque
 from statistics import fmean
 
-import numpy as np
-
 from edge_sdk.errors import ProtocolError
 from edge_sdk.identity import Identity
 from edge_sdk.keystream import digest
@@ -23,7 +21,7 @@ from edge_sdk.tasks.download import write_selection
 from edge_sdk.wire import messages as m
 from edge_server.rounds.activity import PAUSED, Activity
 from edge_server.rounds.base import BaseCoordinator
-from edge_server.rounds.buffered_closing import VERSIONS, BufferedClose
+from edge_server.rounds.buffered_closing import USED_KEYS, VERSIONS, BufferedClose, as_rows, from_rows
 from edge_server.rounds.buffered_stalls import BufferedStalls
 from edge_server.rounds.closing import Close
 from edge_server.rounds.deadline import Deadline
@@ -43,8 +41,8 @@ class BufferedCoordinator(BaseCoordinator):
         self._closing: OpenSum | None = None
         self._verdicts: deque[tuple[bytes, str | None]] = deque(maxlen=_REMEMBERED_SUMS)
         self._reader = Identity(self._publisher, b"", self._publisher.public)
-        stored = self._checkpoint.memory.get(VERSIONS, ())
-        self._versions = {row[1:].tobytes(): int(row[0]) for row in stored}
+        self._buffer.used_keys = from_rows(self._checkpoint.memory, USED_KEYS)
+        self._versions = from_rows(self._checkpoint.memory, VERSIONS)
         """The round of each recent assignment, by its attempt."""
         self._last_round_at: float | None = None
         self._selected = 0
@@ -291,7 +289,7 @@ class BufferedCoordinator(BaseCoordinator):
         buffer.dropped.clear()
         self._selected = 0
         self._newest()
-        recent = [(at, attempt) for attempt, at in self._versions.items() if at > number - MAX_STALENESS]
+        oldest = number + 1 - MAX_STALENESS
         return BufferedClose(
             self.manifest,
             self._checkpoint,
@@ -302,7 +300,8 @@ class BufferedCoordinator(BaseCoordinator):
             one.sent,
             spending,
             call=one.call,
-            versions=np.array([[at, *np.frombuffer(attempt, np.int64)] for at, attempt in recent], np.int64),
+            versions=as_rows(self._versions, oldest),
+            used_keys=as_rows(buffer.used_keys, oldest),
         )
 
     def _finish(self, result: Result, now: float) -> None:

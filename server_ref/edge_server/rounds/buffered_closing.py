@@ -1,6 +1,7 @@
 """The end of a buffered sum: a step that is shortened for its staleness."""
 
 import dataclasses
+from collections.abc import Mapping
 from dataclasses import dataclass
 from statistics import fmean
 
@@ -15,7 +16,16 @@ from edge_server.rounds.report import Result
 from edge_server.strategies import OpenedRound, Strategy
 from edge_server.strategies.optimizers import Adam
 
-VERSIONS = "versions"
+VERSIONS, USED_KEYS = "versions", "used_keys"
+
+
+def as_rows(rounds: Mapping[bytes, int], oldest: int) -> Array:
+    """For a checkpoint's memory: each round from `oldest` on, followed by the bytes that it belongs to."""
+    return np.array([[at, *np.frombuffer(key, np.int64)] for key, at in rounds.items() if at >= oldest], np.int64)
+
+
+def from_rows(memory: Weights, name: str) -> dict[bytes, int]:
+    return {row[1:].tobytes(): int(row[0]) for row in memory.get(name, ())}
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,13 +33,15 @@ class BufferedClose(Close):
     call: m.SumCall
     versions: Array
     """The assignments that the next checkpoint descends from, so that no update from another history joins it."""
+    used_keys: Array
+    """So that an update from a restored device joins no second sum, even after a restart."""
 
     def open(self, strategy: Strategy) -> Result:
         then, now = self._mean_weight(self.publication.announcement.version.round), self._mean_weight(self.report.round)
         result = super().open(_Shortened(strategy, then, now**2))
         if not result.checkpoint:
             return result
-        memory = result.checkpoint.memory | {VERSIONS: self.versions}
+        memory = result.checkpoint.memory | {VERSIONS: self.versions, USED_KEYS: self.used_keys}
         return dataclasses.replace(result, checkpoint=dataclasses.replace(result.checkpoint, memory=memory))
 
     def _mean_weight(self, round: int) -> float:
