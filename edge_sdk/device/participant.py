@@ -184,7 +184,9 @@ class Participant:
         raise ProtocolError("the server keeps changing its plan")
 
     def _recall(self, manifest: Manifest) -> Effects[Outcome | None]:
-        if manifest.settings.rounds.buffered and (kept := (yield Recall())):
+        if manifest.sha256 in self.declined or not manifest.settings.rounds.buffered:
+            return None
+        if kept := (yield Recall()):
             return (yield from self._hand_in(manifest, kept))
         return None
 

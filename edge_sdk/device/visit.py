@@ -174,6 +174,8 @@ class Visit(Errand):
                 raise ProtocolError("the server asked for more after this device's last message")
             case Persist(record):
                 self._folder.persist(record)
+            case Recall() if self._manifest is not self._checked and self._obstacle():
+                return None  # `Prepare` names it.
             case Recall():
                 self.stage = Stage.SENDING
                 self._folder.transport.greet()

@@ -84,9 +84,10 @@ class Dispatch:
             return self._among_others(reply, hosted)
         if not isinstance(reply, m.Dismissed):
             return reply
+        waits_for_its_sum = reply.reason == "not_needed" and hosted.facts.manifest.settings.rounds.buffered
         if isinstance(self._message, m.Leave):
             self._note(hosted, Outcome.declined(self._message.reason))
-        elif reply.reason not in _NOT_ABOUT_THE_DEVICE:
+        elif reply.reason not in _NOT_ABOUT_THE_DEVICE and not waits_for_its_sum:
             self._note(hosted, Outcome.dismissed(reply))
         if reply.reason == "kept" and any(is_ready(plan) for plan in wanting_work(self.plans) if plan is not hosted):
             return dataclasses.replace(reply, retry_after=0.0)
