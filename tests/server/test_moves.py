@@ -16,8 +16,10 @@ from edge_sdk.device.net.transport import Transport
 from edge_sdk.errors import NetworkError, StateError
 from edge_sdk.identity import Signer
 from edge_sdk.notices import sign_notice
+from edge_sdk.privacy.invite import Invite
 from edge_sdk.wire.codec import encode
 from edge_sdk.wire.contact import WHEREABOUTS_PATH, Notice
+from edge_sdk.wire.lines import from_line, to_line
 from edge_server.addresses import https_address
 from edge_server.keys import ServiceKeys
 from edge_server.storage import Store, whereabouts
@@ -100,10 +102,11 @@ def stand_in(port, keys_folder, notice):
 
 
 def test_devices_follow_a_new_certificate_and_address_and_never_go_back(site, threads, edgefed):
-    server = site.serve(toy.plan(cohort=3, rounds=100_000))
+    server = site.serve(toy.plan(cohort=3, rounds=100_000, selection_window=0.2))
     line, old = invite(site.state), status(site.state)["address"]
     old_port, [new_port] = int(old.rpartition(":")[2]), free_ports(1)
     was_off, long_off = enrolled(line, site.folder / "was off"), enrolled(line, site.folder / "long off")
+    enrolled(line, site.folder / "stranded")
     outcomes = threads.start(line)
     wait_for(lambda: told(outcomes, "contributed"))
     before = stored.copy(site.state, site.folder / "before")
@@ -125,7 +128,8 @@ def test_devices_follow_a_new_certificate_and_address_and_never_go_back(site, th
     (site.folder / "new invite/contact").unlink()
 
     assert f"{new_port} (announced)" in edgefed("address", "--announce", f"127.0.0.1:{new_port}")
-    goes_on()
+    contacts = [site.folder / f"thread{number}/contact" for number in range(3)]
+    wait_for(lambda: all(f":{new_port}".encode() in contact.read_bytes() for contact in contacts))
     server.destroy()
     site.start("serve", "serve", "--state", site.state, "--port", new_port).wait_for_log("listening")
     goes_on()
@@ -134,6 +138,7 @@ def test_devices_follow_a_new_certificate_and_address_and_never_go_back(site, th
 
     with pytest.raises(NetworkError):
         long_off.update()
+    assert not enrolled(invite(site.state), site.folder / "stranded").update()
     (other := site.folder / "other").mkdir()
     forged = dataclasses.replace(current, pin=ServiceKeys(other, create=True).pin, issued=2 * current.issued)
     for keys, notice in ((before, old_notice), (other, sign_notice(forged, Signer()))):
@@ -141,6 +146,8 @@ def test_devices_follow_a_new_certificate_and_address_and_never_go_back(site, th
             for device in (was_off, with_old_invite, with_new_invite):
                 with pytest.raises(WrongServer):
                     device.update()
+            made_up = dataclasses.replace(from_line(line, Invite), pin=forged.pin, issued=forged.issued)
+            enrolled(to_line(made_up), site.folder / "was off")
         assert set(heard) == {("GET", WHEREABOUTS_PATH, None)}
 
     site.start("signpost", "signpost", edgefed("address", "--notice"), "--port", old_port).wait_for_log("listening")

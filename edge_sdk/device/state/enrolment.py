@@ -34,7 +34,7 @@ class Enrolment:
 
 
 def stored_enrolment(folder: Path, invite: Invite | None = None) -> Enrolment | None:
-    """A later invite may move the server to another address, but the terms stay until the owner accepts its own."""
+    """A later invite gives only an address. Invites are not signed, so a new certificate needs the server's notice."""
     enrolment = read_record(folder / ENROLMENT, Enrolment)
     if enrolment is None or invite is None:
         return enrolment
@@ -42,7 +42,7 @@ def stored_enrolment(folder: Path, invite: Invite | None = None) -> Enrolment | 
         raise StateError(f"{folder} is enrolled for another server: give this invite a folder of its own")
     if (invite.issued or 0) < (enrolment.invite.issued or 0):
         return enrolment
-    moved = dataclasses.replace(enrolment.invite, address=invite.address, pin=invite.pin, issued=invite.issued)
+    moved = dataclasses.replace(enrolment.invite, address=invite.address)
     return dataclasses.replace(enrolment, invite=moved)
 
 
