@@ -18,7 +18,7 @@ from edge_server.storage.settings_change import PlanFiles
 from edge_server.storage.tables import devices, plans
 
 State = Literal["running", "paused", "finished"]
-FENCED = "another replica has taken over {plan!r}, or it starts again after new settings or a rewind"
+FENCED = "{plan!r} starts again after a rewind or new settings, or another replica has taken over"
 STARTING_COLUMNS = {"doing": STARTING.doing.value, "activity": STARTING.text}
 
 
