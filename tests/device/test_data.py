@@ -1,6 +1,7 @@
 import gzip
 import json
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
 import pytest
@@ -21,6 +22,7 @@ def plan_of(model, **settings):
     return Plan.assemble("columns", model, Settings().changed(**settings), {"w": np.zeros(100)}, {})
 
 
+gzipped = partial(gzip.compress, mtime=0)  # Tests are named after their files, so those must not depend on the time.
 PLAN = plan_of(model_of((2,)))
 X, Y = [[1.5, -2], [1000, 0.25]], [2, 0]
 
@@ -48,7 +50,7 @@ def read(tmp_path):
         ("a.txt", '"x0" "x1" "y"\n"Ann Lee" 1.5 -2 2\n"Bo" 1000 0.25 0\n'),
         ("a.csv", "size,x0,x1,y\naverage,1.5,-2,2\nlarge,1000,0.25,0\n"),
         ("a.tsv", "x0\tx1\ty\r1.5\t-2\t2\r1000\t0.25\t0\r"),
-        ("a.csv.gz", gzip.compress(b"x0|x1|y\n1.5|-2|2\n1000|0.25|0\n")),
+        ("a.csv.gz", gzipped(b"x0|x1|y\n1.5|-2|2\n1000|0.25|0\n")),
         ("a.jsonl", '{"x": [1.5, -2], "y": 2}\n\n{"Y": "0", "note": null, "x": [1000, 0.25]}'),
         ("a.jsonl", '{"x0": 1.5, "x1": -2, "label": 2},\n{"x0": 1000, "x1": "0,25", "label": 0},\n'),
         ("a.json", json.dumps([{"x": x, "y": y} for x, y in zip(X, Y, strict=True)], indent=2)),
@@ -75,7 +77,7 @@ def test_ordinary_variants_give_the_same_examples(read, name, content):
         ("a.csv", 'x0,x1,y,note\n1,2,0,"open\n1,2,0,\n', "line 2 .* quote"),
         ("a.csv", "", "empty"),
         ("a.csv", "x0,x1,y\n".encode("utf-16"), "not UTF-8"),
-        ("a.csv.gz", gzip.compress(b"x0,x1,y\n1,2,0\n")[:-9], "damaged"),
+        ("a.csv.gz", gzipped(b"x0,x1,y\n1,2,0\n")[:-9], "damaged"),
         ("a.jsonl", '{"x": [1, 2]}\n', "no column y"),
         ("a.jsonl", '{"x": ' + "[" * 100_000, "line 1 is not a JSON object"),
         ("a.json", '[{"x": ' + "[" * 100_000, "nested too deeply"),
@@ -167,7 +169,7 @@ def test_text_becomes_the_keyboards_rows_with_their_owners(read, name, content, 
 def test_limits_refuse_quickly(read, monkeypatch):
     monkeypatch.setattr(files, "MAX_LINE", 100)
     with pytest.raises(DataError, match="line 2 passes the limit"):
-        read("a.csv.gz", gzip.compress(b"x0,x1,y\n" + b"1" * 1000))
+        read("a.csv.gz", gzipped(b"x0,x1,y\n" + b"1" * 1000))
 
 
 def test_a_device_reads_its_file_again_when_it_changes(tmp_path):
