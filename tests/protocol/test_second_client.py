@@ -7,6 +7,7 @@ import math
 import os
 import ssl
 import zlib
+from base64 import b64encode
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
@@ -32,7 +33,7 @@ def take_part(line, delta, examples, accuracy):
         with closing(http.client.HTTPSConnection(invite.address.removeprefix("https://"), context=tls)) as link:
             link.connect()
             assert sha256(link.sock.getpeercert(True)) == invite.pin
-            headers = {"Authorization": f"Bearer {access.hex()}", "Edgefed-Protocol": "3"}
+            headers = {"Authorization": f"Bearer {b64encode(access).decode()}", "Edgefed-Protocol": "3"}
             link.request("POST" if message else "GET", path, message and encode(message), headers)
             return decode(link.getresponse().read(), MESSAGES)
 

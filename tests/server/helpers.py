@@ -8,6 +8,7 @@ import os
 import ssl
 import sys
 import threading
+from base64 import b64encode
 from contextlib import closing, contextmanager
 from urllib.parse import urlsplit
 
@@ -94,7 +95,7 @@ class RawDevice(Caller):
 
     def __init__(self, line, signer=None):
         self.invite, self.signer, secret = from_line(line, Invite), signer or Signer(), os.urandom(32)
-        super().__init__(self.invite.address, secret.hex())
+        super().__init__(self.invite.address, b64encode(secret).decode())
         token, access_hash = self.invite.token, hashlib.sha256(secret).digest()
         signature = self.signer.sign("request to enrol", token, access_hash)
         self.enrolment = m.Enrol(token, self.signer.public, access_hash, signature)

@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import socket
+from base64 import b64decode
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from types import SimpleNamespace
@@ -90,7 +91,7 @@ def test_a_hello_needs_the_key_its_certificate_and_the_publishers_word_on_revoca
     device, other, stranger = device_of(served), device_of(served), Signer()
 
     def hello(signer, certificate, token=device.token, signed_token=device.token, revocations=None, marks=b""):
-        signature = signer.sign("hello", hashlib.sha256(bytes.fromhex(signed_token)).digest())
+        signature = signer.sign("hello", hashlib.sha256(b64decode(signed_token)).digest())
         request = Hello(signer.public, certificate, signature, "bare", None, revocations, (), 0.0, marks)
         answer = decode(Caller(served.address, token).request("POST", HELLO_PATH, encode(request)).content, ANSWER)
         return answer.standing if isinstance(answer, Welcome) else answer.reason

@@ -8,6 +8,7 @@ import ssl
 import subprocess
 import sys
 import time
+from base64 import b64encode
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -62,7 +63,9 @@ class Connection(asyncio.Protocol):
         self._done = asyncio.get_running_loop().create_future()
         head = f"{'POST' if body else 'GET'} {path} HTTP/1.1\r\nHost: x\r\nContent-Length: {len(body)}\r\n"
         head += f"{PROTOCOL_HEADER}: {PROTOCOL}\r\n"
-        self._transport.write(f"{head}Authorization: Bearer {device.secret.hex()}\r\n\r\n".encode() + body)
+        self._transport.write(
+            f"{head}Authorization: Bearer {b64encode(device.secret).decode()}\r\n\r\n".encode() + body
+        )
         await self._done
         assert self._parser.get_status_code() == 200, (self._parser.get_status_code(), self._chunks)
         content, self._chunks = b"".join(self._chunks), []

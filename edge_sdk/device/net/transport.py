@@ -3,6 +3,7 @@
 import hashlib
 import http.client
 import time
+from base64 import b64encode
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -72,7 +73,7 @@ class Transport:
         self._adapter = PinnedAdapter(self._origin, pin, self._sockets)
         self._headers = {**_UNWANTED_HEADERS, m.PROTOCOL_HEADER: str(m.PROTOCOL)}
         if secret:
-            self._headers["Authorization"] = f"Bearer {secret.hex()}"
+            self._headers["Authorization"] = f"Bearer {b64encode(secret).decode()}"
         self._up = PieceSize(_FIRST_UPLOAD_PIECE, _UPLOAD_PIECE_AFTER_PAUSE)
         self._down = PieceSize(_FIRST_DOWNLOAD_PIECE, _FIRST_DOWNLOAD_PIECE)
 

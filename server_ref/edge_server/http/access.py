@@ -4,8 +4,10 @@ import asyncio
 import hashlib
 import hmac
 import time
+from base64 import b64decode
 from collections import Counter
 from collections.abc import Hashable
+from contextlib import suppress
 from typing import Literal
 
 from starlette.exceptions import HTTPException
@@ -118,16 +120,12 @@ def check_protocol(request: Request) -> None:
 
 
 def access_hash_of(request: Request) -> bytes:
-    return hashlib.sha256(from_hex(_token(request))).digest()
+    secret = b""
+    with suppress(ValueError):
+        secret = b64decode(_token(request), validate=True)
+    return hashlib.sha256(secret).digest()
 
 
 def _token(request: Request) -> str:
     scheme, _, token = request.headers.get("authorization", "").partition(" ")
     return token.strip() if scheme.lower() == "bearer" else ""
-
-
-def from_hex(text: str) -> bytes:
-    try:
-        return bytes.fromhex(text)
-    except ValueError:
-        return b""

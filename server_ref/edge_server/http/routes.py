@@ -21,7 +21,7 @@ from edge_sdk.wire.codec import encode
 from edge_sdk.wire.contact import EnrolAgain
 from edge_server import limits
 from edge_server.errors import StorageError
-from edge_server.http.access import Access, check_protocol, from_hex
+from edge_server.http.access import Access, check_protocol
 from edge_server.http.arrival import Arrival
 from edge_server.http.contact import ContactRoutes
 from edge_server.http.dispatch import Dispatch
@@ -116,7 +116,7 @@ class DeviceRoutes:
     async def _find_part(self, request: Request) -> tuple[ServedPlan, bytes, bool]:
         """The plan, the hash, and whether it is that of a stored part rather than the round's model."""
         dispatch = Dispatch(self._supervisor, await self._access.device(request), request)
-        sha256 = from_hex(request.path_params["sha256"])
+        sha256 = _from_hex(request.path_params["sha256"])
 
         def holder() -> ServedPlan | None:
             return next((plan for plan in dispatch.plans if sha256 in plan.facts.parts), None)
@@ -188,3 +188,10 @@ class DeviceRoutes:
                 raise HTTPException(503, "this plan is not being run at the moment")
             await asyncio.sleep(0.05)
         return hosted.run
+
+
+def _from_hex(text: str) -> bytes:
+    try:
+        return bytes.fromhex(text)
+    except ValueError:
+        return b""
