@@ -40,6 +40,11 @@ def threshold(devices: int) -> int:
     return max(3, 2 * devices // 3 + 1)
 
 
+def member_key(name: str | None) -> str:
+    """Members' names are the same whatever their case and outer spaces."""
+    return (name or "").strip().casefold()
+
+
 def between(low: float, high: float, *, default: T, mid_run: bool = False) -> T:
     """A setting that must lie from `low` to `high`. Only with `mid_run` may it change once a round has begun."""
     return dataclasses.field(default=default, metadata={"range": (low, high), "mid_run": mid_run})
@@ -114,9 +119,7 @@ class Rounds(Group):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        names = {
-            name.strip().casefold() for name in self.members if name.isprintable() and 0 < len(name.strip()) <= 100
-        }
+        names = {member_key(name) for name in self.members if name.isprintable() and 0 < len(name.strip()) <= 100}
         if self.members and not 2 <= len(names) == len(self.members) <= MAX_MEMBERS:
             raise PlanError(
                 f"members must be 2 to {MAX_MEMBERS} different names, each of 1 to 100 printable characters"

@@ -7,6 +7,7 @@ from typing import Any
 from edge_sdk.errors import StateError
 from edge_sdk.features.cells import plain_name
 from edge_sdk.plan import Manifest, Settings
+from edge_sdk.plan.settings import member_key
 from edge_sdk.privacy.terms import Terms
 
 _SMALLEST_COHORT = 3
@@ -37,8 +38,8 @@ def _columns_of(plans: Sequence[Manifest]) -> tuple[str, ...] | None:
 
 def member_for(plans: Sequence[Manifest], member: str | None) -> str | None:
     """The member's name as the plans spell it."""
-    members = {name.strip().casefold(): name for plan in plans for name in plan.settings.rounds.members}
-    named = members.get((member or "").strip().casefold())
+    members = {member_key(name): name for plan in plans for name in plan.settings.rounds.members}
+    named = members.get(member_key(member))
     if plans and not named and all(plan.settings.rounds.members for plan in plans):
         raise StateError(f"say with --member which of these the invite is for: {', '.join(members.values())}")
     if member is None or named:

@@ -14,6 +14,7 @@ from dataclasses import dataclass
 
 from edge_sdk.errors import EdgefedError
 from edge_sdk.plan import Manifest
+from edge_sdk.plan.settings import member_key
 from edge_sdk.release import Order, describe
 from edge_sdk.wire.messages import SignedRelease
 from edge_server.errors import Fenced, StorageError
@@ -56,9 +57,9 @@ class PlanFacts:
             description = describe(release, store.keys.publisher.public)
             parts, order = parts + description.manifest.parts, Order.of(release, description)
             line, withdrawn = description.manifest.line, bool(description.withdrawn)
-        named = {name.strip().casefold(): name for name in manifest.settings.rounds.members}
+        named = {member_key(name): name for name in manifest.settings.rounds.members}
         enrolled = store.fleet.members(head.family) if named else {}
-        members = {key: named[folded] for key, name in enrolled.items() if (folded := name.strip().casefold()) in named}
+        members = {key: named[folded] for key, name in enrolled.items() if (folded := member_key(name)) in named}
         return cls(manifest, members, release, line, order, frozenset(part.sha256 for part in parts), withdrawn)
 
 
@@ -95,8 +96,8 @@ class ServedPlan:
         return self.head.doing == Doing.FINISHED
 
     def admits(self, device: Device) -> bool:
-        members = {name.strip().casefold() for name in self.facts.manifest.settings.rounds.members}
-        is_member = (device.member or "").strip().casefold() in members
+        members = {member_key(name) for name in self.facts.manifest.settings.rounds.members}
+        is_member = member_key(device.member) in members
         return device.family in (None, self.head.family) and (is_member or not members)
 
     def follow(self, head: Head, facts: PlanFacts, revoked: frozenset[bytes]) -> None:

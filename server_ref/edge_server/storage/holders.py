@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection, select
 
+from edge_sdk.plan.settings import member_key
 from edge_sdk.privacy.terms import Terms
 from edge_server.storage.fleet import name_of, short_id
 from edge_server.storage.tables import devices, invites
@@ -42,9 +43,9 @@ def enrolled(connection: Connection, family: str, members: Collection[str] = ())
 
 def _holders(rows: Iterable[tuple[str, str | None, str]], members: Collection[str]) -> list[Holders]:
     """Each row is some terms, and the member and the name of one that has them."""
-    wanted = {member.strip().casefold() for member in members}
+    wanted = {member_key(member) for member in members}
     names = defaultdict(list)
     for text, member, name in rows:
-        if not wanted or (member or "").strip().casefold() in wanted:
+        if not wanted or member_key(member) in wanted:
             names[text].append(name)
     return [Holders(from_text(text), len(held), tuple(sorted(held)[:_NAMED])) for text, held in names.items()]
